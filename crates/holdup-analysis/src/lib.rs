@@ -1,0 +1,1 @@
+//! Events to findings. Pure and streaming: no I/O, no privileges.

@@ -1,0 +1,7 @@
+//! The running kernel to events.
+
+mod error;
+mod target;
+
+pub use error::CaptureError;
+pub use target::{Target, now};

@@ -1,0 +1,19 @@
+//! The vocabulary that every other crate speaks. No I/O.
+
+mod event;
+mod loss;
+mod name;
+mod profile;
+mod stack;
+mod task;
+mod time;
+
+pub use event::{Event, EventKind, Sink, WakeContext};
+pub use loss::Loss;
+pub use name::Name;
+pub use profile::{Profile, Unit, Waker, WeightedStack};
+pub use stack::{
+    Frame, Gap, Location, LocationId, Module, ModuleId, Space, StackId, Stacks, Symbol,
+};
+pub use task::{Cpu, Pid, TaskState, Tid};
+pub use time::{Nanos, ParseDurationError, Timestamp};

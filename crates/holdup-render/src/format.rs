@@ -1,0 +1,79 @@
+//! The output formats, and the footer that says how far a report can be trusted.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::style::{FAINT, WARNING};
+use crate::{Report, Weighted, flame, folded, json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+    Folded,
+    FlameGraph,
+}
+
+const ENDINGS: &[(&str, Format)] =
+    &[(".json", Format::Json), (".folded", Format::Folded), (".svg", Format::FlameGraph)];
+
+impl Format {
+    /// The format that a file's ending names. Any other ending is text.
+    pub fn of(path: &Path) -> Self {
+        let name = path.as_os_str().as_encoded_bytes();
+        let known = ENDINGS.iter().find(|(ending, _)| name.ends_with(ending.as_bytes()));
+        known.map_or(Self::Text, |&(_, format)| format)
+    }
+
+    /// Whether the output itself says what was lost. If not, show [`Format::footer`] beside it.
+    pub fn shows_loss(self) -> bool {
+        matches!(self, Self::Text | Self::Json)
+    }
+
+    /// What was lost, and the share of the weight whose stacks are whole.
+    pub fn footer(report: &dyn Report, out: &mut dyn Write) -> io::Result<()> {
+        let loss = report.loss();
+        for note in &loss.notes {
+            writeln!(out, "{WARNING}Note:{WARNING:#} {note}")?;
+        }
+        let style = if loss.events == 0 { FAINT } else { WARNING };
+        let plural = if loss.events == 1 { "" } else { "s" };
+        write!(out, "{style}Lost: {} event{plural}.", loss.events)?;
+        if let Some(weighted) = report.weighted()
+            && let Some(share) = weighted.profile.whole_share(weighted.stacks)
+        {
+            // Rounded down, so that 100% means all.
+            let percent = (share * 1000.0).floor() / 10.0;
+            write!(out, " Whole stacks: {percent:.1}% of {}.", weighted.title.to_lowercase())?;
+        }
+        writeln!(out, "{style:#}")
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RenderError {
+    #[error("this {kind} report has no {shape} to write in that format; use .json or text")]
+    Shape { kind: &'static str, shape: &'static str },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub fn write(report: &dyn Report, format: Format, out: &mut dyn Write) -> Result<(), RenderError> {
+    match format {
+        Format::Text => {
+            report.text(out)?;
+            Format::footer(report, out)?;
+        }
+        Format::Json => {
+            serde_json::to_writer(&mut *out, &json::document(report)).map_err(io::Error::from)?;
+            writeln!(out)?;
+        }
+        Format::Folded => folded::write(&weighted(report)?, out)?,
+        Format::FlameGraph => flame::write(&weighted(report)?, out)?,
+    }
+    Ok(())
+}
+
+fn weighted(report: &dyn Report) -> Result<Weighted<'_>, RenderError> {
+    report.weighted().ok_or(RenderError::Shape { kind: report.kind(), shape: "stacks" })
+}

@@ -1,0 +1,35 @@
+//! What a finding must offer to be written in any format.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use holdup_model::{Loss, Profile, Stacks};
+use serde_json::Value;
+
+use crate::Folding;
+
+pub trait Report {
+    /// The JSON `kind`.
+    fn kind(&self) -> &'static str;
+
+    fn loss(&self) -> &Loss;
+
+    /// The report for a person, without the footer. Styles are stripped where they do not belong.
+    fn text(&self, out: &mut dyn Write) -> io::Result<()>;
+
+    /// An object with the keys of this kind. `schema`, `kind`, `lost` and `notes` are added to it.
+    fn json(&self) -> Value;
+
+    /// The finding as weighted stacks, if it has that shape.
+    fn weighted(&self) -> Option<Weighted<'_>> {
+        None
+    }
+}
+
+pub struct Weighted<'a> {
+    /// What the weight is, such as "Blocked time".
+    pub title: &'a str,
+    pub stacks: &'a Stacks,
+    pub profile: Cow<'a, Profile>,
+    pub folding: Folding,
+}

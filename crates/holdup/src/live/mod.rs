@@ -1,0 +1,9 @@
+//! What every live command shares: its target, the command that it launches, and when it stops.
+
+mod launch;
+mod session;
+mod target;
+
+pub use launch::Caller;
+pub use session::{Session, StopArgs};
+pub use target::{Subject, TargetArgs};

@@ -1,0 +1,22 @@
+//! holdup: what held a thread up.
+
+mod commands;
+mod exit;
+mod live;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Tells you what held a thread up
+#[derive(Parser)]
+#[command(name = "holdup", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    exit::status(Cli::parse().command.run())
+}

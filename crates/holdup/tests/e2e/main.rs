@@ -1,0 +1,3 @@
+//! The binary, run as a user runs it. One test program, so that a guest boots once for all of it.
+
+mod run;

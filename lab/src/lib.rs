@@ -1,0 +1,74 @@
+//! What tests and benchmarks stand on: workloads with planted answers, and where they may run.
+
+use std::env;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// The path of a program built from `workloads/`.
+pub fn workload(name: &str) -> String {
+    let path = format!("{}/{name}", env!("OUT_DIR"));
+    assert!(Path::new(&path).exists(), "no workload is called {name}");
+    path
+}
+
+/// The sum of what a workload reported with `truth(key, value)` on its standard error.
+pub fn truth(stderr: &str, key: &str) -> u64 {
+    let prefix = format!("truth {key} ");
+    let values: Vec<u64> =
+        stderr.lines().filter_map(|line| line.strip_prefix(&prefix)?.parse().ok()).collect();
+    assert!(!values.is_empty(), "the workload did not report {key}:\n{stderr}");
+    values.iter().sum()
+}
+
+/// The kernel that the tests are running on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    /// The developer's own. Tests trace only what they start.
+    Host,
+    Stock,
+    Rt,
+}
+
+pub fn kernel() -> Kernel {
+    match env::var("HOLDUP_GUEST").as_deref() {
+        Ok("stock") => Kernel::Stock,
+        Ok("rt") => Kernel::Rt,
+        _ => Kernel::Host,
+    }
+}
+
+/// Whether a test can run. If it cannot, that is a failure in CI and a notice elsewhere.
+#[must_use]
+pub fn need(present: bool, what: &str) -> bool {
+    if !present {
+        assert!(env::var_os("CI").is_none(), "this test needs {what}");
+        let thread = std::thread::current();
+        // Written directly, because the test harness hides what a passing test prints.
+        let _ = writeln!(
+            std::io::stderr(),
+            "skipped {}: needs {what}",
+            thread.name().unwrap_or("a test")
+        );
+    }
+    present
+}
+
+/// Whether this user may trace.
+#[must_use]
+pub fn live() -> bool {
+    need(rustix::process::geteuid().is_root(), "root")
+        && need(Path::new("/sys/kernel/btf/vmlinux").exists(), "a kernel with BTF")
+}
+
+/// Whether a program is on the search path.
+#[must_use]
+pub fn installed(program: &str) -> bool {
+    let folders = env::var_os("PATH").unwrap_or_default();
+    need(env::split_paths(&folders).any(|folder| folder.join(program).exists()), program)
+}
+
+/// The folder of other people's traces, which the project does not carry.
+pub fn samples() -> Option<PathBuf> {
+    let folder = env::var_os("HOLDUP_SAMPLES").map(PathBuf::from);
+    need(folder.is_some(), "HOLDUP_SAMPLES").then_some(folder).flatten()
+}
