@@ -1,5 +1,6 @@
 //! The vocabulary that every other crate speaks. No I/O.
 
+mod call;
 mod event;
 mod loss;
 mod name;
@@ -8,6 +9,7 @@ mod stack;
 mod task;
 mod time;
 
+pub use call::{CallEvent, CallKind, CallSink, FunctionId};
 pub use event::{Event, EventKind, Sink, WakeContext};
 pub use loss::Loss;
 pub use name::Name;
