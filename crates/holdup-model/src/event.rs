@@ -1,5 +1,7 @@
 //! Scheduler events: what live runs, recordings and other tools' traces all become.
 
+use std::num::NonZeroU32;
+
 use crate::{Cpu, Name, Nanos, Pid, StackId, Stacks, TaskState, Tid, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,8 +15,8 @@ pub struct Event {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EventKind {
-    /// `tid` left the CPU to `next`. The stack is `tid`'s.
-    Switch { next: Tid, state: TaskState, stack: StackId },
+    /// `tid` left the CPU to `next`. The stack is `tid`'s, and the lock is what it waits for.
+    Switch { next: Tid, state: TaskState, stack: StackId, lock: Option<LockId> },
     /// `tid`, or an interrupt that landed on it, began to wake `target`.
     /// This can come just before the target's own switch-out.
     Waking { target: Tid, context: WakeContext, stack: StackId },
@@ -26,7 +28,25 @@ pub enum EventKind {
     Sample { stack: StackId, period: Nanos },
     /// Events are missing before this one, so nothing may be paired across it.
     Lost { count: u64 },
+    /// The first event of a source that traces chosen threads: those that are announced as
+    /// `Traced`, and those that they `Fork`. Without it, every thread counts as traced.
+    Begin { subject: Option<Tid> },
+    /// `tid` is traced from now on. It was found in this state, or on a CPU if there is none.
+    Traced { state: Option<TaskState>, stack: StackId },
+    /// `tid` began to run this command line.
+    Exec { command: Name },
+    /// `tid`, which is not traced, had the CPU from `from` to `to`. These come late, but in order
+    /// and before the CPU's next `Switch`.
+    Ran { from: Timestamp, to: Timestamp },
+    /// Interrupts were off on this CPU for `length`, until now. The stack shows where that ended.
+    IrqsOff { length: Nanos, stack: StackId },
+    /// Tracing stopped.
+    End,
 }
+
+/// Tells apart the futexes that threads wait on, without giving away their addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LockId(pub NonZeroU32);
 
 /// Where a wakeup came from, as far as the source says. The waker's stack may say more.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -8,9 +8,10 @@ mod profile;
 mod stack;
 mod task;
 mod time;
+mod timeline;
 
 pub use call::{CallEvent, CallKind, CallSink, FunctionId};
-pub use event::{Event, EventKind, Sink, WakeContext};
+pub use event::{Event, EventKind, LockId, Sink, WakeContext};
 pub use loss::Loss;
 pub use name::Name;
 pub use profile::{Profile, Unit, Waker, WeightedStack};
@@ -19,3 +20,4 @@ pub use stack::{
 };
 pub use task::{Cpu, Pid, TaskState, Tid};
 pub use time::{Nanos, ParseDurationError, Timestamp};
+pub use timeline::{Arrow, Label, Mark, Slice, Timeline, Tone, Track};

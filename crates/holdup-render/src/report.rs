@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use holdup_model::{Loss, Profile, Stacks};
+use holdup_model::{Loss, Profile, Stacks, Timeline};
 use serde_json::Value;
 
 use crate::Folding;
@@ -22,6 +22,11 @@ pub trait Report {
 
     /// The finding as weighted stacks, if it has that shape.
     fn weighted(&self) -> Option<Weighted<'_>> {
+        None
+    }
+
+    /// The finding as tracks over time, if it has that shape, and the stacks that its labels use.
+    fn timeline(&self) -> Option<(Timeline, &Stacks)> {
         None
     }
 }
