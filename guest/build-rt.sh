@@ -12,4 +12,5 @@ make O="$out/build" tinyconfig
 scripts/kconfig/merge_config.sh -m -O "$out/build" "$out/build/.config" "$fragment"
 make O="$out/build" olddefconfig
 make O="$out/build" -j"$(nproc)" bzImage modules
-cp "$out/build/arch/x86/boot/bzImage" "$out/vmlinuz"
+# Last, and in one step: the kernel counts as built once this file is there.
+ln -f "$out/build/arch/x86/boot/bzImage" "$out/vmlinuz"

@@ -1,12 +1,17 @@
 //! What tests and benchmarks stand on: workloads with planted answers, and where they may run.
 
+pub mod guest;
+
 use std::env;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+/// The folder of the programs built from `workloads/`.
+pub const BIN: &str = env!("OUT_DIR");
+
 /// The path of a program built from `workloads/`.
 pub fn workload(name: &str) -> String {
-    let path = format!("{}/{name}", env!("OUT_DIR"));
+    let path = format!("{BIN}/{name}");
     assert!(Path::new(&path).exists(), "no workload is called {name}");
     path
 }

@@ -1,13 +1,28 @@
 //! The project's own chores. Run them with `cargo xtask`.
 
+mod cargo;
+mod guest;
+mod setup;
 mod shell;
+mod suite;
 
 use clap::Parser;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
-enum Task {}
+enum Task {
+    /// Install the Debian packages that tests and benchmarks need
+    Setup,
+    /// Set up, build, and run all tests on the host and in both guests
+    Test,
+    /// Run end-to-end tests or a shell command in a guest
+    Guest(guest::GuestArgs),
+}
 
 fn main() -> anyhow::Result<()> {
-    match Task::parse() {}
+    match Task::parse() {
+        Task::Setup => setup::install(),
+        Task::Test => suite::test(),
+        Task::Guest(args) => args.run(),
+    }
 }

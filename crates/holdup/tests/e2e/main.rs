@@ -1,3 +1,4 @@
 //! The binary, run as a user runs it. One test program, so that a guest boots once for all of it.
 
+mod lab;
 mod run;

@@ -1,0 +1,40 @@
+//! Installs the Debian packages that the tests, the guests and the benchmarks need.
+
+use anyhow::{Context, Result};
+
+use crate::shell::{command, read, run};
+
+const PACKAGES: &[&str] = &[
+    // The guests and their kernels.
+    "qemu-system-x86 busybox-static cpio e2fsprogs util-linux xz-utils",
+    "linux-source-6.12 make gcc-12 flex bison bc libelf-dev dwarves",
+    // The BPF objects.
+    "clang-19 libbpf-dev",
+    // Workloads, and what they are unwound and named with.
+    "g++ gcc-multilib libc6-dbg",
+    // Peers.
+    "libbpf-tools linux-perf trace-cmd strace",
+    // Linters.
+    "shellcheck",
+];
+
+/// Does nothing, and needs no root, if all is there.
+pub fn install() -> Result<()> {
+    let known =
+        read(command("dpkg-query --show --showformat").arg("${db:Status-Status} ${Package}\n"))
+            .context(
+                "set-up needs Debian 12; elsewhere install the packages in xtask/src/setup.rs",
+            )?;
+    let installed: Vec<_> =
+        known.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
+    let wanted = PACKAGES.iter().flat_map(|group| group.split_whitespace());
+    let missing: Vec<_> = wanted.filter(|package| !installed.contains(package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    eprintln!("Installing {}", missing.join(" "));
+    let sudo = if read(&mut command("id -u"))?.trim() == "0" { "" } else { "sudo" };
+    let apt = format!("{sudo} env DEBIAN_FRONTEND=noninteractive apt-get -qq");
+    run(&mut command(&format!("{apt} update")))?;
+    run(command(&format!("{apt} install --yes --no-install-recommends")).args(missing))
+}
