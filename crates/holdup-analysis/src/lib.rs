@@ -1,1 +1,3 @@
 //! Events to findings. Pure and streaming: no I/O, no privileges.
+
+pub mod waker;
