@@ -2,6 +2,7 @@
 
 mod error;
 mod target;
+pub mod tracefs;
 
 pub use error::CaptureError;
 pub use target::{Target, now};
