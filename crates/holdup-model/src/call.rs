@@ -15,9 +15,19 @@ pub struct CallEvent {
     pub cpu: Cpu,
     /// The thread that was on the CPU.
     pub tid: Option<Tid>,
-    /// Whether the flags show a hard interrupt, an NMI or a softirq being served.
-    pub in_interrupt: Option<bool>,
+    /// What the flags show. `Task` if the source has none.
+    pub level: Level,
     pub kind: CallKind,
+}
+
+/// What a CPU is running. A higher level interrupts a lower one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    #[default]
+    Task,
+    Softirq,
+    /// A hardware interrupt or an NMI.
+    Hardirq,
 }
 
 /// `depth` counts the traced calls that are open around this one. It may be off by a constant, and
@@ -38,7 +48,7 @@ pub enum CallKind {
     /// Threads that made no traced call may have run in between, so it times no switch.
     Banner { prev: Tid, next: Tid },
     /// `==========>`, or a hard or soft interrupt's entry event.
-    InterruptEntry,
+    InterruptEntry(Level),
     /// `<==========`, or a hard or soft interrupt's exit event.
     InterruptExit,
     /// Events are missing on this CPU, so nothing may be paired across this one. 0 if uncounted.

@@ -2,22 +2,29 @@
 
 mod call;
 mod event;
+mod functions;
+mod histogram;
 mod loss;
 mod name;
 mod profile;
 mod stack;
+mod tally;
 mod task;
 mod time;
 mod timeline;
 
-pub use call::{CallEvent, CallKind, CallSink, FunctionId};
 pub use event::{Event, EventKind, LockId, Sink, WakeContext};
+pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
+pub use event::{Event, EventKind, Sink, WakeContext};
+pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
+pub use histogram::Histogram;
 pub use loss::Loss;
 pub use name::Name;
 pub use profile::{Profile, Unit, Waker, WeightedStack};
 pub use stack::{
     Frame, Gap, Location, LocationId, Module, ModuleId, Space, StackId, Stacks, Symbol,
 };
+pub use tally::{Lengths, Moments, Tally};
 pub use task::{Cpu, Pid, TaskState, Tid};
 pub use time::{Nanos, ParseDurationError, Timestamp};
 pub use timeline::{Arrow, Label, Mark, Slice, Timeline, Tone, Track};
