@@ -1,1 +1,3 @@
 //! Bytes to events and back.
+
+pub mod trace_stat;

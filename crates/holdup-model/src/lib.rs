@@ -13,9 +13,8 @@ mod task;
 mod time;
 mod timeline;
 
-pub use event::{Event, EventKind, LockId, Sink, WakeContext};
 pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
-pub use event::{Event, EventKind, Sink, WakeContext};
+pub use event::{Event, EventKind, LockId, Sink, WakeContext};
 pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
 pub use histogram::Histogram;
 pub use loss::Loss;

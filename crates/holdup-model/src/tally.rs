@@ -57,7 +57,8 @@ impl Tally {
     /// The sample standard deviation, which is the root of the kernel's `s^2`.
     pub fn deviation(&self) -> Option<Nanos> {
         let (Moments { sum, squares }, hits) = (self.moments?, self.hits as f64);
-        let variance = if self.hits > 1 { (squares - sum * sum / hits) / (hits - 1.0) } else { 0.0 };
+        let variance =
+            if self.hits > 1 { (squares - sum * sum / hits) / (hits - 1.0) } else { 0.0 };
         Some(Nanos(variance.max(0.0).sqrt().round() as u64))
     }
 

@@ -44,7 +44,7 @@ pub(crate) fn write(weighted: &Weighted<'_>, out: &mut dyn Write) -> io::Result<
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
 }
 
-fn annotated(part: &Part) -> String {
+pub(crate) fn annotated(part: &Part) -> String {
     let mut field = folded::field(&part.name);
     // inferno takes a line that starts with `# ` for a comment, and a last word of digits for a second value.
     if field.starts_with('#') {
@@ -63,7 +63,7 @@ fn waker_colour(name: &str) -> Color {
     Color { r: 60 + shade, g: 180 + shade, b: 120 + shade }
 }
 
-fn nothing_to_draw(title: &str, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn nothing_to_draw(title: &str, out: &mut dyn Write) -> io::Result<()> {
     let text = format!(r#"<text x="20" y="35">{title}: none was seen.</text>"#);
     writeln!(out, r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">{text}</svg>"#)
 }

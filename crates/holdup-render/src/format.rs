@@ -68,6 +68,8 @@ pub fn write(report: &dyn Report, format: Format, out: &mut dyn Write) -> Result
             serde_json::to_writer(&mut *out, &json::document(report)).map_err(io::Error::from)?;
             writeln!(out)?;
         }
+        Format::Folded if let Some(changes) = report.changes() => changes.folded(out)?,
+        Format::FlameGraph if let Some(changes) = report.changes() => changes.flame_graph(out)?,
         Format::Folded => folded::write(&weighted(report)?, out)?,
         Format::FlameGraph => flame::write(&weighted(report)?, out)?,
     }

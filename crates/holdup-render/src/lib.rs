@@ -2,13 +2,18 @@
 //!
 //! A kind of finding implements [`Report`] and so gets every format that its shapes allow.
 
+mod diff;
 mod flame;
 mod folded;
 mod format;
+mod functions;
+mod grid;
 pub mod json;
 mod report;
 pub mod style;
 
+pub use diff::{DiffReport, StackChanges};
 pub use folded::Folding;
 pub use format::{Format, RenderError, write};
+pub use functions::{Column, FunctionsLayout, FunctionsReport, FunctionsRun};
 pub use report::{Report, Weighted};

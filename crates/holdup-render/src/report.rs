@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use holdup_model::{Loss, Profile, Stacks, Timeline};
 use serde_json::Value;
 
-use crate::Folding;
+use crate::{Folding, StackChanges};
 
 pub trait Report {
     /// The JSON `kind`.
@@ -22,6 +22,11 @@ pub trait Report {
 
     /// The finding as weighted stacks, if it has that shape.
     fn weighted(&self) -> Option<Weighted<'_>> {
+        None
+    }
+
+    /// Weighted stacks before and after, if the finding is a comparison.
+    fn changes(&self) -> Option<&StackChanges> {
         None
     }
 

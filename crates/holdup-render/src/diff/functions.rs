@@ -1,0 +1,129 @@
+//! Two function tables side by side, the largest change first.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use holdup_model::{FunctionTable, Name, Nanos, Tally};
+use serde_json::{Value, json};
+
+use super::{difference, percent, signed};
+use crate::functions::{DEFAULT_TOP, micros};
+use crate::style::FAINT;
+use crate::{Column, FunctionsLayout, grid};
+
+/// A function that one side lacks has no hits there.
+struct Change {
+    name: Name,
+    before: Tally,
+    after: Tally,
+}
+
+impl Change {
+    fn values(&self, column: Column) -> Option<(u64, u64)> {
+        let value = |row: &Tally| if row.hits == 0 { Some(0) } else { column.value(row) };
+        value(&self.before).zip(value(&self.after))
+    }
+
+    fn size(&self, column: Column) -> Option<u64> {
+        self.values(column).map(|(before, after)| before.abs_diff(after))
+    }
+}
+
+pub(super) struct FunctionChanges {
+    rows: Vec<Change>,
+    /// The columns that both sides have.
+    columns: Vec<Column>,
+}
+
+impl FunctionChanges {
+    pub fn new(before: &FunctionTable, after: &FunctionTable, sort: Column) -> Self {
+        let row = |table: &FunctionTable, name| table.rows.get(name).cloned().unwrap_or_default();
+        let names: BTreeSet<&Name> = before.rows.keys().chain(after.rows.keys()).collect();
+        let change = |name| Change {
+            before: row(before, name),
+            after: row(after, name),
+            name: Name::clone(name),
+        };
+        let mut rows: Vec<_> = names.into_iter().map(change).collect();
+        let has = |table: &FunctionTable, column: Column| {
+            table.rows.is_empty() || table.rows.values().any(|row| column.value(row).is_some())
+        };
+        let columns: Vec<_> =
+            Column::numeric().filter(|&c| has(before, c) && has(after, c)).collect();
+        if sort != Column::Name {
+            let keys = [sort, Column::Time, Column::Hits];
+            rows.sort_by_cached_key(|row| {
+                Reverse(keys.map(|c| row.size(c).filter(|_| columns.contains(&c))))
+            });
+        }
+        Self { rows, columns }
+    }
+
+    pub fn text(&self, layout: FunctionsLayout, out: &mut dyn Write) -> io::Result<()> {
+        let known = |column: &Column| self.columns.contains(column);
+        let main = [layout.sort, Column::Time].into_iter().find(known).unwrap_or(Column::Hits);
+        let others = [
+            Column::Hits,
+            Column::Time,
+            Column::Average,
+            Column::Own,
+            Column::OnCpu,
+            Column::OffCpu,
+        ];
+        let others: Vec<_> = others.into_iter().filter(|c| known(c) && *c != main).collect();
+        let changed: Vec<_> = (self.rows.iter())
+            .filter(|row| self.columns.iter().any(|&column| row.size(column) > Some(0)))
+            .collect();
+
+        let title = main.heading();
+        let mut headings = vec![
+            "Function".into(),
+            format!("{title} before"),
+            format!("{title} after"),
+            "Change".into(),
+            "%".into(),
+        ];
+        headings.extend(others.iter().map(|column| format!("{} change", column.heading())));
+        let mut lines = vec![headings];
+        for row in changed.iter().take(layout.limit(DEFAULT_TOP)) {
+            let size = |value: u64| {
+                if main == Column::Hits { value.to_string() } else { micros(Nanos(value)) }
+            };
+            let cells = row
+                .values(main)
+                .map(|(a, b)| [size(a), size(b), signed(a, b, size), percent(a, b)]);
+            let mut line = vec![row.name.to_string()];
+            line.extend(cells.unwrap_or_else(|| ["-"; 4].map(String::from)));
+            line.extend(others.iter().map(|&column| match row.values(column) {
+                None => "-".into(),
+                Some((a, b)) if column == Column::Hits => signed(a, b, |hits| hits.to_string()),
+                Some((a, b)) => signed(a, b, |nanos| Nanos(nanos).to_string()),
+            }));
+            lines.push(line);
+        }
+        if !changed.is_empty() {
+            grid::write(&lines, out)?;
+        }
+        if let more @ 1.. = changed.len() + 1 - lines.len() {
+            writeln!(out, "  {FAINT}{more} more; --top 0 shows all.{FAINT:#}")?;
+        }
+        writeln!(out, "\nChanged: {} of {} functions.", changed.len(), self.rows.len())
+    }
+
+    pub fn json(&self, layout: FunctionsLayout) -> Value {
+        let row = |change: &Change| {
+            let mut row = json!({ "name": change.name.as_str() });
+            for &column in &self.columns {
+                if let Some((before, after)) = change.values(column) {
+                    row[format!("before_{}", column.key())] = before.into();
+                    row[format!("after_{}", column.key())] = after.into();
+                    row[format!("delta_{}", column.key())] = difference(before, after).into();
+                }
+            }
+            row
+        };
+        let rows: Value = self.rows.iter().take(layout.limit(0)).map(row).collect();
+        json!({ "of": "functions", "functions": rows })
+    }
+}

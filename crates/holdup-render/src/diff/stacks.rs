@@ -1,0 +1,110 @@
+//! Two sets of stacks, matched by their names: addresses and thread ids differ between runs.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use holdup_model::{Name, Nanos, Unit};
+use inferno::flamegraph::{self, Options};
+use serde_json::{Value, json};
+
+use super::{difference, percent, signed};
+use crate::folded::{self, Part};
+use crate::style::{FAINT, STRONG};
+use crate::{FunctionsLayout, Weighted, flame};
+
+/// How many stacks the text shows unless the user says otherwise.
+const DEFAULT_TOP: usize = 10;
+
+/// Values are as printed: microseconds, or whatever the files count.
+pub struct StackChanges {
+    title: String,
+    is_time: bool,
+    /// A folded line's fields, and its value before and after. The largest change first.
+    rows: Vec<(Vec<Name>, [u64; 2])>,
+}
+
+impl StackChanges {
+    pub(super) fn new(before: &Weighted<'_>, after: &Weighted<'_>) -> Self {
+        let mut sums = BTreeMap::<Vec<Name>, [u64; 2]>::new();
+        for (side, weighted) in [before, after].into_iter().enumerate() {
+            for row in &weighted.profile.rows {
+                let parts = after.folding.parts(weighted.stacks, row);
+                let sum =
+                    &mut sums.entry(parts.into_iter().map(|p| p.name).collect()).or_default()[side];
+                *sum = sum.saturating_add(row.value);
+            }
+        }
+        let units = [before.profile.unit, after.profile.unit];
+        let shown = |values: [u64; 2]| [0, 1].map(|side| folded::shown(units[side], values[side]));
+        let mut rows: Vec<_> = sums.into_iter().map(|(names, sums)| (names, shown(sums))).collect();
+        rows.sort_by_key(|&(_, [before, after])| Reverse(before.abs_diff(after)));
+        Self { title: after.title.to_owned(), is_time: units.contains(&Unit::Nanoseconds), rows }
+    }
+
+    fn totals(&self) -> [u64; 2] {
+        [0, 1].map(|side| self.rows.iter().fold(0u64, |sum, row| sum.saturating_add(row.1[side])))
+    }
+
+    fn summary(&self, [before, after]: [u64; 2]) -> String {
+        let size = |value: u64| {
+            if self.is_time { Nanos::from_micros(value).to_string() } else { value.to_string() }
+        };
+        let (change, percent) = (signed(before, after, size), percent(before, after));
+        format!("{change} ({percent}): {} before, {} after", size(before), size(after))
+    }
+
+    pub(super) fn text(&self, layout: FunctionsLayout, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{STRONG}{}: {}{STRONG:#}", self.title, self.summary(self.totals()))?;
+        let changed = self.rows.partition_point(|(_, [before, after])| before != after);
+        let shown = changed.min(layout.limit(DEFAULT_TOP));
+        for (names, values) in &self.rows[..shown] {
+            writeln!(out, "\n{STRONG}{}{STRONG:#}", self.summary(*values))?;
+            names.iter().rev().try_for_each(|name| writeln!(out, "    {name}"))?;
+        }
+        if shown < changed {
+            writeln!(out, "\n{FAINT}{} more; --top 0 shows all.{FAINT:#}", changed - shown)?;
+        }
+        writeln!(out, "\nChanged: {changed} of {} stacks.", self.rows.len())
+    }
+
+    pub(super) fn json(&self, layout: FunctionsLayout) -> Value {
+        let row = |(names, [before, after]): &(Vec<Name>, [u64; 2])| {
+            let frames: Value = names.iter().map(Name::as_str).collect();
+            json!({ "before": before, "after": after, "delta": difference(*before, *after), "frames": frames })
+        };
+        let ([before, after], unit) = (self.totals(), if self.is_time { "us" } else { "count" });
+        let rows: Value = self.rows.iter().take(layout.limit(0)).map(row).collect();
+        json!({ "of": "stacks", "unit": unit, "before_total": before, "after_total": after, "stacks": rows })
+    }
+
+    fn lines(&self, field: impl Fn(&Name) -> String) -> impl Iterator<Item = String> {
+        self.rows.iter().map(move |(names, [before, after])| {
+            format!("{} {before} {after}", names.iter().map(&field).collect::<Vec<_>>().join(";"))
+        })
+    }
+
+    /// Two values a line, as difffolded.pl writes them.
+    pub(crate) fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.lines(folded::field).try_for_each(|line| writeln!(out, "{line}"))
+    }
+
+    pub(crate) fn flame_graph(&self, out: &mut dyn Write) -> io::Result<()> {
+        if self.totals()[1] == 0 {
+            return flame::nothing_to_draw(&self.title, out);
+        }
+        let field = |name: &Name| flame::annotated(&Part { name: name.clone(), of_waker: false });
+        let lines: Vec<_> = self.lines(field).collect();
+        let gone =
+            self.rows.iter().filter(|(_, [before, after])| *before > 0 && *after == 0).count();
+        let mut options = Options::default();
+        options.title = format!("{}: what changed", self.title);
+        options.subtitle = Some(format!(
+            "Width: after. Red: grew. Blue: shrank. Stacks that are gone, and so not drawn: {gone}."
+        ));
+        if self.is_time {
+            options.count_name = "us".to_owned();
+        }
+        flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
+    }
+}
