@@ -1,1 +1,27 @@
 //! Address spaces over time, unwinding and names.
+//!
+//! [`Spaces`] follows what each process has mapped and turns a copy of a stack into locations.
+//! [`Namer`] names them afterwards, since debug information is too slow to read while events arrive.
+//! Every file here may be hostile: it is read and never mapped, and only if it is a regular file.
+
+mod binary;
+mod cfi;
+mod debug_file;
+mod dwarf;
+mod elf;
+mod kallsyms;
+mod mapping;
+mod namer;
+mod perf_map;
+mod root;
+mod spaces;
+mod symtab;
+mod unwind;
+mod x86_64;
+
+pub use kallsyms::{KernelSymbol, KernelSymbols};
+pub use mapping::{Identity, Mapping};
+pub use namer::{Namer, Names};
+pub use spaces::{Spaces, Unwound};
+pub use unwind::{Input, Memory, Method, ReturnProbes, Snapshot, UnwindOptions};
+pub use x86_64::{Register, Registers};

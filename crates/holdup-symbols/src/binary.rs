@@ -1,0 +1,94 @@
+//! Finding the very file that a process mapped, and never another one at its path.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use holdup_model::Pid;
+
+use crate::debug_file::DebugFiles;
+use crate::elf::{Bytes, Elf};
+use crate::mapping::{Backing, Identity, Mapping};
+use crate::root::{Root, open_regular};
+
+/// A program or library, held open with its debug files so that it outlives its process and its name.
+pub(crate) struct Binary {
+    pub elf: Elf,
+    pub debug: DebugFiles,
+}
+
+impl Binary {
+    /// `family` is the process and then its ancestors, whose roots serve once it has exited.
+    /// It is empty for a trace from a file. The error completes "no names for PATH: ".
+    pub fn find(mapping: &Mapping, family: &[Pid]) -> Result<Self, String> {
+        let path = mapping.plain_path();
+        let roots: Vec<_> =
+            family.iter().map(|&pid| Root::of(pid)).chain([Root::own()]).flatten().collect();
+        let elf = if mapping.backing() == Backing::Vdso {
+            // The running kernel's, which a file's need not be.
+            let expected = |elf: &Elf| {
+                !family.is_empty() || has_build_id(elf, &mapping.identity) == Some(true)
+            };
+            own_vdso().filter(expected).ok_or("it is another kernel's")?
+        } else {
+            let link = |pid| format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end);
+            let mapped = family.iter().take(1).map(|pid| open_regular(link(pid).as_ref()));
+            first_match(mapped.chain(roots.iter().map(|root| root.open(&path))), &mapping.identity)?
+        };
+        Ok(Self { debug: DebugFiles::find(&elf, &path, &roots), elf })
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let elf = Elf::open(open_regular(path)?)
+            .ok_or_else(|| io::Error::other("it is not an ELF file"))?;
+        Ok(Self { debug: DebugFiles::find(&elf, &fs::canonicalize(path)?, &[Root::own()?]), elf })
+    }
+}
+
+fn has_build_id(elf: &Elf, identity: &Identity) -> Option<bool> {
+    let Identity::BuildId(expected) = identity else { return None };
+    // perf.data pads an id to 20 bytes.
+    let padding = elf.build_id().and_then(|id| expected.strip_prefix(id));
+    Some(padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0)))
+}
+
+fn first_match(
+    candidates: impl Iterator<Item = io::Result<File>>,
+    identity: &Identity,
+) -> Result<Elf, String> {
+    let mut reason = "the file is gone".to_owned();
+    for candidate in candidates {
+        let file = match candidate {
+            Ok(file) => file,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            Err(error) => {
+                reason = error.to_string();
+                continue;
+            }
+        };
+        // The device is left out: overlayfs and btrfs give stat another one than they give a mapping.
+        let same_inode = match identity {
+            Identity::Inode { inode, .. } => {
+                file.metadata().is_ok_and(|found| found.ino() == *inode)
+            }
+            _ => true,
+        };
+        match Elf::open(file) {
+            Some(elf) if same_inode && has_build_id(&elf, identity) != Some(false) => {
+                return Ok(elf);
+            }
+            None if same_inode => reason = "it is not an ELF file, or is damaged".to_owned(),
+            _ => reason = "another file has taken its place".to_owned(),
+        }
+    }
+    Err(reason)
+}
+
+fn own_vdso() -> Option<Elf> {
+    let mappings = Mapping::parse_all(&fs::read("/proc/self/maps").ok()?);
+    let vdso = mappings.iter().find(|mapping| mapping.backing() == Backing::Vdso)?;
+    let mut image = vec![0; (vdso.end - vdso.start) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, vdso.start).ok()?;
+    Elf::parse(Bytes::Memory(image))
+}

@@ -1,0 +1,76 @@
+//! Files, lines and inlined functions, from DWARF.
+
+use std::sync::Arc;
+
+use gimli::{EndianReader, LittleEndian, Reader as _, SectionId};
+use holdup_model::{Name, Symbol};
+
+use crate::elf::Elf;
+use crate::symtab::demangle;
+
+const MAX_INLINED: usize = 64;
+
+/// Shares a section without copying it.
+#[derive(Clone, Debug)]
+struct Shared(Arc<Vec<u8>>);
+
+impl std::ops::Deref for Shared {
+    type Target = [u8];
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+// SAFETY: the vector is never changed, so its bytes stay where they are when the handle moves.
+unsafe impl gimli::StableDeref for Shared {}
+// SAFETY: a clone points to the same vector.
+unsafe impl gimli::CloneStableDeref for Shared {}
+
+type Reader = EndianReader<LittleEndian, Shared>;
+
+pub(crate) struct Dwarf(addr2line::Context<Reader>);
+
+impl Dwarf {
+    pub fn read(elf: &Elf, supplement: Option<&Elf>) -> Option<Self> {
+        elf.section_addresses(".debug_info")?;
+        let mut dwarf = gimli::Dwarf::load(|id| section(elf, id)).ok()?;
+        if let Some(supplement) = supplement {
+            dwarf.load_sup(|id| section(supplement, id)).ok()?;
+        }
+        addr2line::Context::from_dwarf(dwarf).ok().map(Self)
+    }
+
+    /// Outermost first. A function that has no name here gets an empty one.
+    pub fn lookup(&self, address: u64) -> Vec<Symbol> {
+        let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else {
+            return Vec::new();
+        };
+        let mut symbols: Vec<_> =
+            std::iter::from_fn(|| frames.next().ok()?).take(MAX_INLINED).map(symbol).collect();
+        symbols.reverse();
+        symbols
+    }
+}
+
+fn symbol(frame: addr2line::Frame<'_, Reader>) -> Symbol {
+    let function =
+        frame.function.and_then(|function| Some(demangle(&function.name.to_slice().ok()?)));
+    Symbol {
+        function: function.unwrap_or_default(),
+        offset: None,
+        file: frame.location.as_ref().and_then(|at| at.file).map(Name::from),
+        line: frame.location.and_then(|at| at.line),
+    }
+}
+
+fn section(elf: &Elf, id: SectionId) -> Result<Reader, ()> {
+    // These describe variables and macros. They are large, and say nothing about frames.
+    let unused = [
+        SectionId::DebugLoc,
+        SectionId::DebugLocLists,
+        SectionId::DebugMacro,
+        SectionId::DebugMacinfo,
+    ];
+    let bytes = if unused.contains(&id) { None } else { elf.section(id.name()) };
+    Ok(Reader::new(Shared(Arc::new(bytes.unwrap_or_default())), LittleEndian))
+}

@@ -1,0 +1,272 @@
+//! An ELF file's headers, and its sections on demand.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use object::elf::{
+    ELF_NOTE_GNU, FileHeader32, FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_GNU_EH_FRAME, PT_LOAD,
+};
+use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
+use object::{CompressedData, CompressionFormat, LittleEndian as Le, ReadCache, ReadRef};
+
+/// No section larger than this is read, packed or unpacked.
+pub(crate) const MAX_SECTION: u64 = 1 << 30;
+/// The headers' own tables are tiny in any honest file.
+const MAX_HEADER_READS: u64 = 16 << 20;
+
+pub(crate) enum Bytes {
+    /// With its size and time of change when it was opened.
+    File(File, (u64, i64, i64)),
+    Memory(Vec<u8>),
+}
+
+impl Bytes {
+    pub fn of(file: File) -> io::Result<Self> {
+        let stamp = stamp(&file)?;
+        Ok(Self::File(file, stamp))
+    }
+
+    fn len(&self) -> u64 {
+        match self {
+            Self::File(_, (size, ..)) => *size,
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    fn fill(&self, offset: u64, into: &mut [u8]) -> Option<()> {
+        match self {
+            Self::File(file, _) => file.read_exact_at(into, offset).ok(),
+            Self::Memory(bytes) => {
+                bytes.get(usize::try_from(offset).ok()?..)?.read_exact(into).ok()
+            }
+        }
+    }
+
+    fn read(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
+        if size > MAX_SECTION || offset.checked_add(size)? > self.len() {
+            return None;
+        }
+        let mut bytes = vec![0; size as usize];
+        self.fill(offset, &mut bytes).map(|()| bytes)
+    }
+}
+
+fn stamp(file: &File) -> io::Result<(u64, i64, i64)> {
+    file.metadata().map(|now| (now.size(), now.mtime(), now.mtime_nsec()))
+}
+
+/// Feeds the header parser, up to a budget, without moving the file's shared position.
+struct Cursor<'a> {
+    bytes: &'a Bytes,
+    at: u64,
+    budget: u64,
+}
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.budget =
+            self.budget.checked_sub(into.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
+        self.bytes.fill(self.at, into).ok_or(io::ErrorKind::UnexpectedEof)?;
+        self.at += into.len() as u64;
+        Ok(into.len())
+    }
+}
+
+impl Seek for Cursor<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.at = match to {
+            SeekFrom::Start(at) => at,
+            SeekFrom::End(by) => self.bytes.len().saturating_add_signed(by),
+            SeekFrom::Current(by) => self.at.saturating_add_signed(by),
+        };
+        Ok(self.at)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    offset: u64,
+    size: u64,
+    address: u64,
+}
+
+impl Span {
+    fn address_of(self, offset: u64) -> Option<u64> {
+        offset
+            .checked_sub(self.offset)
+            .filter(|&into| into < self.size)
+            .map(|into| self.address.wrapping_add(into))
+    }
+
+    fn rest_from(self, address: u64) -> Option<Self> {
+        let into = address.checked_sub(self.address).filter(|&into| into < self.size)?;
+        Some(Self { offset: self.offset.checked_add(into)?, size: self.size - into, address })
+    }
+}
+
+struct Section {
+    name: Box<[u8]>,
+    span: Span,
+    /// The format and the unpacked size.
+    packing: Option<(CompressionFormat, u64)>,
+}
+
+pub(crate) struct Elf {
+    bytes: Bytes,
+    headers: Headers,
+}
+
+#[derive(Default)]
+struct Headers {
+    is_64: bool,
+    /// With whether each is executable.
+    segments: Vec<(Span, bool)>,
+    unwind_index: Option<Span>,
+    sections: Vec<Section>,
+    build_id: Option<Box<[u8]>>,
+}
+
+impl Elf {
+    pub fn parse(bytes: Bytes) -> Option<Self> {
+        let cache = ReadCache::new(Cursor { bytes: &bytes, at: 0, budget: MAX_HEADER_READS });
+        let headers = Headers::read::<FileHeader64<Le>>(&cache)
+            .or_else(|| Headers::read::<FileHeader32<Le>>(&cache))?;
+        drop(cache);
+        Some(Self { bytes, headers })
+    }
+
+    pub fn open(file: File) -> Option<Self> {
+        Self::parse(Bytes::of(file).ok()?)
+    }
+
+    pub fn is_64(&self) -> bool {
+        self.headers.is_64
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.headers.build_id.as_deref()
+    }
+
+    /// False once somebody has written over the open file.
+    pub fn is_unchanged(&self) -> bool {
+        match &self.bytes {
+            Bytes::File(file, then) => stamp(file).is_ok_and(|now| now == *then),
+            Bytes::Memory(_) => true,
+        }
+    }
+
+    /// The address that the file's symbols use for the code at a file offset.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.headers
+            .segments
+            .iter()
+            .filter(|segment| segment.1)
+            .find_map(|segment| segment.0.address_of(offset))
+    }
+
+    fn loaded_from(&self, address: u64) -> Option<Span> {
+        self.headers.segments.iter().find_map(|segment| segment.0.rest_from(address))
+    }
+
+    pub fn code<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let mut code = [0; N];
+        self.bytes.fill(self.loaded_from(address)?.offset, &mut code).map(|()| code)
+    }
+
+    /// What is loaded from `address` to the end of its segment, for files without section headers.
+    pub fn rest_of_segment(&self, address: u64) -> Option<Vec<u8>> {
+        self.loaded_from(address).and_then(|span| self.bytes.read(span.offset, span.size))
+    }
+
+    /// The address and contents of `.eh_frame_hdr`.
+    pub fn unwind_index(&self) -> Option<(u64, Vec<u8>)> {
+        let span = self.headers.unwind_index?;
+        Some((span.address, self.bytes.read(span.offset, span.size)?))
+    }
+
+    fn find(&self, name: &str) -> Option<&Section> {
+        self.headers.sections.iter().find(|section| *section.name == *name.as_bytes())
+    }
+
+    pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
+        self.find(name)
+            .map(|Section { span, .. }| span.address..span.address.saturating_add(span.size))
+    }
+
+    /// A section's contents, unpacked.
+    pub fn section(&self, name: &str) -> Option<Vec<u8>> {
+        let section = self.find(name)?;
+        let data = self.bytes.read(section.span.offset, section.span.size)?;
+        let Some((format, uncompressed_size)) = section.packing else { return Some(data) };
+        let packed = (uncompressed_size <= MAX_SECTION).then_some(CompressedData {
+            format,
+            data: &data,
+            uncompressed_size,
+        });
+        Some(packed?.decompress().ok()?.into_owned())
+    }
+
+    /// The CRC-32 of the whole file, which a debug link records.
+    pub fn checksum(&self) -> Option<u32> {
+        const STEP: u64 = 1 << 20;
+        let mut crc = crc32fast::Hasher::new();
+        let size = Some(self.bytes.len()).filter(|&size| size <= 4 * MAX_SECTION)?;
+        for at in (0..size).step_by(STEP as usize) {
+            crc.update(&self.bytes.read(at, STEP.min(size - at))?);
+        }
+        Some(crc.finalize())
+    }
+}
+
+impl Headers {
+    fn read<'a, H: FileHeader<Endian = Le>>(data: impl ReadRef<'a>) -> Option<Self> {
+        let header = H::parse(data).ok()?;
+        header.endian().ok()?;
+        let mut headers = Self { is_64: header.is_type_64(), ..Self::default() };
+        for segment in header.program_headers(Le, data).ok()? {
+            let (offset, size) = segment.file_range(Le);
+            let span = Span { offset, size, address: segment.p_vaddr(Le).into() };
+            match segment.p_type(Le) {
+                PT_LOAD => headers.segments.push((span, segment.p_flags(Le) & PF_X != 0)),
+                PT_GNU_EH_FRAME => headers.unwind_index = Some(span),
+                _ => headers.note_build_id(segment.notes(Le, data)),
+            }
+        }
+        // A program runs without section headers, so damaged ones are only left out.
+        let Ok(table) = header.sections(Le, data) else { return Some(headers) };
+        for section in table.iter() {
+            headers.note_build_id(section.notes(Le, data));
+            let (Ok(name), Some((offset, size))) =
+                (table.section_name(Le, section), section.file_range(Le))
+            else {
+                continue;
+            };
+            let address = section.sh_addr(Le).into();
+            let (span, packing) = match section.compression(Le, data) {
+                Ok(Some((packed, offset, size))) => {
+                    let format = match packed.ch_type(Le) {
+                        object::elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+                        object::elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+                        _ => CompressionFormat::Unknown,
+                    };
+                    (Span { offset, size, address }, Some((format, packed.ch_size(Le).into())))
+                }
+                _ => (Span { offset, size, address }, None),
+            };
+            headers.sections.push(Section { name: name.into(), span, packing });
+        }
+        Some(headers)
+    }
+
+    fn note_build_id<H: FileHeader<Endian = Le>>(
+        &mut self,
+        notes: object::Result<Option<object::read::elf::NoteIterator<'_, H>>>,
+    ) {
+        let mut notes = notes.into_iter().flatten().flatten().map_while(Result::ok);
+        let found =
+            notes.find(|note| note.name() == ELF_NOTE_GNU && note.n_type(Le) == NT_GNU_BUILD_ID);
+        self.build_id = self.build_id.take().or(found.map(|note| note.desc().into()));
+    }
+}

@@ -1,0 +1,149 @@
+//! What each process has mapped, at the point in the trace that the caller has reached.
+//!
+//! The caller reports changes in time order, and unwinds a stack before it reports later ones.
+//! Files are opened when a frame first lands in them.
+
+mod modules;
+mod process;
+
+use holdup_model::{Gap, Location, Loss, Pid, Space, StackId, Stacks};
+use rustc_hash::FxHashMap;
+
+use self::modules::Modules;
+use self::process::Process;
+use crate::unwind::{self, Code, Input, Snapshot, UnwindOptions};
+use crate::{Mapping, Namer};
+
+pub struct Unwound {
+    pub stack: StackId,
+    pub gap: Option<Gap>,
+    /// All that the result depends on besides the mappings, the stack pointer and the program
+    /// counter, in the order of reading. Equal inputs give an equal stack.
+    pub inputs: Vec<Input>,
+}
+
+pub struct Spaces {
+    processes: FxHashMap<Pid, Process>,
+    modules: Modules,
+    keep_addresses: bool,
+}
+
+impl Spaces {
+    /// For processes of this machine that may still be running.
+    pub fn live() -> Self {
+        Self { processes: FxHashMap::default(), modules: Modules::new(true), keep_addresses: false }
+    }
+
+    /// For a trace from a file: its ids mean nothing here, so `/proc` is not consulted.
+    pub fn recorded() -> Self {
+        Self { modules: Modules::new(false), ..Self::live() }
+    }
+
+    /// Gives each location its address in the process.
+    pub fn keep_addresses(&mut self, keep: bool) {
+        self.keep_addresses = keep;
+    }
+
+    pub fn namer(&self) -> Namer {
+        Namer::new(self.modules.sources.clone())
+    }
+
+    /// Which files could not be read.
+    pub fn loss(&self) -> Loss {
+        self.modules.loss()
+    }
+
+    pub fn map(&mut self, pid: Pid, mapping: Mapping) {
+        self.processes.entry(pid).or_insert_with(|| Process::unseen(pid)).map(mapping);
+    }
+
+    /// A new process, not a new thread.
+    pub fn fork(&mut self, parent: Pid, child: Pid) {
+        let process =
+            self.processes.entry(parent).or_insert_with(|| Process::unseen(parent)).fork(child);
+        self.processes.insert(child, process);
+    }
+
+    pub fn exec(&mut self, pid: Pid) {
+        self.processes.entry(pid).or_insert_with(|| Process::unseen(pid)).exec();
+    }
+
+    /// Drops what is known of the processes that `keep` refuses.
+    pub fn retain(&mut self, mut keep: impl FnMut(Pid) -> bool) {
+        self.processes.retain(|&pid, _| keep(pid));
+    }
+
+    /// If the process has mappings from before the trace that are still unknown: the processes
+    /// whose `/proc/PID/maps` may show them, itself first and then those it was forked from.
+    pub fn needs_seed(&self, pid: Pid) -> Option<Vec<Pid>> {
+        self.processes.get(&pid).map_or_else(|| Some(vec![pid]), Process::seed_sources)
+    }
+
+    /// Adds mappings from before the trace. Those that were reported with `map` win.
+    pub fn seed(&mut self, pid: Pid, mappings: Vec<Mapping>) {
+        self.processes.entry(pid).or_insert_with(|| Process::unseen(pid)).seed(mappings);
+    }
+
+    pub fn unwind(
+        &mut self,
+        pid: Pid,
+        snapshot: &Snapshot<'_>,
+        options: UnwindOptions,
+        stacks: &mut Stacks,
+    ) -> Unwound {
+        let mut view = self.view(pid, stacks);
+        let walk = unwind::walk(&mut view, snapshot, options);
+        let gap = walk.gap.map(|gap| Location::gap(Space::User, gap));
+        let frames = walk
+            .frames
+            .iter()
+            .rev()
+            .map(|frame| view.location(frame.address, frame.is_return_address));
+        let locations: Vec<_> = gap.into_iter().chain(frames).collect();
+        Unwound { stack: stacks.add(locations), gap: walk.gap, inputs: walk.inputs }
+    }
+
+    /// The location of one address, for call chains that somebody else has unwound.
+    pub fn locate(
+        &mut self,
+        pid: Pid,
+        address: u64,
+        is_return_address: bool,
+        stacks: &mut Stacks,
+    ) -> Location {
+        self.view(pid, stacks).location(address, is_return_address)
+    }
+
+    fn view<'a>(&'a mut self, pid: Pid, stacks: &'a mut Stacks) -> View<'a> {
+        let process = self.processes.entry(pid).or_insert_with(|| Process::unseen(pid));
+        View { process, modules: &mut self.modules, stacks, keep_addresses: self.keep_addresses }
+    }
+}
+
+/// One process, as the unwinder sees it.
+struct View<'a> {
+    process: &'a mut Process,
+    modules: &'a mut Modules,
+    stacks: &'a mut Stacks,
+    keep_addresses: bool,
+}
+
+impl View<'_> {
+    fn location(&mut self, address: u64, is_return_address: bool) -> Location {
+        let inside = address.wrapping_sub(is_return_address.into());
+        let found = self.process.resolve(inside, self.modules, self.stacks);
+        Location {
+            module: found.map(|(module, _)| self.modules.get(module).id),
+            offset: found.map(|(_, offset)| offset),
+            address: self.keep_addresses.then_some(address),
+            ..Location::default()
+        }
+    }
+}
+
+impl unwind::AddressSpace for View<'_> {
+    fn code(&mut self, address: u64) -> Option<Code<'_>> {
+        let (module, offset) = self.process.resolve(address, self.modules, self.stacks)?;
+        Some(self.modules.get(module).code(offset))
+    }
+}

@@ -1,0 +1,124 @@
+//! Function symbols, from any number of symbol tables of one binary.
+
+use std::borrow::Cow;
+
+use holdup_model::Name;
+use object::LittleEndian as Le;
+use object::elf::{STB_GLOBAL, STB_WEAK, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, Sym32, Sym64};
+use object::read::elf::Sym;
+
+use crate::elf::Elf;
+
+/// Longer names are cut, and so not demangled: a hostile one could take very long.
+const MAX_NAME: usize = 4096;
+/// How far a symbol that states no size may reach. Such symbols are short pieces of assembly.
+const MAX_UNSIZED: u64 = 256;
+
+struct Entry {
+    start: u64,
+    size: u64,
+    table: u8,
+    name: u32,
+    binding: u8,
+}
+
+#[derive(Default)]
+pub(crate) struct SymbolTable {
+    /// By address; among aliases, the best name is last.
+    entries: Vec<Entry>,
+    strings: Vec<Vec<u8>>,
+}
+
+impl SymbolTable {
+    pub fn read<'a>(files: impl IntoIterator<Item = &'a Elf>) -> Self {
+        let mut table = Self::default();
+        for elf in files {
+            for (symbols, strings) in [(".symtab", ".strtab"), (".dynsym", ".dynstr")] {
+                match (elf.section(symbols), elf.section(strings)) {
+                    (Some(symbols), Some(strings)) if elf.is_64() => {
+                        table.add::<Sym64<Le>>(&symbols, strings)
+                    }
+                    (Some(symbols), Some(strings)) => table.add::<Sym32<Le>>(&symbols, strings),
+                    _ => {}
+                }
+            }
+        }
+        let mut entries = std::mem::take(&mut table.entries);
+        entries.sort_unstable_by_key(|entry| entry.start);
+        for aliases in entries.chunk_by_mut(|a, b| a.start == b.start) {
+            aliases.sort_by_key(|entry| table.merit(entry));
+        }
+        Self { entries, ..table }
+    }
+
+    fn add<S: Sym<Endian = Le>>(&mut self, symbols: &[u8], strings: Vec<u8>) {
+        let Ok((symbols, _)) =
+            object::pod::slice_from_bytes::<S>(symbols, symbols.len() / size_of::<S>())
+        else {
+            return;
+        };
+        let is_code =
+            |symbol: &&S| matches!(symbol.st_type(), STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE);
+        let defined =
+            symbols.iter().filter(is_code).filter(|s| !s.is_undefined(Le) && !s.is_absolute(Le));
+        self.entries.extend(defined.filter(|symbol| symbol.st_name(Le) != 0).map(|symbol| Entry {
+            start: symbol.st_value(Le).into(),
+            size: symbol.st_size(Le).into(),
+            table: self.strings.len() as u8,
+            name: symbol.st_name(Le),
+            binding: symbol.st_bind(),
+        }));
+        self.strings.push(strings);
+    }
+
+    /// Without the symbol's version.
+    fn name(&self, entry: &Entry) -> &[u8] {
+        let text =
+            self.strings[usize::from(entry.table)].get(entry.name as usize..).unwrap_or_default();
+        text[..text.len().min(MAX_NAME)]
+            .split(|&byte| byte == 0 || byte == b'@')
+            .next()
+            .unwrap_or_default()
+    }
+
+    /// Prefers the name that a program would call: `read` to `__read` and `__GI___libc_read`.
+    fn merit(&self, entry: &Entry) -> impl Ord + use<> {
+        let name = self.name(entry);
+        let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+        let exported = matches!(entry.binding, STB_GLOBAL | STB_WEAK);
+        (entry.size > 0, exported, std::cmp::Reverse((underscores, name.len(), name.to_vec())))
+    }
+
+    /// The function that contains the address, and how far into it that is.
+    pub fn lookup(&self, address: u64) -> Option<(Name, u64)> {
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        // A label inside a function has no size, and must not hide the function.
+        let sized = before.iter().rev().take(64).find(|entry| entry.size > 0);
+        let label =
+            before.last().filter(|entry| entry.size == 0 && address - entry.start < MAX_UNSIZED);
+        let entry = sized.filter(|entry| address - entry.start < entry.size).or(label)?;
+        Some((demangle(self.name(entry)), address - entry.start))
+    }
+}
+
+pub(crate) fn demangle(name: &[u8]) -> Name {
+    let name = Name::from_bytes(&name[..name.len().min(MAX_NAME)]);
+    // Without its prefix, a short C name such as `f` would be read as a C++ type.
+    if !(name.as_str().starts_with("_Z") || name.as_str().starts_with("_R")) {
+        return name;
+    }
+    Name::from(&*addr2line::demangle_auto(Cow::Borrowed(name.as_str()), None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[test]
+    fn cpp_and_rust_are_demangled_and_c_is_left_alone() {
+        assert_eq!(demangle(b"_ZN4shop4Cart3addEi").as_str(), "shop::Cart::add(int)");
+        assert_eq!(demangle(b"_ZN4core3ptr4drop17h0123456789abcdefE").as_str(), "core::ptr::drop");
+        assert_eq!(demangle(b"_RNvCs15kBYyAo9fc_7mycrate7example").as_str(), "mycrate::example");
+        assert_eq!(demangle(b"f").as_str(), "f");
+    }
+}
