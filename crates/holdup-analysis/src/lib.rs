@@ -1,4 +1,7 @@
 //! Events to findings. Pure and streaming: no I/O, no privileges.
 
 pub mod calls;
+mod event_counts;
 pub mod waker;
+
+pub use event_counts::{EventCount, EventCounts, EventSummary};

@@ -1,3 +1,21 @@
 //! Bytes to events and back.
 
+mod detect;
+mod error;
+mod flags;
+pub mod ftrace;
+mod lost;
+mod record;
+mod survey;
+pub mod text;
 pub mod trace_stat;
+mod tracepoint;
+mod unpack;
+
+pub use detect::{Kind, detect};
+pub use error::ReadError;
+pub use flags::Flags;
+pub use record::{Body, Context, Handover, Header, HeaderTask, Place, Record, RecordSink};
+pub use survey::Survey;
+pub use tracepoint::Tracepoint;
+pub use unpack::unpack;

@@ -31,6 +31,14 @@ impl Nanos {
     }
 }
 
+/// Seconds and microseconds, as in the kernel's traces.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let micros = Nanos(self.0).micros();
+        f.pad(&format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000))
+    }
+}
+
 impl Sub for Timestamp {
     type Output = Nanos;
     fn sub(self, earlier: Self) -> Nanos {

@@ -3,6 +3,7 @@
 //! A kind of finding implements [`Report`] and so gets every format that its shapes allow.
 
 mod diff;
+mod events;
 mod flame;
 mod folded;
 mod format;
@@ -13,6 +14,7 @@ mod report;
 pub mod style;
 
 pub use diff::{DiffReport, StackChanges};
+pub use events::EventsReport;
 pub use folded::Folding;
 pub use format::{Format, RenderError, write};
 pub use functions::{Column, FunctionsLayout, FunctionsReport, FunctionsRun};

@@ -1,0 +1,14 @@
+//! Why a file could not be read.
+
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the file is damaged at offset {offset}: {what}")]
+    Damaged { offset: u64, what: String },
+    /// The file is past a limit or of a kind that cannot be used. A whole explanation.
+    #[error("{0}")]
+    Refused(String),
+}

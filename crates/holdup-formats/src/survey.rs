@@ -1,0 +1,62 @@
+//! What kinds of record a trace holds, which decides the views that it can give.
+
+use crate::{Body, Header, Record, RecordSink};
+
+const LATENCY_TRACERS: [&str; 9] = [
+    "irqsoff",
+    "preemptoff",
+    "preemptirqsoff",
+    "wakeup",
+    "wakeup_rt",
+    "wakeup_dl",
+    "timerlat",
+    "osnoise",
+    "hwlat",
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// The first header.
+    pub header: Option<Header>,
+    pub records: u64,
+    /// function_graph records.
+    pub calls: u64,
+    /// The function tracer's records.
+    pub hits: u64,
+    /// preemptirq events, and the entries of the timerlat, osnoise and hwlat tracers.
+    pub latencies: u64,
+    pub switches: u64,
+    pub syscalls: u64,
+    pub stacks: u64,
+}
+
+impl Survey {
+    pub fn has_latency_tracer(&self) -> bool {
+        let tracer = self.header.as_ref().and_then(|header| header.tracer.as_ref());
+        tracer.is_some_and(|tracer| LATENCY_TRACERS.contains(&tracer.as_str()))
+    }
+}
+
+impl RecordSink for Survey {
+    fn header(&mut self, header: &Header) {
+        self.header.get_or_insert_with(|| header.clone());
+    }
+
+    fn record(&mut self, record: &Record<'_>) {
+        self.records += 1;
+        *match record.body {
+            Body::Enter { .. } | Body::Leaf { .. } | Body::Exit { .. } => &mut self.calls,
+            Body::Function { .. } => &mut self.hits,
+            Body::Stack { .. } => &mut self.stacks,
+            Body::Event(event) => match event.name {
+                b"sched_switch" => &mut self.switches,
+                b"irq_disable" | b"preempt_disable" | b"timerlat" | b"osnoise" | b"hwlat" => {
+                    &mut self.latencies
+                }
+                name if name.starts_with(b"sys_exit") => &mut self.syscalls,
+                _ => return,
+            },
+            _ => return,
+        } += 1;
+    }
+}

@@ -1,0 +1,97 @@
+//! Splitting a stream into lines in constant memory, and counting the ones that meant nothing.
+
+use std::io::{BufRead, ErrorKind};
+
+use holdup_model::{Loss, Name};
+use memchr::{memchr_iter, memrchr};
+
+use crate::ReadError;
+
+/// Folded stacks of C++ templates make the longest honest lines.
+const MAX_LINE: usize = 1 << 20;
+
+/// Gives each line without its ending and trailing blanks.
+///
+/// A compressed stream that ends early gives its whole lines, and a note in the result.
+#[inline]
+pub fn for_each_line(
+    input: &mut dyn BufRead,
+    mut each: impl FnMut(&[u8]),
+) -> Result<Loss, ReadError> {
+    let mut loss = Loss::default();
+    let mut partial = Vec::new();
+    let mut lines = 0u64;
+    let too_long = |lines: u64| {
+        let line = lines + 1;
+        ReadError::Refused(format!("line {line} is longer than the limit of 1 MiB; is this text?"))
+    };
+    loop {
+        let chunk = match input.fill_buf() {
+            Ok([]) => break,
+            Ok(chunk) => chunk,
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                loss.note(format!("The file is cut short after line {lines}."));
+                return Ok(loss);
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let whole = memrchr(b'\n', chunk).map_or(0, |last| last + 1);
+        let mut start = 0;
+        for end in memchr_iter(b'\n', &chunk[..whole]) {
+            let mut line = &chunk[start..end];
+            if start == 0 && !partial.is_empty() {
+                partial.extend_from_slice(line);
+                line = &partial;
+            }
+            if line.len() > MAX_LINE {
+                return Err(too_long(lines));
+            }
+            each(line.trim_ascii_end());
+            (start, lines) = (end + 1, lines + 1);
+        }
+        if whole > 0 {
+            partial.clear();
+        }
+        if partial.len() + chunk.len() - whole > MAX_LINE {
+            return Err(too_long(lines));
+        }
+        partial.extend_from_slice(&chunk[whole..]);
+        let length = chunk.len();
+        input.consume(length);
+    }
+    if !partial.is_empty() {
+        each(partial.trim_ascii_end());
+    }
+    Ok(loss)
+}
+
+/// The lines that a reader did not understand.
+#[derive(Debug, Default)]
+pub struct Unread {
+    count: u64,
+    first: Option<(u64, Name)>,
+}
+
+impl Unread {
+    /// `number` counts from 1.
+    pub fn add(&mut self, number: u64, line: &[u8]) {
+        const SHOWN: usize = 120;
+        self.count += 1;
+        let line = line.trim_ascii();
+        self.first
+            .get_or_insert_with(|| (number, Name::from_bytes(&line[..line.len().min(SHOWN)])));
+    }
+
+    pub fn report(&self, loss: &mut Loss) {
+        match (self.count, &self.first) {
+            (_, None) => {}
+            (1, Some((number, line))) => {
+                loss.note(format!("1 line was not understood, line {number}: {line}"));
+            }
+            (count, Some((number, line))) => loss.note(format!(
+                "{count} lines were not understood. The first is line {number}: {line}"
+            )),
+        }
+    }
+}

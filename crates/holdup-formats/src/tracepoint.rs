@@ -1,0 +1,83 @@
+//! A tracepoint's name and fields, whether the source has them as text or as bytes.
+
+use std::borrow::Cow;
+
+use memchr::memchr_iter;
+
+use crate::text::{Cursor, is_word};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tracepoint<'a> {
+    /// Such as `sched_switch`.
+    pub name: &'a [u8],
+    /// Such as `sched`. Empty where the source does not say.
+    pub system: &'a [u8],
+    pub(crate) fields: Fields<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Fields<'a> {
+    Text(&'a [u8]),
+}
+
+impl<'a> Tracepoint<'a> {
+    pub fn from_text(system: &'a [u8], name: &'a [u8], fields: &'a [u8]) -> Self {
+        Self { name, system, fields: Fields::Text(fields) }
+    }
+
+    /// A numeric field.
+    pub fn int(&self, key: &str) -> Option<i64> {
+        match self.fields {
+            Fields::Text(text) => Cursor(value(text, key)?).integer(),
+        }
+    }
+
+    /// A field as the kernel prints it after `key=`, such as `caller` of `irq_disable`.
+    pub fn field(&self, key: &str) -> Option<Cow<'a, [u8]>> {
+        match self.fields {
+            Fields::Text(text) => value(text, key).map(Cow::Borrowed),
+        }
+    }
+
+    /// All the fields, as the kernel prints them.
+    pub fn text(&self) -> Cow<'a, [u8]> {
+        match self.fields {
+            Fields::Text(text) => Cow::Borrowed(text),
+        }
+    }
+}
+
+/// What follows `key=`, up to the next key.
+fn value<'a>(text: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    let mut signs = memchr_iter(b'=', text);
+    let sign = signs.find(|&sign| {
+        let before = text[..sign].strip_suffix(key.as_bytes());
+        before.is_some_and(|before| matches!(before.last(), None | Some(b' ' | b'[' | b'(')))
+    })?;
+    let bracketed = text[..sign - key.len()].ends_with(b"[");
+    let rest = &text[sign + 1..];
+    let next_key = memchr_iter(b'=', rest).find_map(|sign| {
+        let start = rest[..sign].iter().rposition(|&byte| !is_word(byte))?;
+        let before = &rest[..=start];
+        before.strip_suffix(b" ").or(before.strip_suffix(b" ["))
+    });
+    let value = next_key.unwrap_or(rest).trim_ascii_end();
+    Some(if bracketed { value.strip_suffix(b"]").unwrap_or(value) } else { value })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_runs_to_the_next_key() {
+        let text =
+            b"prev_comm=Web Content prev_pid=7 prev_state=R+ ==> pid=-2 vec=0x1 [action=RCU]";
+        let event = Tracepoint::from_text(b"", b"", text);
+        let field = |key| event.field(key).unwrap().into_owned();
+        assert_eq!(field("prev_comm"), b"Web Content");
+        assert_eq!(field("prev_state"), b"R+");
+        assert_eq!(field("action"), b"RCU");
+        assert_eq!(["pid", "vec", "comm"].map(|key| event.int(key)), [Some(-2), Some(1), None]);
+    }
+}

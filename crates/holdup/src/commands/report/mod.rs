@@ -1,0 +1,65 @@
+//! `holdup report`: opens the files, picks a view, and hands them to that view's module.
+
+mod events;
+mod view;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use crate::exit::{Gate, Outcome, Usage};
+use crate::input::{Input, Window};
+use crate::output::OutputArgs;
+use view::View;
+
+const HELP: &str = "\
+Formats, recognised by content:
+  trace.dat; perf.data; holdup recordings; ftrace text from any tracer, trace-cmd report and
+  systrace; trace_stat tables; perf script and perf trace text; bcc's offwaketime, offcputime and
+  wakeuptime text; folded stacks. Files that end in .gz, .xz or .zst are unpacked.
+
+Examples:
+  holdup report irqsoff.txt                      Explain a latency trace
+  holdup report trace.dat                        The most useful view of what it holds
+  holdup report trace.dat --view events          Count its events
+  holdup report perf.data -o flame.svg           A flame graph
+  holdup report trace.txt.xz --from 12.5 --to 13 Only that half second";
+
+/// The same answers from a file, without root
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// Traces to read. A directory stands for its files, and - for standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+
+    /// What to report [default: the most useful view that the file allows]
+    #[arg(long, value_name = "KIND")]
+    view: Option<View>,
+
+    #[command(flatten)]
+    window: Window,
+
+    #[command(flatten)]
+    gate: Gate,
+
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    if let Window { from: Some(from), to: Some(to) } = args.window
+        && from > to
+    {
+        bail!(Usage("--from is later than --to".into()));
+    }
+    let outputs = args.output.open()?;
+    let mut inputs = Vec::new();
+    for path in &args.files {
+        inputs.extend(Input::open_all(path, args.window)?);
+    }
+    match args.view.unwrap_or_else(|| View::offered_by(&inputs[0])[0]) {
+        View::Events => events::run(args, inputs, &outputs),
+        view => Err(view.lacking()),
+    }
+}

@@ -1,0 +1,74 @@
+//! `--from` and `--to`: the part of a trace that is wanted.
+
+use holdup_formats::{Body, Header, Record, RecordSink};
+use holdup_model::{Nanos, ParseDurationError, Timestamp};
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Window {
+    /// Leave out what came before this time, in seconds on the trace's own clock
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub from: Option<Timestamp>,
+
+    /// Leave out what came after this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub to: Option<Timestamp>,
+}
+
+fn time(text: &str) -> Result<Timestamp, ParseDurationError> {
+    Nanos::parse(text, Some(Nanos::from_millis(1_000))).map(|time| Timestamp(time.0))
+}
+
+impl Window {
+    pub fn is_whole(self) -> bool {
+        self.from.is_none() && self.to.is_none()
+    }
+
+    pub fn holds(self, time: Timestamp) -> bool {
+        self.from.is_none_or(|from| from <= time) && self.to.is_none_or(|to| time <= to)
+    }
+}
+
+/// Passes on the records inside a window. One without a time goes with the record before it.
+pub struct Windowed<'a> {
+    window: Window,
+    sink: &'a mut dyn RecordSink,
+    inside: bool,
+    passed: bool,
+    span: Option<(Timestamp, Timestamp)>,
+}
+
+impl<'a> Windowed<'a> {
+    pub fn new(window: Window, sink: &'a mut dyn RecordSink) -> Self {
+        Self { window, sink, inside: false, passed: false, span: None }
+    }
+
+    /// Fails if the window held nothing.
+    pub fn finish(self) -> anyhow::Result<()> {
+        match self.span {
+            _ if self.passed => Ok(()),
+            Some((first, last)) => anyhow::bail!(
+                "no event lies between --from and --to; the trace runs from {first} to {last}"
+            ),
+            None => anyhow::bail!("the trace has no times, so --from and --to cannot be used"),
+        }
+    }
+}
+
+impl RecordSink for Windowed<'_> {
+    fn header(&mut self, header: &Header) {
+        self.sink.header(header);
+    }
+
+    fn record(&mut self, record: &Record<'_>) {
+        if let Some(time) = record.context.time
+            && !matches!(record.body, Body::Lost { .. })
+        {
+            self.inside = self.window.holds(time);
+            self.span = Some((self.span.map_or(time, |span| span.0), time));
+        }
+        if self.inside {
+            self.passed = true;
+            self.sink.record(record);
+        }
+    }
+}
