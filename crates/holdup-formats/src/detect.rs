@@ -1,11 +1,14 @@
 //! Recognising a file by how it begins.
 
 use crate::text::Cursor;
-use crate::{Header, ReadError, Survey, ftrace};
+use crate::{Header, ReadError, Survey, ftrace, trace_stat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     FtraceText,
+    TraceStat,
+    /// holdup's own `--json` output.
+    Json,
 }
 
 impl Kind {
@@ -13,6 +16,8 @@ impl Kind {
     pub fn describe(self) -> &'static str {
         match self {
             Self::FtraceText => "ftrace text",
+            Self::TraceStat => "a trace_stat table",
+            Self::Json => "a JSON report, which only --diff reads",
         }
     }
 }
@@ -31,9 +36,15 @@ pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
         _ => {}
     }
     let mut survey = Survey::default();
+    if is_own_json(head) {
+        return Ok((Kind::Json, survey));
+    }
     ftrace::read(&mut &*head, &mut survey)?;
     if survey.records > 0 {
         return Ok((Kind::FtraceText, survey));
+    }
+    if trace_stat::recognises(head) {
+        return Ok((Kind::TraceStat, survey));
     }
     if let Some(layout) = bare_dump(head, survey.header.is_some()) {
         return refuse(&format!(
@@ -54,6 +65,11 @@ pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
              `holdup report --help` lists the formats",
         ),
     }
+}
+
+fn is_own_json(head: &[u8]) -> bool {
+    let keys = head.trim_ascii_start().strip_prefix(b"{");
+    keys.is_some_and(|keys| keys.trim_ascii_start().starts_with(b"\"schema\""))
 }
 
 /// The `raw`, `hex` and `bin` layouts, which hold only numbers.

@@ -1,5 +1,6 @@
 //! Bytes to events and back.
 
+mod calls;
 mod detect;
 mod error;
 mod flags;
@@ -12,6 +13,7 @@ pub mod trace_stat;
 mod tracepoint;
 mod unpack;
 
+pub use calls::{Calls, HARD_INTERRUPTS};
 pub use detect::{Kind, detect};
 pub use error::ReadError;
 pub use flags::Flags;

@@ -3,7 +3,12 @@
 //! Lines are read as words, so spacing, quote marks and table borders do not matter. Each header
 //! starts another CPU's table.
 
-use holdup_model::{Cpu, FunctionTable, Moments, Name, Nanos, Scope, Tally};
+use std::io::BufRead;
+
+use holdup_model::{Cpu, FunctionTable, Moments, Nanos, Scope, Tally};
+
+use crate::ReadError;
+use crate::text::{Unread, for_each_line, unquote};
 
 /// The kernel prints no more of a function's name.
 pub const NAME_LENGTH: usize = 30;
@@ -13,39 +18,36 @@ pub const NAME_LENGTH: usize = 30;
 pub struct Reader {
     table: FunctionTable,
     per_cpu: bool,
-    /// The CPU that a file name gave for the next header.
-    named: Option<Cpu>,
-    scope: Option<Scope>,
     headers: usize,
-    /// Whether the current table has a Time column. A row without a header needs one.
-    hits_only: bool,
-    /// Lines not understood since the last row. They count only if the table goes on after them.
-    pending: Unread,
-    unread: Unread,
 }
 
+/// Where in one file the reader is.
 #[derive(Default)]
-struct Unread {
-    lines: u64,
-    first: Option<Name>,
+struct Place {
+    /// The CPU that a file name gave for the next header.
+    named: Option<Cpu>,
+    /// `None` before the first table.
+    scope: Option<Scope>,
+    /// The table has no Time column. A row without a header needs one.
+    hits_only: bool,
 }
 
 fn words(line: &str) -> Vec<&str> {
-    let line =
-        line.trim_start_matches(|c: char| c.is_whitespace() || "\u{feff}>|#*\"'`".contains(c));
+    let line = line.trim_start_matches(|c: char| c.is_whitespace() || ">|#*\"'`".contains(c));
     let between = |c: char| c.is_whitespace() || "|\"`".contains(c);
     line.split(between).filter(|word| !word.is_empty()).collect()
 }
 
 /// The CPU of a file called `function3`, wherever it is.
-pub fn cpu_of(path: &str) -> Option<Cpu> {
+fn cpu_of(path: &str) -> Option<Cpu> {
     path.rsplit('/').next()?.strip_prefix("function")?.parse().ok().map(Cpu)
 }
 
 /// Whether a file's first bytes hold a header or, failing that, a row with all of its columns.
-pub fn recognises(start: &[u8]) -> bool {
-    String::from_utf8_lossy(start).lines().any(|line| {
-        let words = without_file_name(words(line)).1;
+pub(crate) fn recognises(start: &[u8]) -> bool {
+    start.split(|&byte| byte == b'\n').any(|line| {
+        let line = String::from_utf8_lossy(unquote(line));
+        let words = without_file_name(words(&line)).1;
         words.starts_with(&["Function", "Hit"]) || row(&words, false).is_some()
     })
 }
@@ -69,9 +71,18 @@ fn row<'a>(words: &[&'a str], hits_only: bool) -> Option<(&'a str, Tally)> {
         return times.is_empty().then(|| (*name, Tally { hits, ..Tally::default() }));
     }
     let total = (micros(times.get(..2)?)? * 1e3).round();
-    micros(times.get(2..4)?)?;
+    let stated_average = Some(Nanos((micros(times.get(2..4)?)? * 1e3).round() as u64));
     let moments = micros(&times[4..]).and_then(|variance| moments(hits, total, variance * 1e6));
-    Some((name, Tally { hits, total: Some(Nanos(total as u64)), moments, ..Tally::default() }))
+    Some((
+        name,
+        Tally {
+            hits,
+            total: Some(Nanos(total as u64)),
+            stated_average,
+            moments,
+            ..Tally::default()
+        },
+    ))
 }
 
 /// The kernel works out `n(n-1)s^2` in 64 bits, which long calls overflow. What is left is as good
@@ -79,7 +90,9 @@ fn row<'a>(words: &[&'a str], hits_only: bool) -> Option<(&'a str, Tally)> {
 fn moments(hits: u64, sum: f64, variance: f64) -> Option<Moments> {
     let (n, limit) = (hits as f64, u64::MAX as f64);
     let sound = (n - 1.0) * sum * sum < limit || n * (n - 1.0) * variance < limit / 100.0;
-    sound.then(|| Moments { sum, squares: (n - 1.0) * variance + sum * sum / n })
+    // A call that migrates is a hit on one CPU and time on another, which can give nonsense too.
+    let possible = n * variance <= sum * sum * 1.001;
+    (sound && possible).then(|| Moments { sum, squares: (n - 1.0) * variance + sum * sum / n })
 }
 
 impl Reader {
@@ -87,62 +100,49 @@ impl Reader {
         Self { per_cpu, ..Self::default() }
     }
 
-    /// Says that the lines which follow are from another file, and whose if its name tells.
-    pub fn file(&mut self, cpu: Option<Cpu>) {
-        (self.named, self.scope, self.hits_only) = (cpu, None, false);
-        self.pending = Unread::default();
+    /// Adds a file's tables. Its name tells whose they are.
+    pub fn read(&mut self, name: &str, input: &mut dyn BufRead) -> Result<(), ReadError> {
+        let mut place = Place { named: cpu_of(name), ..Place::default() };
+        let (mut unread, mut number) = (Unread::default(), 0);
+        let loss = for_each_line(input, |line| {
+            number += 1;
+            if !self.line(&mut place, &String::from_utf8_lossy(unquote(line))) {
+                unread.add(number, line);
+            }
+        })?;
+        self.table.loss.merge(loss);
+        unread.report(&mut self.table.loss);
+        Ok(())
     }
 
-    pub fn line(&mut self, line: &[u8]) {
-        let line = String::from_utf8_lossy(line);
-        let (cpu, words) = without_file_name(words(&line));
+    /// Whether the line was understood. Prose above the first table is.
+    fn line(&mut self, place: &mut Place, line: &str) -> bool {
+        let (cpu, words) = without_file_name(words(line));
         match words[..] {
             ["Function", "Hit", ref rest @ ..] => {
                 self.headers += 1;
-                self.scope = Some(self.named.take().map_or(Scope::Table(self.headers), Scope::Cpu));
-                self.hits_only = rest.is_empty();
-                self.pending = Unread::default();
+                place.scope =
+                    Some(place.named.take().map_or(Scope::Table(self.headers), Scope::Cpu));
+                place.hits_only = rest.is_empty();
             }
             // head and tail name each file so.
-            ["==>", path, "<=="] => self.file(cpu_of(path)),
+            ["==>", path, "<=="] => *place = Place { named: cpu_of(path), ..Place::default() },
             _ if words.iter().all(|word| word.trim_matches(['-', ':']).is_empty()) => {}
-            _ => match row(&words, self.hits_only) {
-                Some((name, tally)) => self.add(name, cpu, &tally),
-                None if self.scope.is_some() => {
-                    self.pending.lines += 1;
-                    self.pending.first.get_or_insert_with(|| line.trim().into());
-                    // A damaged row is not prose, even at the end.
-                    if words.get(1).is_some_and(|hits| hits.parse::<u64>().is_ok()) {
-                        self.keep_pending();
-                    }
-                }
-                None => {}
-            },
+            _ => {
+                let Some((name, tally)) = row(&words, place.hits_only) else {
+                    return place.scope.is_none();
+                };
+                let headless = place.named.map_or(Scope::Table(self.headers + 1), Scope::Cpu);
+                let table = place.scope.get_or_insert(headless);
+                let scope = self.per_cpu.then(|| cpu.map_or_else(|| table.clone(), Scope::Cpu));
+                self.table.add(&name.into(), scope, &tally);
+            }
         }
+        true
     }
 
-    fn keep_pending(&mut self) {
-        let pending = std::mem::take(&mut self.pending);
-        self.unread.lines += pending.lines;
-        self.unread.first = self.unread.first.take().or(pending.first);
-    }
-
-    fn add(&mut self, name: &str, cpu: Option<Cpu>, tally: &Tally) {
-        self.keep_pending();
-        let named = self.named.map_or(Scope::Table(self.headers + 1), Scope::Cpu);
-        let table = self.scope.get_or_insert(named);
-        let scope = self.per_cpu.then(|| cpu.map_or_else(|| table.clone(), Scope::Cpu));
-        self.table.add(&name.into(), scope, tally);
-    }
-
-    /// `None` if there was neither a header nor a row.
-    pub fn finish(mut self) -> Option<FunctionTable> {
-        if let Unread { lines, first: Some(first) } = self.unread {
-            let lines =
-                if lines == 1 { "1 line was".into() } else { format!("{lines} lines were") };
-            self.table.loss.note(format!("{lines} not understood. The first: {first:.200}"));
-        }
-        (self.headers > 0 || !self.table.rows.is_empty()).then_some(self.table)
+    pub fn finish(self) -> FunctionTable {
+        self.table
     }
 }
 
@@ -162,8 +162,8 @@ mod tests {
     fn read(text: &str) -> FunctionTable {
         assert!(recognises(text.as_bytes()));
         let mut reader = Reader::new(true);
-        text.split('\n').for_each(|line| reader.line(line.as_bytes()));
-        reader.finish().unwrap()
+        reader.read("-", &mut text.as_bytes()).unwrap();
+        reader.finish()
     }
 
     #[test]
@@ -188,7 +188,7 @@ mod tests {
         let collapsed =
             TWO_CPUS.lines().map(|l| l.split_whitespace().collect::<Vec<_>>().join(" "));
         let quoted: String = collapsed.map(|line| format!("> | {line}\r\n\r\n")).collect();
-        let table = read(&format!("\u{feff}Here it is:\n{quoted}Thanks, and see you\n"));
+        let table = read(&format!("\u{feff}Here it is:\n{quoted}"));
         assert_eq!((table.rows, table.loss.notes), (read(TWO_CPUS).rows, vec![]));
     }
 
@@ -202,7 +202,7 @@ mod tests {
     #[test]
     fn a_cut_row_is_reported_and_not_counted() {
         let table = read(&format!("{TWO_CPUS}  kfree 12 34"));
-        assert_eq!(table.loss.notes, ["1 line was not understood. The first: kfree 12 34"]);
+        assert_eq!(table.loss.notes, ["1 line was not understood, line 8: kfree 12 34"]);
         assert!(!table.rows.contains_key("kfree"));
     }
 }

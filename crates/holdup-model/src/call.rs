@@ -51,8 +51,10 @@ pub enum CallKind {
     InterruptEntry(Level),
     /// `<==========`, or a hard or soft interrupt's exit event.
     InterruptExit,
-    /// Events are missing on this CPU, so nothing may be paired across this one. 0 if uncounted.
-    Lost { count: u64 },
+    /// Events are missing on this CPU, so nothing may be paired across this one. The source counts them.
+    Lost,
+    /// The trace stops here, on every CPU, and what follows is another piece.
+    Break,
 }
 
 /// Takes call events in time order.

@@ -7,6 +7,8 @@ pub struct Tally {
     pub hits: u64,
     /// With callees, sleep and interrupts. A call inside another of the same function adds nothing.
     pub total: Option<Nanos>,
+    /// A table's own Avg column, which has more digits than its rounded total can give.
+    pub stated_average: Option<Nanos>,
     /// Without profiled callees and without interrupts.
     pub own: Option<Nanos>,
     /// The part of `total` that the thread spent asleep or preempted.
@@ -34,7 +36,7 @@ pub struct Lengths {
 
 impl Tally {
     pub fn average(&self) -> Option<Nanos> {
-        Some(Nanos(self.total?.0.checked_div(self.hits)?))
+        self.stated_average.or(self.total?.0.checked_div(self.hits).map(Nanos))
     }
 
     pub fn on_cpu(&self) -> Option<Nanos> {
@@ -73,6 +75,7 @@ impl Tally {
         let add = |a: Option<Nanos>, b: Option<Nanos>| Some(a? + b?);
         self.hits = self.hits.saturating_add(other.hits);
         self.total = add(self.total, other.total);
+        self.stated_average = None;
         self.own = add(self.own, other.own);
         self.off_cpu = add(self.off_cpu, other.off_cpu);
         self.interrupts = add(self.interrupts, other.interrupts);
@@ -97,6 +100,7 @@ impl Tally {
         Self {
             hits: self.hits.saturating_sub(earlier.hits),
             total: less(self.total, earlier.total),
+            stated_average: None,
             own: less(self.own, earlier.own),
             off_cpu: less(self.off_cpu, earlier.off_cpu),
             interrupts: less(self.interrupts, earlier.interrupts),

@@ -13,7 +13,7 @@ pub mod json;
 mod report;
 pub mod style;
 
-pub use diff::{DiffReport, StackChanges};
+pub use diff::{DiffReport, Side, StackChanges};
 pub use events::EventsReport;
 pub use folded::Folding;
 pub use format::{Format, RenderError, write};

@@ -26,18 +26,13 @@ unsafe impl gimli::StableDeref for Shared {}
 // SAFETY: a clone points to the same vector.
 unsafe impl gimli::CloneStableDeref for Shared {}
 
-type Reader = EndianReader<LittleEndian, Shared>;
+pub(crate) type Reader = EndianReader<LittleEndian, Shared>;
 
 pub(crate) struct Dwarf(addr2line::Context<Reader>);
 
 impl Dwarf {
     pub fn read(elf: &Elf, supplement: Option<&Elf>) -> Option<Self> {
-        elf.section_addresses(".debug_info")?;
-        let mut dwarf = gimli::Dwarf::load(|id| section(elf, id)).ok()?;
-        if let Some(supplement) = supplement {
-            dwarf.load_sup(|id| section(supplement, id)).ok()?;
-        }
-        addr2line::Context::from_dwarf(dwarf).ok().map(Self)
+        addr2line::Context::from_dwarf(load(elf, supplement)?).ok().map(Self)
     }
 
     /// Outermost first. A function that has no name here gets an empty one.
@@ -50,6 +45,15 @@ impl Dwarf {
         symbols.reverse();
         symbols
     }
+}
+
+pub(crate) fn load(elf: &Elf, supplement: Option<&Elf>) -> Option<gimli::Dwarf<Reader>> {
+    elf.section_addresses(".debug_info")?;
+    let mut dwarf = gimli::Dwarf::load(|id| section(elf, id)).ok()?;
+    if let Some(supplement) = supplement {
+        dwarf.load_sup(|id| section(supplement, id)).ok()?;
+    }
+    Some(dwarf)
 }
 
 fn symbol(frame: addr2line::Frame<'_, Reader>) -> Symbol {

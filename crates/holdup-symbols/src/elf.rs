@@ -121,6 +121,7 @@ pub(crate) struct Elf {
 #[derive(Default)]
 struct Headers {
     is_64: bool,
+    entry: u64,
     /// With whether each is executable.
     segments: Vec<(Span, bool)>,
     unwind_index: Option<Span>,
@@ -164,6 +165,17 @@ impl Elf {
             .iter()
             .filter(|segment| segment.1)
             .find_map(|segment| segment.0.address_of(offset))
+    }
+
+    /// The file offset of the code at an address.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let mut code = self.headers.segments.iter().filter(|segment| segment.1);
+        code.find_map(|segment| Some(segment.0.rest_from(address)?.offset))
+    }
+
+    /// Where a program starts.
+    pub fn entry(&self) -> u64 {
+        self.headers.entry
     }
 
     fn loaded_from(&self, address: u64) -> Option<Span> {
@@ -224,7 +236,11 @@ impl Headers {
     fn read<'a, H: FileHeader<Endian = Le>>(data: impl ReadRef<'a>) -> Option<Self> {
         let header = H::parse(data).ok()?;
         header.endian().ok()?;
-        let mut headers = Self { is_64: header.is_type_64(), ..Self::default() };
+        let mut headers = Self {
+            is_64: header.is_type_64(),
+            entry: header.e_entry(Le).into(),
+            ..Self::default()
+        };
         for segment in header.program_headers(Le, data).ok()? {
             let (offset, size) = segment.file_range(Le);
             let span = Span { offset, size, address: segment.p_vaddr(Le).into() };

@@ -20,6 +20,7 @@ struct Entry {
     table: u8,
     name: u32,
     binding: u8,
+    kind: u8,
 }
 
 #[derive(Default)]
@@ -67,6 +68,7 @@ impl SymbolTable {
             table: self.strings.len() as u8,
             name: symbol.st_name(Le),
             binding: symbol.st_bind(),
+            kind: symbol.st_type(),
         }));
         self.strings.push(strings);
     }
@@ -87,6 +89,12 @@ impl SymbolTable {
         let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
         let exported = matches!(entry.binding, STB_GLOBAL | STB_WEAK);
         (entry.size > 0, exported, std::cmp::Reverse((underscores, name.len(), name.to_vec())))
+    }
+
+    /// Each function's address, name and whether it is an ifunc. Among aliases, the best is last.
+    pub fn functions(&self) -> impl Iterator<Item = (u64, &[u8], bool)> {
+        let functions = self.entries.iter().filter(|entry| entry.kind != STT_NOTYPE);
+        functions.map(|entry| (entry.start, self.name(entry), entry.kind == STT_GNU_IFUNC))
     }
 
     /// The function that contains the address, and how far into it that is.

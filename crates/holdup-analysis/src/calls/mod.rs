@@ -42,7 +42,6 @@ pub struct Profiler {
     /// Named ends without a start. Under `tracing_thresh` they are all there is, and whole calls.
     ends: Sums,
     seen: Seen,
-    lost: u64,
     now: Option<Timestamp>,
 }
 
@@ -79,7 +78,6 @@ impl Profiler {
             *sum = Cut { calls: sum.calls + cut.calls, longest: sum.longest.max(cut.longest) };
         }
 
-        table.loss.events = self.lost;
         let timed = table.rows.values().any(|row| row.total.is_some());
         let notes = [
             (only_ends, "The trace holds only the ends of calls, as with tracing_thresh, so faster calls are missing.".into()),
@@ -232,9 +230,9 @@ impl Profiler {
         self.threads.on(cpu, Some(next));
     }
 
-    fn lose(&mut self, cpu: Cpu, count: u64) {
-        self.lost = self.lost.saturating_add(count);
-        self.seen.gaps = true;
+    /// `None` is every CPU.
+    fn lose(&mut self, cpu: Option<Cpu>) {
+        self.seen.gaps |= cpu.is_some();
         for thread in self.threads.touched_by_loss(cpu) {
             self.cut_down_to(thread, 0);
             self.threads.all[thread].forget_events();
@@ -290,7 +288,8 @@ impl CallSink for Profiler {
                 let thread = self.threads.on(event.cpu, event.tid);
                 self.threads.all[thread].exit_interrupt(event.time);
             }
-            CallKind::Lost { count } => self.lose(event.cpu, count),
+            CallKind::Lost => self.lose(Some(event.cpu)),
+            CallKind::Break => self.lose(None),
         }
     }
 }

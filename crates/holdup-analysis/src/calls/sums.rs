@@ -61,6 +61,7 @@ impl Sum {
         Tally {
             hits: self.timed,
             total: Some(self.fresh.length),
+            stated_average: None,
             own: shown.callees.then_some(self.own),
             off_cpu: (shown.sleep && !self.untimed_sleep).then_some(self.fresh.off_cpu),
             interrupts: shown.interrupts.then_some(self.fresh.interrupts),

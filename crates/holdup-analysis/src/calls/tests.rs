@@ -136,10 +136,10 @@ fn interrupts_are_in_time_but_not_in_self_or_on_cpu() {
 #[test]
 fn nothing_is_paired_across_a_gap() {
     let mut trace = Trace::new(Some(1));
-    trace.enter(0, 0, "f").push(1, CallKind::Lost { count: 9 }).exit(2, 0, "", 1);
+    trace.enter(0, 0, "f").push(1, CallKind::Lost).exit(2, 0, "", 1);
     trace.exit(3, 0, "g", 1).leaf(4, 0, "h", 1);
     let table = trace.profiler.table();
-    assert_eq!((table.rows.len(), table.loss.events), (1, 9));
+    assert_eq!((table.rows.len(), table.loss.notes.len()), (1, 1));
     assert_eq!(trace.cut(), [("".into(), 1), ("f".into(), 1), ("g".into(), 1)]);
 }
 
@@ -220,7 +220,7 @@ proptest! {
                 4 => trace.banner(depth, name as u32),
                 5 => trace.push(5, CallKind::InterruptEntry(Level::Hardirq)),
                 6 => trace.push(6, CallKind::InterruptExit),
-                _ => trace.push(7, CallKind::Lost { count: 1 }),
+                _ => trace.push(7, CallKind::Lost),
             };
         }
         let table = trace.profiler.table();

@@ -109,7 +109,11 @@ impl Threads {
     }
 
     /// The threads that last ran on a CPU, and those asleep, which may have run there unseen.
-    pub fn touched_by_loss(&mut self, cpu: Cpu) -> Vec<usize> {
+    pub fn touched_by_loss(&mut self, cpu: Option<Cpu>) -> Vec<usize> {
+        let Some(cpu) = cpu else {
+            self.seats.clear();
+            return (0..self.all.len()).collect();
+        };
         let running_elsewhere: Vec<_> = (self.seats.iter().flatten().map(|seat| seat.thread))
             .filter(|&thread| self.last_cpu[thread] != cpu && self.all[thread].left.is_none())
             .collect();

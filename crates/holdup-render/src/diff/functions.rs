@@ -1,27 +1,28 @@
 //! Two function tables side by side, the largest change first.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use holdup_model::{FunctionTable, Name, Nanos, Tally};
+use holdup_model::{Name, Nanos};
 use serde_json::{Value, json};
 
+use super::side::Row;
 use super::{difference, percent, signed};
 use crate::functions::{DEFAULT_TOP, micros};
 use crate::style::FAINT;
 use crate::{Column, FunctionsLayout, grid};
 
-/// A function that one side lacks has no hits there.
+/// The row is empty on a side that lacks the function.
 struct Change {
     name: Name,
-    before: Tally,
-    after: Tally,
+    before: Row,
+    after: Row,
 }
 
 impl Change {
     fn values(&self, column: Column) -> Option<(u64, u64)> {
-        let value = |row: &Tally| if row.hits == 0 { Some(0) } else { column.value(row) };
+        let value = |row: &Row| if row.is_empty() { Some(0) } else { row.get(&column).copied() };
         value(&self.before).zip(value(&self.after))
     }
 
@@ -37,20 +38,25 @@ pub(super) struct FunctionChanges {
 }
 
 impl FunctionChanges {
-    pub fn new(before: &FunctionTable, after: &FunctionTable, sort: Column) -> Self {
-        let row = |table: &FunctionTable, name| table.rows.get(name).cloned().unwrap_or_default();
-        let names: BTreeSet<&Name> = before.rows.keys().chain(after.rows.keys()).collect();
-        let change = |name| Change {
-            before: row(before, name),
-            after: row(after, name),
-            name: Name::clone(name),
-        };
-        let mut rows: Vec<_> = names.into_iter().map(change).collect();
-        let has = |table: &FunctionTable, column: Column| {
-            table.rows.is_empty() || table.rows.values().any(|row| column.value(row).is_some())
+    pub fn new(
+        mut before: BTreeMap<Name, Row>,
+        mut after: BTreeMap<Name, Row>,
+        sort: Column,
+    ) -> Self {
+        let has = |rows: &BTreeMap<Name, Row>, column| {
+            rows.is_empty() || rows.values().any(|row| row.contains_key(&column))
         };
         let columns: Vec<_> =
-            Column::numeric().filter(|&c| has(before, c) && has(after, c)).collect();
+            Column::numeric().filter(|&c| has(&before, c) && has(&after, c)).collect();
+        for name in after.keys() {
+            before.entry(name.clone()).or_default();
+        }
+        let change = |(name, before)| Change {
+            before,
+            after: after.remove(&name).unwrap_or_default(),
+            name,
+        };
+        let mut rows: Vec<_> = before.into_iter().map(change).collect();
         if sort != Column::Name {
             let keys = [sort, Column::Time, Column::Hits];
             rows.sort_by_cached_key(|row| {

@@ -1,6 +1,7 @@
 //! The `diff` report: what changed between two function tables or two sets of stacks.
 
 mod functions;
+mod side;
 mod stacks;
 
 use std::io::{self, Write};
@@ -8,9 +9,10 @@ use std::io::{self, Write};
 use holdup_model::Loss;
 use serde_json::Value;
 
+pub use side::Side;
 pub use stacks::StackChanges;
 
-use crate::{FunctionsLayout, FunctionsReport, Report};
+use crate::{FunctionsLayout, Report};
 use functions::FunctionChanges;
 
 pub struct DiffReport {
@@ -21,39 +23,28 @@ pub struct DiffReport {
 }
 
 impl DiffReport {
-    pub fn of_functions(
-        before: &FunctionsReport,
-        after: &FunctionsReport,
-        layout: FunctionsLayout,
-    ) -> Self {
-        let functions = Some(FunctionChanges::new(before.table(), after.table(), layout.sort));
-        Self { functions, ..Self::new(before, after, layout) }
-    }
-
-    /// `None` unless both have stacks.
-    pub fn of_stacks(
-        before: &dyn Report,
-        after: &dyn Report,
-        layout: FunctionsLayout,
-    ) -> Option<Self> {
-        Some(Self::new(before, after, layout)).filter(|diff| diff.stacks.is_some())
-    }
-
-    fn new(before: &dyn Report, after: &dyn Report, layout: FunctionsLayout) -> Self {
+    /// `None` unless both sides have functions, or both have only stacks.
+    pub fn new(before: Side, after: Side, layout: FunctionsLayout) -> Option<Self> {
         let mut loss = Loss::default();
-        for (side, report) in [("Before", before), ("After", after)] {
-            let Loss { events, notes } = report.loss();
+        for (side, Loss { events, notes }) in [("Before", before.loss), ("After", after.loss)] {
             let notes = notes.iter().map(|note| format!("{side}: {note}")).collect();
-            loss.merge(Loss { events: *events, notes });
+            loss.merge(Loss { events, notes });
         }
-        let sides = before.weighted().zip(after.weighted());
-        if sides.as_ref().is_some_and(|(a, b)| a.profile.unit != b.profile.unit) {
-            loss.note(
-                "One side gives no unit. Its values are compared with the other's microseconds.",
-            );
-        }
-        let stacks = sides.map(|(before, after)| StackChanges::new(&before, &after));
-        Self { functions: None, stacks, layout, loss }
+        let stacks = before.stacks.zip(after.stacks);
+        let functions = match (before.functions, after.functions, &stacks) {
+            (Some(before), Some(after), _) => {
+                Some(FunctionChanges::new(before, after, layout.sort))
+            }
+            (None, None, Some((before, after))) => {
+                if before.unit != after.unit {
+                    loss.note("One side gives no unit. Its values are taken for microseconds.");
+                }
+                None
+            }
+            _ => return None,
+        };
+        let stacks = stacks.map(|(before, after)| StackChanges::new(before, after));
+        Some(Self { functions, stacks, layout, loss })
     }
 }
 

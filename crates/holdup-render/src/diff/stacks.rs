@@ -1,4 +1,4 @@
-//! Two sets of stacks, matched by their names: addresses and thread ids differ between runs.
+//! Two sets of stacks side by side, and the differential flame graph.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,10 +8,11 @@ use holdup_model::{Name, Nanos, Unit};
 use inferno::flamegraph::{self, Options};
 use serde_json::{Value, json};
 
+use super::side::Folded;
 use super::{difference, percent, signed};
 use crate::folded::{self, Part};
 use crate::style::{FAINT, STRONG};
-use crate::{FunctionsLayout, Weighted, flame};
+use crate::{FunctionsLayout, flame};
 
 /// How many stacks the text shows unless the user says otherwise.
 const DEFAULT_TOP: usize = 10;
@@ -25,21 +26,19 @@ pub struct StackChanges {
 }
 
 impl StackChanges {
-    pub(super) fn new(before: &Weighted<'_>, after: &Weighted<'_>) -> Self {
+    pub(super) fn new(before: Folded, after: Folded) -> Self {
         let mut sums = BTreeMap::<Vec<Name>, [u64; 2]>::new();
-        for (side, weighted) in [before, after].into_iter().enumerate() {
-            for row in &weighted.profile.rows {
-                let parts = after.folding.parts(weighted.stacks, row);
-                let sum =
-                    &mut sums.entry(parts.into_iter().map(|p| p.name).collect()).or_default()[side];
-                *sum = sum.saturating_add(row.value);
+        for (side, lines) in [before.lines, after.lines].into_iter().enumerate() {
+            for (names, value) in lines {
+                let sum = &mut sums.entry(names).or_default()[side];
+                *sum = sum.saturating_add(value);
             }
         }
-        let units = [before.profile.unit, after.profile.unit];
+        let units = [before.unit, after.unit];
         let shown = |values: [u64; 2]| [0, 1].map(|side| folded::shown(units[side], values[side]));
         let mut rows: Vec<_> = sums.into_iter().map(|(names, sums)| (names, shown(sums))).collect();
         rows.sort_by_key(|&(_, [before, after])| Reverse(before.abs_diff(after)));
-        Self { title: after.title.to_owned(), is_time: units.contains(&Unit::Nanoseconds), rows }
+        Self { title: after.title, is_time: units.contains(&Unit::Nanoseconds), rows }
     }
 
     fn totals(&self) -> [u64; 2] {

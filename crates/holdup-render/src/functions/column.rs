@@ -2,7 +2,7 @@
 
 use holdup_model::{Nanos, Tally};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Column {
     Name,
     Hits,

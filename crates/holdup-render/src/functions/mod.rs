@@ -14,6 +14,7 @@ use serde_json::Value;
 
 pub use column::Column;
 pub(crate) use column::micros;
+pub(crate) use tree::ALL_THREADS;
 
 use crate::{Folding, Report, Weighted};
 
@@ -72,7 +73,7 @@ impl FunctionsReport {
         Self { weights: tree::weights(&table), table, layout, run }
     }
 
-    pub fn table(&self) -> &FunctionTable {
+    pub(crate) fn table(&self) -> &FunctionTable {
         &self.table
     }
 }

@@ -8,7 +8,7 @@ use holdup_model::{
 };
 
 /// Stands where other profiles have a thread's name. The tree is that of all threads.
-const ALL_THREADS: &str = "[all]";
+pub(crate) const ALL_THREADS: &str = "[all]";
 
 pub(super) struct Line<'a> {
     pub depth: usize,

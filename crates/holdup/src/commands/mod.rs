@@ -1,5 +1,6 @@
 //! One module a command: its arguments, and the wiring from a source to a report.
 
+mod funcs;
 mod report;
 
 use crate::exit::Outcome;

@@ -76,6 +76,11 @@ impl Input {
     fn all_records(self, sink: &mut dyn RecordSink) -> Result<Loss> {
         match self.kind {
             Kind::FtraceText => self.read(|stream| ftrace::read(stream, sink)),
+            Kind::TraceStat | Kind::Json => anyhow::bail!(
+                "{} has no events: it is {}",
+                self.name.as_str(),
+                self.kind.describe()
+            ),
         }
     }
 

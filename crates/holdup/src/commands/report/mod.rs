@@ -1,12 +1,15 @@
 //! `holdup report`: opens the files, picks a view, and hands them to that view's module.
 
+mod diff;
 mod events;
+mod functions;
 mod view;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
+use super::funcs::TableArgs;
 use crate::exit::{Gate, Outcome, Usage};
 use crate::input::{Input, Window};
 use crate::output::OutputArgs;
@@ -23,6 +26,8 @@ Examples:
   holdup report trace.dat                        The most useful view of what it holds
   holdup report trace.dat --view events          Count its events
   holdup report perf.data -o flame.svg           A flame graph
+  holdup report trace_stat/                      One function table for all CPUs
+  holdup report --diff old.json new.json         What changed
   holdup report trace.txt.xz --from 12.5 --to 13 Only that half second";
 
 /// The same answers from a file, without root
@@ -37,11 +42,19 @@ pub struct Args {
     #[arg(long, value_name = "KIND")]
     view: Option<View>,
 
+    /// Show what changed from the first FILE to the second: function tables or stacks, also as
+    /// holdup's own JSON. With -o .svg, a differential flame graph
+    #[arg(long, conflicts_with = "fail_over")]
+    diff: bool,
+
     #[command(flatten)]
     window: Window,
 
     #[command(flatten)]
     gate: Gate,
+
+    #[command(flatten)]
+    table: TableArgs,
 
     #[command(flatten)]
     output: OutputArgs,
@@ -54,11 +67,15 @@ pub fn run(args: &Args) -> Result<Outcome> {
         bail!(Usage("--from is later than --to".into()));
     }
     let outputs = args.output.open()?;
+    if args.diff {
+        return diff::run(args, &outputs);
+    }
     let mut inputs = Vec::new();
     for path in &args.files {
         inputs.extend(Input::open_all(path, args.window)?);
     }
     match args.view.unwrap_or_else(|| View::offered_by(&inputs[0])[0]) {
+        View::Functions => functions::run(args, inputs, &outputs),
         View::Events => events::run(args, inputs, &outputs),
         view => Err(view.lacking()),
     }

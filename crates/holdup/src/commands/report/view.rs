@@ -28,6 +28,7 @@ impl View {
     pub fn offered_by(input: &Input) -> Vec<Self> {
         let survey = &input.survey;
         match input.kind {
+            Kind::TraceStat | Kind::Json => vec![Self::Functions],
             Kind::FtraceText => {
                 let views = [
                     (Self::Latency, survey.has_latency_tracer()),

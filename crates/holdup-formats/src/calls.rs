@@ -1,0 +1,131 @@
+//! Records to call events, for the function profile.
+
+use holdup_model::{CallEvent, CallKind, CallSink, Cpu, Level, Tid};
+
+use crate::{Body, Flags, Record, RecordSink, Tracepoint};
+
+/// A [`RecordSink`] that passes on what bears on function calls.
+pub struct Calls<S> {
+    pub sink: S,
+    /// The thread whose name was last passed on.
+    named: Option<Tid>,
+    /// The start of that name, to notice an exec without copying every name.
+    comm: [u8; 16],
+}
+
+impl<S: CallSink> Calls<S> {
+    pub fn new(sink: S) -> Self {
+        Self { sink, named: None, comm: [0; 16] }
+    }
+
+    /// Ends one trace, so that nothing is paired with the next.
+    pub fn end_trace(&mut self) {
+        let (time, cpu, tid, level) = (None, Cpu(0), None, Level::Task);
+        self.sink.event(&CallEvent { time, cpu, tid, level, kind: CallKind::Break });
+    }
+
+    #[inline]
+    fn name(&mut self, tid: Tid, comm: &[u8]) {
+        let start = &comm[..comm.len().min(self.comm.len())];
+        if self.named != Some(tid) || !self.comm.starts_with(start) {
+            self.named = Some(tid);
+            self.comm = [0; 16];
+            self.comm[..start.len()].copy_from_slice(start);
+            self.sink.thread(tid, comm);
+        }
+    }
+
+    fn tracepoint(&mut self, event: &Tracepoint<'_>) -> Option<CallKind> {
+        Some(match event.name {
+            b"sched_switch" => {
+                let mut side = |pid, comm| {
+                    let tid = Tid(u32::try_from(event.int(pid)?).ok()?);
+                    self.sink.thread(tid, &event.field(comm).unwrap_or_default());
+                    Some(tid)
+                };
+                let (prev, next) = (side("prev_pid", "prev_comm")?, side("next_pid", "next_comm")?);
+                CallKind::Switch { prev, next }
+            }
+            b"softirq_entry" => CallKind::InterruptEntry(Level::Softirq),
+            b"softirq_exit" => CallKind::InterruptExit,
+            name => {
+                let is_hard =
+                    |stem: &[u8]| HARD_INTERRUPTS.iter().any(|hard| hard.as_bytes() == stem);
+                if name.strip_suffix(b"_entry").is_some_and(is_hard) {
+                    CallKind::InterruptEntry(Level::Hardirq)
+                } else {
+                    name.strip_suffix(b"_exit")
+                        .is_some_and(is_hard)
+                        .then_some(CallKind::InterruptExit)?
+                }
+            }
+        })
+    }
+}
+
+/// Each has the events `NAME_entry` and `NAME_exit`, around a hardware interrupt's handler.
+pub const HARD_INTERRUPTS: [&str; 7] = [
+    "irq_handler",
+    "local_timer",
+    "reschedule",
+    "call_function",
+    "call_function_single",
+    "irq_work",
+    "ipi",
+];
+
+fn level(flags: Flags) -> Level {
+    if flags.hardirq() || flags.nmi() {
+        Level::Hardirq
+    } else if flags.softirq() {
+        Level::Softirq
+    } else {
+        Level::Task
+    }
+}
+
+impl<S: CallSink> RecordSink for Calls<S> {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) {
+        let context = &record.context;
+        let sink = &mut self.sink;
+        let kind = match record.body {
+            Body::Enter { function, depth, .. } => {
+                CallKind::Enter { function: sink.function(function.name), depth }
+            }
+            Body::Leaf { function, depth, duration, .. } => {
+                CallKind::Leaf { function: sink.function(function.name), depth, duration }
+            }
+            Body::Exit { function, depth, duration } => CallKind::Exit {
+                function: function.map(|f| sink.function(f.name)),
+                depth,
+                duration,
+            },
+            Body::Function { function, caller, .. } => CallKind::Hit {
+                function: sink.function(function.name),
+                caller: caller.map(|caller| sink.function(caller.name)),
+            },
+            Body::Banner { prev, prev_comm, next, next_comm } => {
+                sink.thread(prev, prev_comm);
+                sink.thread(next, next_comm);
+                CallKind::Banner { prev, next }
+            }
+            Body::InterruptEntry => CallKind::InterruptEntry(Level::Hardirq),
+            Body::InterruptExit => CallKind::InterruptExit,
+            Body::Lost { .. } => CallKind::Lost,
+            Body::Elided => CallKind::Break,
+            Body::Event(event) if let Some(kind) = self.tracepoint(&event) => kind,
+            _ => return,
+        };
+        if let Some(tid) = context.tid.filter(|_| !context.comm.is_empty()) {
+            self.name(tid, context.comm);
+        }
+        self.sink.event(&CallEvent {
+            time: context.time,
+            cpu: context.cpu.unwrap_or_default(),
+            tid: context.tid,
+            level: context.flags.map_or(Level::Task, level),
+            kind,
+        });
+    }
+}

@@ -1,0 +1,110 @@
+//! What a program or library offers to probes: its functions, and what return probes would upset.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+
+use holdup_model::Name;
+
+use crate::binary::Binary;
+use crate::debug_file::mini_debug_info;
+use crate::elf::Elf;
+use crate::symtab::{SymbolTable, demangle};
+use crate::{dwarf, inlined};
+
+/// One name of a function. Aliases share an offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// As the linker spells it.
+    pub symbol: Name,
+    pub demangled: Name,
+    /// In the file, which is how a uprobe is placed.
+    pub offset: u64,
+    /// It only chooses, at load time, which other function does the work.
+    pub is_ifunc: bool,
+    /// The program starts here, so there is no return address.
+    pub is_entry: bool,
+}
+
+pub struct Program {
+    binary: Binary,
+    symbols: SymbolTable,
+}
+
+impl Program {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let binary = Binary::open(path)?;
+        let separate = binary.debug.separate.as_ref();
+        let mini = separate.is_none().then(|| mini_debug_info(&binary.elf)).flatten();
+        let symbols =
+            SymbolTable::read([Some(&binary.elf), separate, mini.as_ref()].into_iter().flatten());
+        Ok(Self { binary, symbols })
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Elf> {
+        self.binary.debug.separate.iter().chain([&self.binary.elf])
+    }
+
+    /// By address. Among aliases, the name that a program would call is last.
+    pub fn functions(&self) -> Vec<Function> {
+        let elf = &self.binary.elf;
+        let function = |(address, name, is_ifunc)| {
+            Some(Function {
+                symbol: Name::from_bytes(name),
+                demangled: demangle(name),
+                offset: elf.offset_of(address)?,
+                is_ifunc,
+                is_entry: address == elf.entry(),
+            })
+        };
+        self.symbols.functions().filter_map(function).collect()
+    }
+
+    /// The first bytes of the code at a file offset.
+    pub fn code(&self, offset: u64) -> Option<[u8; 2]> {
+        self.binary.elf.code(self.binary.elf.address_of(offset)?)
+    }
+
+    /// Whether only the functions that it exports have names.
+    pub fn is_stripped(&self) -> bool {
+        !self.files().any(|file| file.section_addresses(".symtab").is_some())
+    }
+
+    pub fn is_go(&self) -> bool {
+        let sections = [".go.buildinfo", ".note.go.buildid", ".gopclntab"];
+        sections.iter().any(|name| self.binary.elf.section_addresses(name).is_some())
+    }
+
+    /// Whether it catches exceptions, or cleans up after them.
+    pub fn handles_exceptions(&self) -> bool {
+        self.binary.elf.section_addresses(".gcc_except_table").is_some()
+            || self.imports(b"__cxa_throw")
+    }
+
+    /// Whether it defines or calls a function whose name ends so.
+    pub fn imports(&self, ending: &[u8]) -> bool {
+        let names = self.binary.elf.section(".dynstr").unwrap_or_default();
+        let defined = self.symbols.functions().map(|function| function.1);
+        names.split(|&byte| byte == 0).chain(defined).any(|name| name.ends_with(ending))
+    }
+
+    /// The wanted functions that were inlined somewhere, and into which functions. `None` if there
+    /// is no debug information, or more than `limit` bytes of it.
+    pub fn inlined(
+        &self,
+        limit: u64,
+        wanted: &dyn Fn(&str) -> bool,
+    ) -> Option<BTreeMap<Name, BTreeSet<Name>>> {
+        let size = |file: &Elf| file.section_addresses(".debug_info").map(|at| at.end - at.start);
+        let file =
+            self.files().find(|file| size(file).is_some()).filter(|f| size(f) <= Some(limit))?;
+        let dwarf = dwarf::load(file, self.binary.debug.supplement.as_ref())?;
+        let mut hosts = BTreeMap::<_, BTreeSet<_>>::new();
+        inlined::for_each(&dwarf, wanted, &mut |name, address| {
+            if let Some((host, _)) = self.symbols.lookup(address) {
+                hosts.entry(name.clone()).or_default().insert(host);
+            }
+        });
+        Some(hosts)
+    }
+}
