@@ -12,7 +12,7 @@ const MAX_INLINED: usize = 64;
 
 /// Shares a section without copying it.
 #[derive(Clone, Debug)]
-struct Shared(Arc<Vec<u8>>);
+pub(crate) struct Shared(Arc<Vec<u8>>);
 
 impl std::ops::Deref for Shared {
     type Target = [u8];
