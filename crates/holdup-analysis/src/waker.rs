@@ -16,7 +16,7 @@ pub enum Source {
     Softirq(Name),
 }
 
-const IRQ_ENTRIES: &[&str] = &[
+pub(crate) const IRQ_ENTRIES: &[&str] = &[
     "asm_common_interrupt",
     "asm_spurious_interrupt",
     "asm_sysvec_",
@@ -62,12 +62,12 @@ const SOFTIRQ_NAMES: &[(&str, &str)] = &[
     ("sched_balance_softirq", "SCHED"),
 ];
 
-fn is(function: &Name, prefixes: &[&str]) -> bool {
+pub(crate) fn is(function: &Name, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| function.as_str().starts_with(prefix))
 }
 
 /// A stack's kernel functions, one for each location, innermost first.
-fn kernel_functions(stacks: &Stacks, stack: StackId) -> Vec<Name> {
+pub(crate) fn kernel_functions(stacks: &Stacks, stack: StackId) -> Vec<Name> {
     let kernel =
         stacks.walk(stack).map(|id| stacks.location(id)).take_while(|at| at.space == Space::Kernel);
     kernel

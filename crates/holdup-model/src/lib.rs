@@ -2,8 +2,10 @@
 
 mod call;
 mod event;
+mod flags;
 mod functions;
 mod histogram;
+mod latency;
 mod loss;
 mod name;
 mod profile;
@@ -15,8 +17,10 @@ mod timeline;
 
 pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
 pub use event::{Event, EventKind, LockId, Sink, WakeContext};
+pub use flags::Flags;
 pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
 pub use histogram::Histogram;
+pub use latency::{Heading, Hold, LatencySink, Section, Step, StepKind};
 pub use loss::Loss;
 pub use name::Name;
 pub use profile::{Profile, Unit, Waker, WeightedStack};

@@ -9,7 +9,9 @@ mod folded;
 mod format;
 mod functions;
 mod grid;
+mod histogram;
 pub mod json;
+mod latency;
 mod report;
 pub mod style;
 
@@ -18,4 +20,5 @@ pub use events::EventsReport;
 pub use folded::Folding;
 pub use format::{Format, RenderError, write};
 pub use functions::{Column, FunctionsLayout, FunctionsReport, FunctionsRun};
+pub use latency::{LatencyReport, LatencyRun};
 pub use report::{Report, Weighted};

@@ -1,10 +1,9 @@
 //! A function table for a person. It starts as the kernel's does, and shows no empty column.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use holdup_model::{FunctionTable, Histogram, Name, Nanos, Rows, Scope, SlowCall};
+use holdup_model::{FunctionTable, Name, Nanos, Rows, Scope, SlowCall};
 
 use super::{Column, DEFAULT_TOP, FunctionsLayout, FunctionsReport, FunctionsRun, tree};
 use crate::grid;
@@ -12,7 +11,6 @@ use crate::style::{FAINT, STRONG};
 
 /// How many functions get a histogram or their callers, unless `--top` says otherwise.
 const DETAILED: usize = 10;
-const BAR: u64 = 40;
 const NAMED_CUTS: usize = 3;
 /// Without `--top`, the tree leaves out calls below this share of all time.
 const TREE_PARTS: u64 = 1000;
@@ -33,7 +31,7 @@ pub(super) fn write(report: &FunctionsReport, out: &mut dyn Write) -> io::Result
     for (name, tally) in layout.sorted(&table.rows).into_iter().take(layout.limit(DETAILED)) {
         if let Some(lengths) = tally.lengths.as_ref().filter(|_| layout.histograms) {
             writeln!(out, "\n{STRONG}Calls of {name} by length{STRONG:#}")?;
-            histogram(&lengths.histogram, out)?;
+            crate::histogram::write(&lengths.histogram, out)?;
         }
         if let Some(calls) = table.slowest.get(name) {
             writeln!(out, "\n{STRONG}Slowest calls of {name}{STRONG:#}")?;
@@ -75,26 +73,6 @@ fn rows(rows: &Rows, layout: FunctionsLayout, out: &mut dyn Write) -> io::Result
     grid::write(&lines, out)?;
     if shown < rows.len() {
         writeln!(out, "  {FAINT}{} more; --top 0 shows all.{FAINT:#}", rows.len() - shown)?;
-    }
-    Ok(())
-}
-
-/// One line for each power of two.
-fn histogram(histogram: &Histogram, out: &mut dyn Write) -> io::Result<()> {
-    let mut counts = BTreeMap::<u32, u64>::new();
-    for (range, count) in histogram.buckets() {
-        *counts.entry(range.start.0.max(1).ilog2()).or_default() += count;
-    }
-    let (Some(&low), Some(&high)) = (counts.keys().next(), counts.keys().last()) else {
-        return Ok(());
-    };
-    let most = counts.values().copied().max().unwrap_or(1);
-    for power in low..=high {
-        let count = counts.get(&power).copied().unwrap_or(0);
-        let from = Nanos(if power == 0 { 0 } else { 1 << power });
-        let to = Nanos(2u64.saturating_pow(power + 1));
-        let bar = "#".repeat(count.saturating_mul(BAR).div_ceil(most) as usize);
-        writeln!(out, "{}", format!("  {from:>7} to {to:>7}  {count:>9}  {bar}").trim_end())?;
     }
     Ok(())
 }

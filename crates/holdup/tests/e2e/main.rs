@@ -1,4 +1,5 @@
 //! The binary, run as a user runs it. One test program, so that a guest boots once for all of it.
 
+mod irqsoff;
 mod lab;
 mod run;

@@ -3,6 +3,7 @@
 mod diff;
 mod events;
 mod functions;
+mod latency;
 mod view;
 
 use std::path::PathBuf;
@@ -76,6 +77,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     match args.view.unwrap_or_else(|| View::offered_by(&inputs[0])[0]) {
         View::Functions => functions::run(args, inputs, &outputs),
+        View::Latency => latency::run(args, inputs, &outputs),
         View::Events => events::run(args, inputs, &outputs),
         view => Err(view.lacking()),
     }

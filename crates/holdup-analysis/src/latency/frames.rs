@@ -1,0 +1,141 @@
+//! Which frames of a section's stack matter.
+//!
+//! A stack is taken inside the tracer, often inside a lock function or a timer interrupt. None of
+//! those is what held the CPU.
+
+use holdup_model::{Hold, Name, Section, StackId, Stacks, Tid};
+
+use crate::waker::{IRQ_ENTRIES, is, kernel_functions};
+
+const TRACER: &[&str] = &[
+    "bpf_",
+    "__bpf_trace_",
+    "__traceiter_",
+    "__ftrace_trace_stack",
+    "__trace_stack",
+    "probe_wakeup",
+    "trace_hardirqs_",
+    "tracer_hardirqs_",
+    "trace_preempt_",
+    "tracer_preempt_",
+    "trace_cpu_idle",
+    "timerlat_save_stack",
+    "return_to_handler",
+];
+/// They turn things off and on, or switch threads, on their caller's behalf.
+const HELPERS: &[&str] = &[
+    "_raw_",
+    "__raw_",
+    "raw_spin_",
+    "rt_spin_",
+    "preempt_count_",
+    "class_preempt_",
+    "class_irq",
+    "preempt_schedule",
+    "__schedule",
+    "__cond_resched",
+    "migrate_enable",
+    "__local_bh_",
+    "native_irq_",
+    "native_restore_fl",
+    "asm_fred_",
+    "fred_entry_",
+];
+/// On the way out of an interrupt, where interrupts come back on before the code beneath resumes.
+const IRQ_EXITS: &[&str] = &[
+    "preempt_schedule_irq",
+    "irqentry_exit",
+    "raw_irqentry_exit",
+    "exit_to_user_mode",
+    "handle_softirqs",
+    "__do_softirq",
+    "irq_exit",
+    "__irq_exit",
+    "sysvec_",
+    "common_interrupt",
+];
+
+pub(super) fn is_helper(function: &Name) -> bool {
+    is(function, HELPERS) || is(function, TRACER) || function.as_str() == "schedule"
+}
+
+fn without_innermost(stacks: &Stacks, stack: StackId, count: usize) -> StackId {
+    (0..count).fold(stack, |stack, _| stacks.split(stack).map_or(StackId::EMPTY, |node| node.0))
+}
+
+pub(super) fn without_tracer(stacks: &Stacks, stack: StackId) -> StackId {
+    let functions = kernel_functions(stacks, stack);
+    let is_own = |function: &&Name| function.as_str().is_empty() || is(function, TRACER);
+    without_innermost(stacks, stack, functions.iter().take_while(is_own).count())
+}
+
+/// The innermost function that acted for itself.
+pub(super) fn culprit(stacks: &Stacks, stack: StackId) -> Option<Name> {
+    let frames = stacks.frames(stack).rev().filter(|frame| frame.location.gap.is_none());
+    frames.map(|frame| frame.function().into_owned()).find(|function| !is_helper(function))
+}
+
+/// What a timer interrupt found beneath it: empty for user code. `None` if the stack has no interrupt.
+pub(super) fn interrupted(stacks: &Stacks, stack: StackId) -> Option<StackId> {
+    let functions = kernel_functions(stacks, stack);
+    let entry = |from: usize| functions[from..].iter().position(|f| is(f, IRQ_ENTRIES));
+    let mut depth = entry(0)? + 1;
+    // Another interrupt that was waiting too may have got in first.
+    while let Some(next) = entry(depth)
+        && functions[depth..depth + next].iter().all(|function| is(function, IRQ_EXITS))
+    {
+        depth += next + 1;
+    }
+    Some(without_innermost(stacks, stack, depth))
+}
+
+/// Takes a section that the timer method saw, with the stack of its tick. Leaves the stack of the
+/// interrupted code, and sets the section apart if that was user code or the idle loop.
+pub fn place_tick(stacks: &Stacks, tick: Section) -> Section {
+    let Some(stack) = interrupted(stacks, tick.stack) else { return tick };
+    let in_handler = || kernel_functions(stacks, stack).iter().any(|f| is(f, IRQ_ENTRIES));
+    let hold = match tick.hold {
+        // The collector timed an interrupt handler that accounts for the delay.
+        known if tick.ended_at.is_some() => known,
+        _ if stack == StackId::EMPTY => Hold::Stolen,
+        _ if tick.tid == Tid::IDLE && !in_handler() => Hold::Idle,
+        known => known,
+    };
+    Section { hold, stack, ..tick }
+}
+
+#[cfg(test)]
+mod tests {
+    use holdup_model::{Location, Space};
+
+    use super::*;
+
+    const TICK: &str =
+        "asm_sysvec_apic_timer_interrupt sysvec_apic_timer_interrupt hrtimer_interrupt";
+
+    fn placed(tid: u32, frames: &str) -> (Hold, Option<String>) {
+        let mut stacks = Stacks::default();
+        let frames = format!("{frames} {TICK}");
+        let stack =
+            stacks.add(frames.split_whitespace().map(|f| Location::named(Space::Kernel, f.into())));
+        let section = place_tick(&stacks, Section { tid: Tid(tid), stack, ..Section::default() });
+        (section.hold, culprit(&stacks, section.stack).map(|name| name.to_string()))
+    }
+
+    #[test]
+    fn a_late_tick_blames_the_code_that_let_it_in() {
+        let blamed = (Hold::IrqsOff, Some("flush".to_owned()));
+        assert_eq!(placed(7, "vfs_write flush _raw_spin_unlock_irqrestore"), blamed);
+        let second = "flush asm_sysvec_reschedule_ipi irqentry_exit preempt_schedule_irq";
+        assert_eq!(placed(7, second), blamed);
+        let softirq = "do_idle asm_common_interrupt irq_exit_rcu handle_softirqs flush";
+        assert_eq!(placed(0, softirq), blamed);
+    }
+
+    #[test]
+    fn user_code_and_the_idle_loop_are_set_apart() {
+        assert_eq!(placed(7, "").0, Hold::Stolen);
+        assert_eq!(placed(7, "asm_common_interrupt irq_exit_rcu __do_softirq").0, Hold::Stolen);
+        assert_eq!(placed(0, "do_idle default_idle native_safe_halt").0, Hold::Idle);
+    }
+}

@@ -1,0 +1,194 @@
+//! Sections in which a CPU could not respond: all of them ranked by site, and the worst explained.
+//!
+//! Sections come from a latency tracer's traces, from events, or ready-made from a live collector.
+
+mod events;
+mod explain;
+mod frames;
+#[cfg(test)]
+mod tests;
+mod traced;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use holdup_model::{
+    Cpu, Heading, Histogram, Hold, LatencySink, Loss, Name, Nanos, Section, Stacks, Step, StepKind,
+};
+use rustc_hash::FxHashMap;
+
+use events::CpuEvents;
+pub use explain::{Explained, Nested, Pause};
+pub use frames::place_tick;
+use frames::{culprit, is_helper, without_tracer};
+
+/// The sections of one kind that started in one function and ended in one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub worst: Section,
+    pub count: u64,
+    pub total: Nanos,
+    pub lengths: Histogram,
+}
+
+pub struct Latency {
+    pub worst: Option<Explained>,
+    /// Worst first.
+    pub sites: Vec<Site>,
+    /// One for each kind that is set apart.
+    pub apart: Vec<Site>,
+    pub stacks: Stacks,
+    pub loss: Loss,
+}
+
+type SiteKey = (Hold, Option<Name>, Option<Name>);
+
+#[derive(Default)]
+pub struct Sections {
+    stacks: Stacks,
+    loss: Loss,
+    sites: FxHashMap<SiteKey, Site>,
+    worst: Option<Explained>,
+    trace: Option<(Heading, Vec<Step>)>,
+    cpus: BTreeMap<Cpu, CpuEvents>,
+    /// Traces only explain sections that a collector has counted.
+    is_live: bool,
+}
+
+impl Sections {
+    /// For a run in which a collector sends every section, and a tracer may explain one of them.
+    pub fn live() -> Self {
+        Self { is_live: true, ..Self::default() }
+    }
+
+    pub fn add(&mut self, section: Section) {
+        self.add_with_steps(section, |_| Vec::new());
+    }
+
+    fn add_with_steps(&mut self, mut section: Section, steps: impl Fn(&Section) -> Vec<Step>) {
+        section.stack = without_tracer(&self.stacks, section.stack);
+        if section.ended_at.as_ref().is_none_or(is_helper) {
+            section.ended_at = culprit(&self.stacks, section.stack).or(section.ended_at);
+        }
+        if !section.hold.is_set_apart() && self.is_worse(&section) {
+            self.worst = Some(Explained::new(section.clone(), &steps(&section)));
+        }
+        self.count(section);
+    }
+
+    fn is_worse(&self, section: &Section) -> bool {
+        self.worst.as_ref().is_none_or(|worst| section.length > worst.section.length)
+    }
+
+    fn count(&mut self, section: Section) {
+        let key = match section.hold {
+            hold if hold.is_set_apart() => (hold, None, None),
+            hold => (hold, section.started_at.clone(), section.ended_at.clone()),
+        };
+        let site = self.sites.entry(key).or_insert_with(|| Site {
+            worst: section.clone(),
+            count: 0,
+            total: Nanos::ZERO,
+            lengths: Histogram::default(),
+        });
+        site.count += 1;
+        site.total += section.length;
+        site.lengths.record(section.length);
+        if section.length > site.worst.length {
+            site.worst = section;
+        }
+    }
+
+    /// How many sections there have been, and the longest.
+    pub fn so_far(&self) -> (u64, Nanos) {
+        let sites = self.sites.values().filter(|site| !site.worst.hold.is_set_apart());
+        sites.fold((0, Nanos::ZERO), |all, site| (all.0 + site.count, all.1.max(site.worst.length)))
+    }
+
+    fn end_trace(&mut self) {
+        for mut cpu in std::mem::take(&mut self.cpus).into_values() {
+            if let Some(section) = cpu.finish() {
+                self.add_with_steps(section, |section| cpu.steps_of(section));
+            }
+        }
+        let Some((heading, steps)) = self.trace.take() else { return };
+        let mut loss = Loss::default();
+        let found = traced::explain(heading, steps, &self.stacks, &mut loss);
+        let is_worst = if self.is_live && self.worst.is_some() {
+            self.reconcile(&found.section)
+        } else {
+            self.count(found.section.clone());
+            self.is_worse(&found.section)
+        };
+        if is_worst {
+            self.worst = Some(found);
+            self.loss.merge(loss);
+        }
+    }
+
+    /// Whether the tracer's section is the worst. Collector and tracer time a section a few
+    /// instructions apart, so the tracer's figure then replaces the collector's.
+    fn reconcile(&mut self, traced: &Section) -> bool {
+        let is_same = |seen: &Section| {
+            let margin = (traced.length.0 / 10).max(20_000);
+            seen.cpu == traced.cpu && seen.length.0.abs_diff(traced.length.0) <= margin
+        };
+        let top = self.sites.values_mut().max_by_key(|site| site.worst.length);
+        match top.map(|site| &mut site.worst) {
+            Some(seen) if is_same(seen) => seen.length = traced.length,
+            Some(seen) if seen.length > traced.length => {
+                self.loss.note(format!(
+                    "The kernel's tracer missed the worst section, so it has no steps here; the \
+                     tracer's own worst was {}. It drops a section when another ends meanwhile, \
+                     and follows one wakeup at a time. One CPU in --cpus helps.",
+                    traced.length
+                ));
+                return false;
+            }
+            _ => self.count(traced.clone()),
+        }
+        true
+    }
+
+    pub fn finish(mut self) -> Latency {
+        self.end_trace();
+        let mut sites: Vec<_> = self.sites.into_iter().collect();
+        sites.sort_by(|a, b| {
+            (Reverse(a.1.worst.length), &a.0).cmp(&(Reverse(b.1.worst.length), &b.0))
+        });
+        let sites = sites.into_iter().map(|(_, site)| site);
+        let (apart, sites) = sites.partition(|site| site.worst.hold.is_set_apart());
+        Latency { worst: self.worst, sites, apart, stacks: self.stacks, loss: self.loss }
+    }
+}
+
+impl LatencySink for Sections {
+    fn stacks(&mut self) -> &mut Stacks {
+        &mut self.stacks
+    }
+
+    fn begin(&mut self, heading: Option<Heading>) {
+        self.end_trace();
+        self.trace = heading.map(|heading| (heading, Vec::new()));
+    }
+
+    fn step(&mut self, step: Step) {
+        if let Some((_, steps)) = &mut self.trace {
+            return steps.push(step);
+        }
+        let everywhere = step.cpu.is_none() && step.kind == StepKind::Hole;
+        let mut cpus = std::mem::take(&mut self.cpus);
+        let mut take = |events: &mut CpuEvents, step: Step| {
+            if let Some(section) = events.step(&step, &self.stacks) {
+                self.add_with_steps(section, |section| events.steps_of(section));
+            }
+            events.remember(step);
+        };
+        if everywhere {
+            cpus.values_mut().for_each(|events| take(events, step.clone()));
+        } else {
+            take(cpus.entry(step.cpu.unwrap_or_default()).or_default(), step);
+        }
+        self.cpus = cpus;
+    }
+}

@@ -1,0 +1,3 @@
+//! `holdup irqsoff`, and `holdup report` on latency traces.
+
+mod files;
