@@ -23,3 +23,9 @@ pub fn overwritten(loss: &mut Loss, count: u64) {
         ));
     }
 }
+
+pub fn cut(size: u64) -> String {
+    format!(
+        "The file is cut short at offset {size}. What is whole was read, and later events are missing."
+    )
+}

@@ -6,7 +6,7 @@
 use holdup_model::{Cpu, Name, Nanos, Pid, Space, Tid, Timestamp};
 
 use crate::text::Cursor;
-use crate::{Flags, Tracepoint};
+use crate::{Flags, Raw, Tracepoint};
 
 /// Takes records in the file's order, which is time order.
 pub trait RecordSink {
@@ -28,6 +28,8 @@ pub struct Record<'a> {
     pub body: Body<'a>,
     /// From text, all that follows the context columns. Empty otherwise.
     pub text: &'a [u8],
+    /// From a binary file, the bytes themselves.
+    pub raw: Option<Raw<'a>>,
 }
 
 /// The columns that all records share.
@@ -70,6 +72,8 @@ pub enum Body<'a> {
     Stack { space: Space, frames: &'a [Place<'a>] },
     /// A marker, `trace_printk` output or other free text.
     Print { text: &'a [u8] },
+    /// A binary record that the file has no description for.
+    Unknown { id: u16 },
     /// Events are missing on this CPU. The reader has counted them in its `Loss`.
     Lost { count: Option<u64> },
     /// `[...]`: somebody left lines out here.
@@ -92,6 +96,7 @@ impl<'a> Body<'a> {
             Self::Stack { space: Space::Kernel, .. } => own("kernel_stack"),
             Self::Stack { space: Space::User, .. } => own("user_stack"),
             Self::Print { .. } => own("print"),
+            Self::Unknown { .. } => own("[unknown type]"),
             _ => None,
         };
         first.into_iter().chain(own("funcgraph_exit").filter(|_| matches!(self, Self::Leaf { .. })))

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use memchr::memchr_iter;
 
+use crate::Raw;
+use crate::abi::c_string;
 use crate::text::{Cursor, is_word};
 
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +20,7 @@ pub struct Tracepoint<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Fields<'a> {
     Text(&'a [u8]),
+    Binary(Raw<'a>),
 }
 
 impl<'a> Tracepoint<'a> {
@@ -29,6 +32,7 @@ impl<'a> Tracepoint<'a> {
     pub fn int(&self, key: &str) -> Option<i64> {
         match self.fields {
             Fields::Text(text) => Cursor(value(text, key)?).integer(),
+            Fields::Binary(raw) => raw.int(key),
         }
     }
 
@@ -36,6 +40,18 @@ impl<'a> Tracepoint<'a> {
     pub fn field(&self, key: &str) -> Option<Cow<'a, [u8]>> {
         match self.fields {
             Fields::Text(text) => value(text, key).map(Cow::Borrowed),
+            Fields::Binary(raw) => match raw.format.field(key) {
+                Some(field) if field.is_string() => {
+                    field.bytes(raw.data).map(|s| c_string(s).into())
+                }
+                field => {
+                    value(&self.text(), key).map(|value| value.to_vec().into()).or_else(|| {
+                        let mut text = Vec::new();
+                        field?.print(raw.data, &mut text);
+                        Some(text.into())
+                    })
+                }
+            },
         }
     }
 
@@ -43,6 +59,11 @@ impl<'a> Tracepoint<'a> {
     pub fn text(&self) -> Cow<'a, [u8]> {
         match self.fields {
             Fields::Text(text) => Cow::Borrowed(text),
+            Fields::Binary(raw) => {
+                let mut text = Vec::new();
+                raw.print(&mut text);
+                text.into()
+            }
         }
     }
 }

@@ -10,7 +10,6 @@ mod debug_file;
 mod dwarf;
 mod elf;
 mod inlined;
-mod kallsyms;
 mod mapping;
 mod namer;
 mod perf_map;
@@ -21,7 +20,7 @@ mod symtab;
 mod unwind;
 mod x86_64;
 
-pub use kallsyms::{KernelSymbol, KernelSymbols};
+pub use holdup_model::{KernelSymbol, KernelSymbols};
 pub use mapping::{Identity, Mapping};
 pub use namer::{Namer, Names};
 pub use program::{Function, Program};

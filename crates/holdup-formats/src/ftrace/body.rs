@@ -12,7 +12,7 @@ pub fn parse<'a>(context: Context<'a>, text: &'a [u8], scratch: &'a mut Scratch)
     let trimmed = Cursor(text).blanks().0;
     let mut at = Cursor(trimmed);
     let place = Place::take(&mut at);
-    let record = |body| Record { context, body, text };
+    let record = |body| Record { context, body, text, raw: None };
     let free_text = Body::Print { text: trimmed };
     let numeric = trimmed.first().is_some_and(u8::is_ascii_digit);
 

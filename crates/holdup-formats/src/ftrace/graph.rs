@@ -48,7 +48,7 @@ pub fn parse<'a>(
         [b'<', b'=', b'=', ..] => Body::InterruptExit,
         _ => call(at, depth, duration).or_else(|| context.cpu.and(banner(text)))?,
     };
-    Some(Record { context, body, text: line })
+    Some(Record { context, body, text: line, raw: None })
 }
 
 /// `12.345678 |`, `12 us |` and `1)`.

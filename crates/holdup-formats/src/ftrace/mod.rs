@@ -107,7 +107,12 @@ impl Reader {
         if let Some(space) = body::stack_space(text) {
             let lines = text.split(|&byte| byte == b'\n').skip(1);
             let frames: Vec<_> = lines.filter_map(|line| body::frame(line.get(4..)?)).collect();
-            sink.record(&Record { context, body: Body::Stack { space, frames: &frames }, text });
+            sink.record(&Record {
+                context,
+                body: Body::Stack { space, frames: &frames },
+                text,
+                raw: None,
+            });
         } else {
             sink.record(&body::parse(context, text, &mut self.scratch));
         }
@@ -143,6 +148,7 @@ impl Reader {
                 context: Context { cpu, ..Context::default() },
                 body,
                 text: line,
+                raw: None,
             });
         } else if self.header_line(line, sink) || header::is_decoration(line) {
             // Nothing in it for the sink yet.

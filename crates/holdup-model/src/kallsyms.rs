@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use holdup_model::{Location, Module, Name, Space, Stacks, Symbol};
+use crate::{Location, Module, Name, Space, Stacks, Symbol};
 
 /// The table gives no sizes. This bounds the last function before a hole.
 const MAX_FUNCTION: u64 = 128 << 10;
@@ -69,6 +69,19 @@ impl KernelSymbols {
             before.last().map(|line| line.0).filter(|start| address - start < MAX_FUNCTION)?;
         let aliases = &before[before.partition_point(|line| line.0 < start)..];
         aliases.iter().map(|line| self.symbol(line)).find(|symbol| symbol.is_function)
+    }
+
+    /// The symbol that the kernel itself prints for the address, of whatever kind, and its size.
+    pub fn nearest(&self, address: u64) -> Option<(KernelSymbol<'_>, u64)> {
+        let (before, after) =
+            self.lines.split_at(self.lines.partition_point(|line| line.0 <= address));
+        let start =
+            before.last().map(|line| line.0).filter(|start| address - start < MAX_FUNCTION)?;
+        let first = self.symbol(&before[before.partition_point(|line| line.0 < start)]);
+        // Per-CPU variables are listed by their offsets, which no address is.
+        let is_offset = start < 1 << 20 && !first.is_function;
+        let size = after.first().map_or(0, |next| next.0 - start);
+        (!is_offset).then_some((first, size))
     }
 
     /// A named location. A return address is looked up inside its call, which may end its function.
