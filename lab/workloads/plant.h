@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -71,4 +72,25 @@ INLINE void stay_on_one_cpu(void)
 INLINE void truth(const char *key, uint64_t value)
 {
 	fprintf(stderr, "truth %s %llu\n", key, (unsigned long long)value);
+}
+
+// For tools that attach with -p. With AWAIT set, says that it is ready and waits for a line.
+INLINE void await_start(void)
+{
+	char line;
+	if (getenv("AWAIT"))
+		CHECK(write(1, "\n", 1) == 1 && read(0, &line, 1) == 1);
+}
+
+INLINE uint64_t switches(int who)
+{
+	struct rusage usage;
+	getrusage((__rusage_who_t)who, &usage);
+	return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+// The time that this thread has not been on a CPU, from an arbitrary start.
+INLINE uint64_t off_cpu_ns(void)
+{
+	return now_ns() - clock_ns(CLOCK_THREAD_CPUTIME_ID);
 }

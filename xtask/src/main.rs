@@ -1,5 +1,6 @@
 //! The project's own chores. Run them with `cargo xtask`.
 
+mod bpf;
 mod cargo;
 mod guest;
 mod setup;
@@ -13,6 +14,12 @@ use clap::Parser;
 enum Task {
     /// Install the Debian packages that tests and benchmarks need
     Setup,
+    /// Compile the BPF programs into their committed objects
+    Bpf {
+        /// Only check that the objects are up to date
+        #[arg(long)]
+        check: bool,
+    },
     /// Set up, build, and run all tests on the host and in both guests
     Test,
     /// Run end-to-end tests or a shell command in a guest
@@ -22,6 +29,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Setup => setup::install(),
+        Task::Bpf { check } => bpf::build(check),
         Task::Test => suite::test(),
         Task::Guest(args) => args.run(),
     }

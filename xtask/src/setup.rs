@@ -9,7 +9,7 @@ const PACKAGES: &[&str] = &[
     "qemu-system-x86 busybox-static cpio e2fsprogs util-linux xz-utils",
     "linux-source-6.12 make gcc-12 flex bison bc libelf-dev dwarves",
     // The BPF objects.
-    "clang-19 libbpf-dev",
+    "clang-19 llvm-19 libbpf-dev",
     // Workloads, and what they are unwound and named with.
     "g++ gcc-multilib libc6-dbg",
     // Peers.

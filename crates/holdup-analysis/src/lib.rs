@@ -3,6 +3,7 @@
 pub mod calls;
 mod event_counts;
 pub mod latency;
+pub mod waits;
 pub mod waker;
 
 pub use event_counts::{EventCount, EventCounts, EventSummary};

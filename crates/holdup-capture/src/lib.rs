@@ -1,8 +1,16 @@
 //! The running kernel to events.
 
+mod bpf;
+mod collector;
+mod engine;
 mod error;
+pub mod offwake;
+pub mod perf;
+pub mod requirements;
 mod target;
 pub mod tracefs;
 
+pub use collector::Collector;
+pub use engine::EngineOptions;
 pub use error::CaptureError;
 pub use target::{Target, now};

@@ -15,6 +15,7 @@ mod tally;
 mod task;
 mod time;
 mod timeline;
+mod wait;
 
 pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
 pub use event::{Event, EventKind, LockId, Sink, WakeContext};
@@ -33,3 +34,4 @@ pub use tally::{Lengths, Moments, Tally};
 pub use task::{Cpu, Pid, TaskState, Tid};
 pub use time::{Nanos, ParseDurationError, Timestamp};
 pub use timeline::{Arrow, Label, Mark, Slice, Timeline, Tone, Track};
+pub use wait::{WaitEnd, Waits};

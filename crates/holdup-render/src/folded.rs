@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use holdup_model::{Name, Nanos, Space, StackId, Stacks, Unit, WeightedStack};
+use holdup_model::{Frame, Name, Nanos, Profile, Space, StackId, Stacks, Unit, WeightedStack};
 use rustc_hash::FxHashMap;
 
 use crate::Weighted;
@@ -43,18 +43,22 @@ impl Folding {
         sleeper.into_iter().chain([mark]).chain(waker.into_iter().rev()).collect()
     }
 
-    fn names(self, stacks: &Stacks, stack: StackId) -> Vec<Name> {
-        let mut names = Vec::new();
-        let mut previous = None;
-        for frame in stacks.frames(stack) {
-            let space = frame.location.space;
-            if self.delimited && (previous, space) == (Some(Space::User), Space::Kernel) {
-                names.push(SPACE_MARK.into());
-            }
-            previous = Some(space);
-            names.push(frame.function().into_owned());
+    fn names(self, stacks: &Stacks, stack: StackId) -> impl Iterator<Item = Name> {
+        let name = |frame: Option<Frame<'_>>| {
+            frame.map_or(SPACE_MARK.into(), |frame| frame.function().into_owned())
+        };
+        self.frames(stacks, stack).into_iter().map(name)
+    }
+
+    /// A stack's frames, outermost first, with `None` where the delimiter goes.
+    pub(crate) fn frames(self, stacks: &Stacks, stack: StackId) -> Vec<Option<Frame<'_>>> {
+        let mut frames: Vec<_> = stacks.frames(stack).map(Some).collect();
+        let kernel =
+            frames.iter().flatten().position(|frame| frame.location.space == Space::Kernel);
+        if let Some(kernel @ 1..) = kernel.filter(|_| self.delimited) {
+            frames.insert(kernel, None);
         }
-        names
+        frames
     }
 }
 
@@ -68,14 +72,24 @@ pub(crate) fn lines(
     weighted: &Weighted<'_>,
     field: impl Fn(&Part) -> String,
 ) -> Vec<(u64, String)> {
-    let mut sums = FxHashMap::<String, u64>::default();
-    for row in &weighted.profile.rows {
+    sum_by_text(&weighted.profile, |row| {
         let parts = weighted.folding.parts(weighted.stacks, row);
-        let sum = sums.entry(parts.iter().map(&field).collect::<Vec<_>>().join(";")).or_default();
+        parts.iter().map(&field).collect::<Vec<_>>().join(";")
+    })
+}
+
+/// Rows that print alike as one, with the value as it is printed, smallest first.
+pub(crate) fn sum_by_text(
+    profile: &Profile,
+    text: impl Fn(&WeightedStack) -> String,
+) -> Vec<(u64, String)> {
+    let mut sums = FxHashMap::<String, u64>::default();
+    for row in &profile.rows {
+        let sum = sums.entry(text(row)).or_default();
         *sum = sum.saturating_add(row.value);
     }
     let mut lines: Vec<_> =
-        sums.into_iter().map(|(line, sum)| (shown(weighted.profile.unit, sum), line)).collect();
+        sums.into_iter().map(|(line, sum)| (shown(profile.unit, sum), line)).collect();
     lines.sort_unstable();
     lines
 }

@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use holdup_model::Unit;
+
 use crate::style::{FAINT, WARNING};
 use crate::{Report, Weighted, flame, folded, json};
 
@@ -32,6 +34,9 @@ impl Format {
 
     /// What was lost, and the share of the weight whose stacks are whole.
     pub fn footer(report: &dyn Report, out: &mut dyn Write) -> io::Result<()> {
+        if !report.has_footer() {
+            return Ok(());
+        }
         let loss = report.loss();
         for note in &loss.notes {
             writeln!(out, "{WARNING}Note:{WARNING:#} {note}")?;
@@ -44,7 +49,8 @@ impl Format {
         {
             // Rounded down, so that 100% means all.
             let percent = (share * 1000.0).floor() / 10.0;
-            write!(out, " Whole stacks: {percent:.1}% of {}.", weighted.title.to_lowercase())?;
+            let weight = if weighted.profile.unit == Unit::Nanoseconds { "time" } else { "total" };
+            write!(out, " Whole stacks: {percent:.1}% of the {weight}.")?;
         }
         writeln!(out, "{style:#}")
     }

@@ -3,6 +3,7 @@
 //! A kind of finding implements [`Report`] and so gets every format that its shapes allow.
 
 mod diff;
+mod doctor;
 mod events;
 mod flame;
 mod folded;
@@ -13,12 +14,15 @@ mod histogram;
 pub mod json;
 mod latency;
 mod report;
+mod stacks;
 pub mod style;
 
 pub use diff::{DiffReport, Side, StackChanges};
+pub use doctor::{Diagnosis, DoctorReport};
 pub use events::EventsReport;
 pub use folded::Folding;
 pub use format::{Format, RenderError, write};
 pub use functions::{Column, FunctionsLayout, FunctionsReport, FunctionsRun};
 pub use latency::{LatencyReport, LatencyRun};
 pub use report::{Report, Weighted};
+pub use stacks::StacksReport;

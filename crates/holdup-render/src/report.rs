@@ -14,6 +14,11 @@ pub trait Report {
 
     fn loss(&self) -> &Loss;
 
+    /// False for a report that is not about a trace, and so cannot have lost anything.
+    fn has_footer(&self) -> bool {
+        true
+    }
+
     /// The report for a person, without the footer. Styles are stripped where they do not belong.
     fn text(&self, out: &mut dyn Write) -> io::Result<()>;
 

@@ -48,6 +48,11 @@ impl Names {
         let mut symbols = self.dwarf.as_ref().map(|dwarf| dwarf.lookup(offset)).unwrap_or_default();
         // The symbol table has the public name, and endings such as `.cold`.
         if let Some((function, into)) = self.symbols.lookup(offset) {
+            // glibc's functions show as inlined into themselves, under the alias that it calls them by.
+            if matches!(&symbols[..], [outer, inner, ..] if outer.function == inner.function && inner.function != function)
+            {
+                symbols.remove(0);
+            }
             symbols.resize(symbols.len().max(1), Symbol::default());
             (symbols[0].function, symbols[0].offset) = (function, Some(into));
         }

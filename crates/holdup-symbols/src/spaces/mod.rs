@@ -79,6 +79,10 @@ impl Spaces {
         self.processes.get(&pid).map_or_else(|| Some(vec![pid]), Process::seed_sources)
     }
 
+    pub fn has_called_exec(&self, pid: Pid) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.has_called_exec)
+    }
+
     /// Adds mappings from before the trace. Those that were reported with `map` win.
     pub fn seed(&mut self, pid: Pid, mappings: Vec<Mapping>) {
         self.processes.entry(pid).or_insert_with(|| Process::unseen(pid)).seed(mappings);

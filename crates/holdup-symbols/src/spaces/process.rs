@@ -25,20 +25,32 @@ pub(super) struct Process {
     regions: BTreeMap<u64, Region>,
     /// Whether every mapping is known, because the exec was seen or the rest were seeded.
     complete: bool,
+    pub has_called_exec: bool,
 }
 
 impl Process {
     pub fn unseen(pid: Pid) -> Self {
-        Self { family: vec![pid], regions: BTreeMap::new(), complete: false }
+        Self {
+            family: vec![pid],
+            regions: BTreeMap::new(),
+            complete: false,
+            has_called_exec: false,
+        }
     }
 
     pub fn fork(&self, child: Pid) -> Self {
         let family = [child].into_iter().chain(self.family.iter().copied()).take(FAMILY).collect();
-        Self { family, regions: self.regions.clone(), complete: self.complete }
+        Self {
+            family,
+            regions: self.regions.clone(),
+            complete: self.complete,
+            has_called_exec: false,
+        }
     }
 
     pub fn exec(&mut self) {
         self.regions.clear();
+        self.has_called_exec = true;
         self.complete = true;
     }
 

@@ -2,8 +2,10 @@
 
 mod launch;
 mod session;
+mod stacks;
 mod target;
 
 pub use launch::Caller;
 pub use session::{Session, StopArgs};
+pub use stacks::StackArgs;
 pub use target::{Subject, TargetArgs};

@@ -2,9 +2,8 @@
 //!
 //! ```text
 //! let mut session = Session::prepare(subject, stop.limit)?;
-//! let mut collector = Collector::start(session.target())?;
-//! session.start()?;
-//! while session.wait(&collector.descriptors(), TICK)? { collector.drain(); session.show(|| status); }
+//! let mut collector = Offwake::start(session.target(), options)?;
+//! session.run(&mut collector)?;
 //! let outcome = session.finish();
 //! ```
 
@@ -15,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use holdup_capture::Target;
+use holdup_capture::{Collector, Target};
 use holdup_model::{Nanos, Pid};
 use indicatif::{ProgressBar, ProgressStyle};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -29,6 +28,8 @@ use crate::exit::Outcome;
 
 /// How often the status line is redrawn and traced threads are checked for life.
 const GLANCE: Duration = Duration::from_millis(100);
+
+const READER_PRIORITY: i32 = -10;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct StopArgs {
@@ -106,6 +107,21 @@ impl Session {
             self.status = ProgressBar::new_spinner().with_style(style);
         }
         self.child.as_mut().map_or(Ok(()), Child::release)
+    }
+
+    /// Starts, and keeps the collector drained until the run is over.
+    pub fn run(&mut self, collector: &mut impl Collector) -> Result<()> {
+        self.start()?;
+        // After the fork, so that the command does not inherit it. A late memo costs stacks.
+        let _ = rustix::process::setpriority_process(None, READER_PRIORITY);
+        loop {
+            let (source, tick) = collector.pause();
+            if !self.wait(&[source], tick)? {
+                return Ok(());
+            }
+            collector.drain();
+            self.show(|| collector.progress());
+        }
     }
 
     /// Sleeps until a source is readable, or for `tick` at most. False once the run is over.

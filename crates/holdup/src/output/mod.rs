@@ -50,6 +50,12 @@ impl Outputs {
         self.stdout.into_iter().chain(self.files.iter().map(|file| file.0))
     }
 
+    /// For a flag that picks another layout of text, on standard output or in a file.
+    pub fn instead_of_text(&mut self, layout: Format) {
+        let formats = self.stdout.iter_mut().chain(self.files.iter_mut().map(|file| &mut file.0));
+        formats.filter(|format| **format == Format::Text).for_each(|format| *format = layout);
+    }
+
     /// Tries every output even if one fails, since a live run cannot be repeated.
     pub fn write(&self, report: &dyn Report) -> Result<()> {
         let mut results: Vec<_> =

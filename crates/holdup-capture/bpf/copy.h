@@ -1,0 +1,85 @@
+// Sending stack memory to user space, within a budget.
+//
+// A stack is named by a u32: none, lost, an id from a memo, or a ticket for a copy that is in the
+// ring ahead of whatever mentions it.
+#pragma once
+
+#include "link.h"
+
+#define STACK_NONE 0
+#define STACK_LOST 1
+#define STACK_TICKET (1u << 31)
+
+#define MAX_COPY (256 * 1024)
+// Each CPU may copy 250 MB a second, and save up for 128 ms.
+#define NS_PER_BYTE 4
+#define BURST_NS 128000000
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, u64);
+} copy_paid_until SEC(".maps");
+
+struct piece {
+	u32 kind, ticket;
+	u64 address;
+	u32 size, unused;
+	u8 bytes[];
+};
+
+INLINE u32 new_ticket(struct shared *shared)
+{
+	return (__sync_fetch_and_add(&shared->last_ticket, 1) + 1) | STACK_TICKET;
+}
+
+// The last quarter of the ring is kept for events, so a storm of misses loses stacks and not time.
+GLOBAL int may_copy(u64 size)
+{
+	u32 zero = 0;
+	u64 now = bpf_ktime_get_ns(), *paid = bpf_map_lookup_elem(&copy_paid_until, &zero);
+	if (!paid || (*paid > now && !settings.verify) || ring_used() + size > settings.ring_size / 4 * 3)
+		return false;
+	*paid = (*paid + BURST_NS < now ? now - BURST_NS : *paid) + size * NS_PER_BYTE;
+	return true;
+}
+
+INLINE int send_piece_within(u32 room, u32 ticket, u64 from, u64 size, bool kernel)
+{
+	struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(*piece) + room, 0);
+	if (!piece)
+		return -1;
+	*piece = (struct piece){ RECORD_PIECE, ticket, from, size };
+	// A page that is not in memory is left out. Hooks cannot fault it in.
+	if (kernel ? bpf_probe_read_kernel(piece->bytes, size, (void *)from) :
+		     bpf_probe_read_user(piece->bytes, size, (void *)from))
+		bpf_ringbuf_discard(piece, BPF_RB_NO_WAKEUP);
+	else
+		bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
+	return 0;
+}
+
+// A reservation's size must be a constant.
+GLOBAL int send_piece(u32 ticket, u64 from, u64 size, int kernel)
+{
+	if (size <= 512)
+		return send_piece_within(512, ticket, from, size, kernel);
+	if (size <= 1024)
+		return send_piece_within(1024, ticket, from, size, kernel);
+	if (size <= 2048)
+		return send_piece_within(2048, ticket, from, size, kernel);
+	return size <= PAGE_SIZE ? send_piece_within(PAGE_SIZE, ticket, from, size, kernel) : -1;
+}
+
+// Sends a range, page by page. Nonzero if the ring is full.
+GLOBAL int send_memory(u32 ticket, u64 from, u64 to, int kernel)
+{
+	for (int page = 0; page < MAX_COPY / PAGE_SIZE + 2 && from < to; page++) {
+		u64 end = (from | (PAGE_SIZE - 1)) + 1;
+		if (send_piece(ticket, from, (end < to ? end : to) - from, kernel))
+			return -1;
+		from = end;
+	}
+	return 0;
+}

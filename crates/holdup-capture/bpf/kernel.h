@@ -1,0 +1,134 @@
+// The kernel's types, cut down to the fields that the hooks read. The loader finds the real offsets.
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+typedef __u8 u8;
+typedef __u16 u16;
+typedef __u32 u32;
+typedef __u64 u64;
+typedef __s32 s32;
+typedef __s64 s64;
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+#define INLINE static __always_inline
+// Verified once by itself, not once for every path that reaches it. Its pointers may be null.
+#define GLOBAL __attribute__((noinline))
+
+#define PAGE_SIZE 4096ul
+#define PF_KTHREAD 0x00200000
+#define TASK_RUNNING 0
+#define TASK_DEAD 0x80
+#define TASK_WAKING 0x200
+#define TASK_NEW 0x800
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common {
+	unsigned int inum;
+};
+
+struct pid_namespace {
+	struct ns_common ns;
+};
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[];
+};
+
+struct kernfs_node {
+	u64 id;
+};
+
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+};
+
+struct css_set {
+	struct cgroup *dfl_cgrp;
+};
+
+struct xol_area {
+	unsigned long vaddr;
+};
+
+struct uprobes_state {
+	struct xol_area *xol_area;
+};
+
+struct return_instance {
+	unsigned long stack;
+	unsigned long orig_ret_vaddr;
+	struct return_instance *next;
+};
+
+struct uprobe_task {
+	struct return_instance *return_instances;
+};
+
+typedef struct {
+	u64 ctx_id;
+} mm_context_t;
+
+struct mm_struct {
+	unsigned long start_stack;
+	mm_context_t context;
+	struct uprobes_state uprobes_state;
+};
+
+struct thread_info {
+	u32 status;
+};
+
+struct thread_struct {
+	unsigned long fsbase;
+};
+
+struct task_struct {
+	struct thread_info thread_info;
+	unsigned int __state;
+	unsigned int flags;
+	// An int in older kernels and a u8 in newer ones. The loader resizes only unsigned fields.
+	unsigned int on_cpu;
+	int exit_state;
+	int pid;
+	int tgid;
+	struct mm_struct *mm;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	unsigned long nvcsw;
+	unsigned long nivcsw;
+	char comm[16];
+	unsigned long sas_ss_sp;
+	unsigned long sas_ss_size;
+	struct css_set *cgroups;
+	struct uprobe_task *utask;
+	struct thread_struct thread;
+};
+
+struct bpf_iter__task {
+	struct task_struct *task;
+};
+
+#pragma clang attribute pop
+
+#include "x86_64.h"
+
+// For two pointers. The compiler would make `a || b` a bitwise or, which the verifier refuses.
+#define EITHER(a, b) ({ bool either = (a); barrier_var(either); either || (b); })

@@ -1,0 +1,110 @@
+// Kernel stacks: from a memo if there is one, else from the kernel's own unwinder.
+#pragma once
+
+#include "copy.h"
+#include "memo.h"
+#include "tasks.h"
+
+#define MAX_KERNEL_STACK (32 * 1024)
+
+// Tells apart the hooks of one object, as each has its context at its own place on the stack.
+// Count from 1. Only a tp_btf hook can have one: any other passes NO_SITE and always takes the slow way.
+#define NO_SITE 0
+
+// Hashes the frames. With `cut`, drops the ones beyond an interrupt's entry, which are a bystander's.
+GLOBAL int hash_kernel_frames(struct scratch *scratch, u64 hash, int cut)
+{
+	if (!scratch)
+		return 0;
+	struct kernel_stack_record *record = &scratch->kernel;
+	record->interrupt = false;
+	for (u32 i = 0; i < MAX_KERNEL_FRAMES && i < record->count; i++) {
+		u64 frame = record->frames[i];
+		hash = mix(hash, frame);
+		if (cut && frame - settings.irq_entry_start < settings.irq_entry_end - settings.irq_entry_start) {
+			record->count = i + 1;
+			record->interrupt = true;
+			break;
+		}
+	}
+	record->frames_key = hash;
+	return 0;
+}
+
+// Names the frames in the scratch, sending them if they are new. Returns the name and MEMO_INTERRUPT.
+GLOBAL u64 name_kernel_frames(struct scratch *scratch, s64 size, u32 tid, int cut)
+{
+	struct shared *shared = shared_state();
+	if (!scratch || !shared || size <= 0)
+		return STACK_LOST;
+	struct kernel_stack_record *record = &scratch->kernel;
+	record->count = size / 8ul;
+	hash_kernel_frames(scratch, ~shared->seed + cut, cut);
+	u64 known = memo_find(record->frames_key), flags = record->interrupt ? MEMO_INTERRUPT : 0;
+	bool copy = record->key && (!known || (known & MEMO_WANTS_COPY));
+	u64 room = sizeof(*record) + (copy ? record->regs - record->base : 0);
+	if ((known && !copy && !record->claimed) || !may_copy(room))
+		return ((u32)known ?: STACK_LOST) | flags;
+
+	record->kind = RECORD_KERNEL_STACK;
+	record->ticket = new_ticket(shared);
+	record->tid = tid;
+	if (!copy || send_memory(record->ticket, record->base, record->regs, true))
+		record->key = 0;
+	u64 length = __builtin_offsetof(struct kernel_stack_record, frames) + record->count * 8ul;
+	if (length > sizeof(*record) || bpf_ringbuf_output(&ring, record, length, wakeup(shared, true)))
+		return ((u32)known ?: STACK_LOST) | flags;
+	return ((u32)known ?: record->ticket) | flags;
+}
+
+INLINE u64 take_kernel_stack(void *ctx, struct task_state *state, u32 site, bool cut)
+{
+	struct shared *shared = shared_state();
+	if (!shared || shared->shed_stacks)
+		return STACK_LOST;
+	struct scratch *scratch = claim_scratch();
+	if (!scratch)
+		return STACK_LOST;
+	struct kernel_stack_record *record = &scratch->kernel;
+	u64 name = 0;
+	record->key = 0;
+	if (site != NO_SITE) {
+		// Through memory, which turns the pointers into numbers.
+		*(volatile u64 *)&scratch->base = (u64)ctx;
+		*(volatile u64 *)&scratch->regs = (u64)user_registers(bpf_get_current_task_btf());
+		record->base = *(volatile u64 *)&scratch->base;
+		record->regs = *(volatile u64 *)&scratch->regs;
+		// Otherwise this is an interrupt's own stack.
+		if (record->regs - record->base < MAX_KERNEL_STACK) {
+			scratch->in_kernel = true;
+			scratch->hash = record->key = mix(shared->seed, ~(u64)site);
+			name = memo_recall(scratch);
+		}
+	}
+	if (!name || settings.verify) {
+		record->claimed = name;
+		long size = bpf_get_stack(ctx, record->frames, sizeof(record->frames), 0);
+		name = name_kernel_frames(scratch, size, state ? state->ids.tid : 0, cut);
+	}
+	release_scratch(scratch);
+	return name;
+}
+
+// The current kernel stack. `state` is the current thread's, and may be null.
+INLINE u32 kernel_stack(void *ctx, struct task_state *state, u32 site)
+{
+	return take_kernel_stack(ctx, state, site, false);
+}
+
+// The kernel stack of a thread that is off its CPU. For on_existing().
+INLINE u32 sleeping_kernel_stack(struct task_struct *task, struct task_state *state)
+{
+	struct scratch *scratch = claim_scratch();
+	if (!scratch)
+		return STACK_LOST;
+	scratch->kernel.key = scratch->kernel.claimed = 0;
+	long size = bpf_get_task_stack(task, scratch->kernel.frames, sizeof(scratch->kernel.frames), 0);
+	u32 name = name_kernel_frames(scratch, size, state->ids.tid, false);
+	release_scratch(scratch);
+	return name;
+}

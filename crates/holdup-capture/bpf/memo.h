@@ -1,0 +1,182 @@
+// Recognising a stack that has been unwound before.
+//
+// The table is a trie, keyed by a running hash of everything read so far. An entry either lists
+// the next words to read or gives the stack's id. Only user space writes here, without locks: a
+// torn entry fails its check, and a stale list leads to a hash that is in no entry.
+// engine/memo.rs is the other half.
+#pragma once
+
+#include "link.h"
+
+#define MEMO_BUCKETS (1 << 16)
+#define MEMO_WAYS 4
+#define MEMO_LISTS (1 << 15)
+#define LIST_STEPS 32
+#define MAX_NODES 64
+
+// A step below this is a word's index from the base. From here on it is an index into pt_regs,
+// which starts one word early, at the return address into the kernel's entry code.
+#define REGISTER_STEP 0xff00
+
+// An entry's payload: an id with these flags, or else a list's length and index.
+#define MEMO_FINAL (1ull << 63)
+#define MEMO_INTERRUPT (1ull << 32)
+#define MEMO_WANTS_COPY (1ull << 33)
+
+#define WINDOW_WORDS 64
+#define MAX_KERNEL_FRAMES 127
+
+struct bucket {
+	struct {
+		// The hash xor the payload.
+		u64 check;
+		u64 payload;
+	} ways[MEMO_WAYS];
+};
+
+struct list {
+	u16 steps[LIST_STEPS];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, MEMO_BUCKETS);
+	__type(key, u32);
+	__type(value, struct bucket);
+} memo_table SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, MEMO_LISTS);
+	__type(key, u32);
+	__type(value, struct list);
+} memo_lists SEC(".maps");
+
+struct kernel_stack_record {
+	u32 kind, ticket, tid;
+	// What the memos said, when verifying.
+	u32 claimed;
+	// The hash of the frames, and the hash that the memo of the copy starts from.
+	u64 frames_key, key;
+	u64 base, regs;
+	u32 count;
+	u32 interrupt;
+	u64 frames[MAX_KERNEL_FRAMES];
+};
+
+struct scratch {
+	u32 busy;
+	u32 in_kernel;
+	u64 hash, base, regs;
+	u64 window_at, window_size;
+	u64 window[WINDOW_WORDS];
+	struct kernel_stack_record kernel;
+};
+
+// One for each hook that can be in progress on a CPU, as interrupts nest.
+#define SCRATCHES 4
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, SCRATCHES);
+	__type(key, u32);
+	__type(value, struct scratch);
+} scratches SEC(".maps");
+
+INLINE struct scratch *claim_scratch(void)
+{
+	for (u32 level = 0; level < SCRATCHES; level++) {
+		u32 key = level;
+		struct scratch *scratch = bpf_map_lookup_elem(&scratches, &key);
+		if (scratch && !__sync_lock_test_and_set(&scratch->busy, 1))
+			return scratch;
+	}
+	return NULL;
+}
+
+INLINE void release_scratch(struct scratch *scratch)
+{
+	barrier();
+	scratch->busy = 0;
+}
+
+// One-to-one in each argument, so stacks that differ in a single word never collide.
+INLINE u64 mix(u64 hash, u64 value)
+{
+	hash = (hash ^ value) * 0x9e3779b97f4a7c15ull;
+	return hash ^ (hash >> 32);
+}
+
+// The payload for a hash, or 0.
+GLOBAL u64 memo_find(u64 hash)
+{
+	u32 index = hash % MEMO_BUCKETS;
+	volatile struct bucket *bucket = bpf_map_lookup_elem(&memo_table, &index);
+	for (int way = 0; bucket && way < MEMO_WAYS; way++) {
+		u64 payload = bucket->ways[way].payload;
+		if ((bucket->ways[way].check ^ payload) == hash)
+			return payload;
+	}
+	return 0;
+}
+
+// Reads the words around a step's into the window, and returns its place there or a negative number.
+// A read never leaves the word's page, because it would fail as a whole if the next one were absent.
+GLOBAL s64 memo_fetch(struct scratch *scratch, u64 step)
+{
+	if (!scratch)
+		return -1;
+	u64 at = scratch->base + step * 8, size = 8;
+	if (step >= REGISTER_STEP) {
+		scratch->window_size = 0;
+		at = scratch->regs + (step - REGISTER_STEP - 1) * 8;
+		return bpf_probe_read_kernel(scratch->window, 8, (void *)at);
+	}
+	// Starts one word early, since a saved frame pointer is read after the return address above it.
+	u64 from = at % PAGE_SIZE >= 8 ? at - 8 : at;
+	size = PAGE_SIZE - from % PAGE_SIZE;
+	if (size > sizeof(scratch->window))
+		size = sizeof(scratch->window);
+	long error = scratch->in_kernel ? bpf_probe_read_kernel(scratch->window, size, (void *)from) :
+					  bpf_probe_read_user(scratch->window, size, (void *)from);
+	scratch->window_at = (from - scratch->base) / 8;
+	scratch->window_size = size / 8;
+	return error ?: (at - from) / 8;
+}
+
+// Mixes a list's words into the hash.
+GLOBAL int memo_follow(struct scratch *scratch, u64 payload)
+{
+	u32 index = payload, length = payload >> 32;
+	struct list *list = bpf_map_lookup_elem(&memo_lists, &index);
+	if (!scratch || !list)
+		return -1;
+	u64 hash = scratch->hash;
+	for (u32 i = 0; i < LIST_STEPS && i < length; i++) {
+		u64 step = list->steps[i];
+		s64 place = step - scratch->window_at;
+		if ((u64)place >= scratch->window_size && (place = memo_fetch(scratch, step)) < 0)
+			return -1;
+		hash = mix(hash + step, scratch->window[place & (WINDOW_WORDS - 1)]);
+	}
+	scratch->hash = hash;
+	return 0;
+}
+
+// The final payload for the stack that `hash`, `base` and `regs` describe, or 0.
+GLOBAL u64 memo_recall(struct scratch *scratch)
+{
+	if (!scratch || scratch->base % 8)
+		return 0;
+	scratch->window_size = 0;
+	for (int node = 0; node < MAX_NODES; node++) {
+		u64 payload = memo_find(scratch->hash);
+		if (!payload || (payload & MEMO_FINAL))
+			return payload;
+		if (memo_follow(scratch, payload))
+			break;
+	}
+	return 0;
+}

@@ -1,0 +1,211 @@
+// A thread's user stack: from a memo if there is one, else by sending a copy to be unwound.
+#pragma once
+
+#include "copy.h"
+#include "memo.h"
+#include "tasks.h"
+
+// Further from its top than this, the stack pointer is on a stack that the program made itself.
+#define MAX_STACK (1ul << 28)
+#define FOREIGN_COPY (32 * 1024)
+#define MAX_RETURN_PROBES 64
+
+enum {
+	// The stack goes on beyond the copy.
+	COPY_CUT = 1,
+	// The thread is asleep and not the current one, so user space reads the memory itself.
+	COPY_REMOTE = 2,
+};
+
+struct extent {
+	u64 from, to;
+	// A signal handler on an alternate stack also needs the stack that it interrupted.
+	u64 other_from, other_to;
+	u64 flags;
+};
+
+struct user_stack_record {
+	u32 kind, ticket, pid, tid;
+	u32 claimed, unused;
+	u64 time, key, initial_sp, switches;
+	struct extent extent;
+	struct pt_regs regs;
+};
+
+struct probe_record {
+	u32 kind, ticket;
+	u64 trampoline, slot, original;
+};
+
+INLINE bool has_user_stack(struct task_struct *task)
+{
+	// Workers that the kernel starts for io_uring and vhost have an address space and no registers.
+	return settings.user_stacks && task->mm && !(task->flags & PF_KTHREAD) && user_registers(task)->ip;
+}
+
+INLINE u32 *generation(struct shared *shared, struct mm_struct *mm)
+{
+	return &shared->generations[address_space_id(mm) & (GENERATIONS - 1)];
+}
+
+INLINE void measure_stack(struct task_struct *task, struct extent *extent)
+{
+	u64 sp = user_registers(task)->sp, initial = task->mm->start_stack + 8, control = thread_pointer(task);
+	u64 top = initial - sp < control - sp ? initial : control;
+	*extent = (struct extent){ .from = sp - RED_ZONE };
+	if (sp - task->sas_ss_sp < task->sas_ss_size) {
+		extent->other_to = task->pid == task->tgid ? initial : control;
+		extent->other_from = extent->other_to - FOREIGN_COPY;
+		extent->flags = COPY_CUT;
+		top = task->sas_ss_sp + task->sas_ss_size;
+	} else if (top - sp > MAX_STACK) {
+		extent->flags = COPY_CUT;
+		top = sp + FOREIGN_COPY;
+	}
+	if (top - sp > settings.max_copy) {
+		extent->flags = COPY_CUT;
+		top = sp + settings.max_copy;
+	}
+	extent->to = top;
+}
+
+// Mixes in the return addresses that uretprobes have taken off the stack, since the trampoline's
+// address, which replaces them, is the same for every caller. With a ticket, also sends them.
+GLOBAL u64 visit_return_probes(u64 hash, u32 ticket)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	if (!bpf_core_field_exists(task->utask))
+		return hash;
+	struct return_instance *probe = BPF_CORE_READ(task, utask, return_instances);
+	struct probe_record record = { RECORD_PROBES, ticket, BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr) };
+	for (int i = 0; i < MAX_RETURN_PROBES && probe; i++, probe = BPF_CORE_READ(probe, next)) {
+		record.slot = BPF_CORE_READ(probe, stack);
+		record.original = BPF_CORE_READ(probe, orig_ret_vaddr);
+		hash = mix(mix(hash, record.slot), record.original);
+		if (ticket)
+			bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_NO_WAKEUP);
+	}
+	return hash;
+}
+
+INLINE bool has_return_probes(struct task_struct *task)
+{
+	return bpf_core_field_exists(task->utask) && task->utask;
+}
+
+INLINE u32 send_user_stack(struct shared *shared, struct task_struct *task, u32 ticket, struct extent *extent, u64 key,
+			   u32 claimed)
+{
+	struct ids ids = ids_of(task);
+	struct user_stack_record *record = bpf_ringbuf_reserve(&ring, sizeof(*record), 0);
+	if (!record)
+		return STACK_LOST;
+	record->kind = RECORD_USER_STACK;
+	record->ticket = ticket;
+	record->pid = ids.pid;
+	record->tid = ids.tid;
+	record->claimed = claimed;
+	record->time = bpf_ktime_get_ns();
+	record->key = key;
+	record->initial_sp = task->mm->start_stack;
+	record->switches = task->nvcsw + task->nivcsw;
+	record->extent = *extent;
+	bpf_probe_read_kernel(&record->regs, sizeof(record->regs), user_registers(task));
+	bpf_ringbuf_submit(record, wakeup(shared, true));
+	return ticket;
+}
+
+GLOBAL u32 copy_user_stack(u64 key, u32 claimed)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct shared *shared = shared_state();
+	struct extent extent;
+	measure_stack(task, &extent);
+	if (!shared || !may_copy(extent.to - extent.from + extent.other_to - extent.other_from))
+		return claimed ?: STACK_LOST;
+	u32 ticket = new_ticket(shared);
+	if (send_memory(ticket, extent.from, extent.to, false) ||
+	    send_memory(ticket, extent.other_from, extent.other_to, false))
+		return STACK_LOST;
+	if (has_return_probes(task))
+		visit_return_probes(0, ticket);
+	return send_user_stack(shared, task, ticket, &extent, key, claimed);
+}
+
+// The current thread's stack as its registers describe it. Most hooks want user_stack().
+GLOBAL u32 take_user_stack(void)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct shared *shared = shared_state();
+	if (!shared || !has_user_stack(task))
+		return STACK_NONE;
+	if (shared->shed_stacks)
+		return STACK_LOST;
+
+	struct pt_regs *regs = user_registers(task);
+	u64 key = mix(mix(shared->seed, address_space_id(task->mm)), *generation(shared, task->mm));
+	key = mix(mix(key, regs->ip), regs->sp);
+	if (has_return_probes(task))
+		key = visit_return_probes(key, 0);
+
+	struct scratch *scratch = claim_scratch();
+	if (!scratch)
+		return STACK_LOST;
+	scratch->in_kernel = false;
+	scratch->hash = key;
+	scratch->base = regs->sp - RED_ZONE;
+	scratch->regs = (u64)regs;
+	u32 known = memo_recall(scratch);
+	release_scratch(scratch);
+	return known && !settings.verify ? known : copy_user_stack(key, known);
+}
+
+// The current thread's user stack. `state` may be null.
+INLINE u32 user_stack(struct task_state *state)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	if (!settings.user_stacks)
+		return STACK_NONE;
+	// Inside exec and exit the registers and the memory no longer belong together.
+	if (ends_address_space(user_registers(task)->orig_ax) && !in_32_bit_call(task))
+		return state ? state->last_stack : STACK_NONE;
+	return take_user_stack();
+}
+
+// The user stack of a thread that is off its CPU. For on_existing().
+INLINE u32 sleeping_user_stack(struct shared *shared, struct task_struct *task)
+{
+	struct extent extent;
+	if (!has_user_stack(task))
+		return STACK_NONE;
+	measure_stack(task, &extent);
+	extent.flags |= COPY_REMOTE;
+	return send_user_stack(shared, task, new_ticket(shared), &extent, 0, 0);
+}
+
+// For every system call of every thread, so it returns early.
+INLINE void watch_address_space(struct pt_regs *regs, long call)
+{
+	if (maps_code(regs, call)) {
+		struct mm_struct *mm = bpf_get_current_task_btf()->mm;
+		struct shared *shared = shared_state();
+		// User space hears of a new mapping too late to withdraw the memos of the old one.
+		if (shared && mm)
+			__sync_fetch_and_add(generation(shared, mm), 1);
+	} else if (ends_address_space(call)) {
+		struct task_struct *task = bpf_get_current_task_btf();
+		struct task_state *state = traced_state(task);
+		if (state && tracing())
+			state->last_stack = take_user_stack();
+	}
+}
+
+// A collector with its own sys_enter hook calls watch_address_space() from there instead.
+#ifndef OWN_SYS_ENTER
+SEC("tp_btf/sys_enter")
+int engine_sys_enter(u64 *ctx)
+{
+	watch_address_space((struct pt_regs *)ctx[0], ctx[1]);
+	return 0;
+}
+#endif

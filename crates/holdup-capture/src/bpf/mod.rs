@@ -1,0 +1,171 @@
+//! Loading a BPF object and attaching its hooks. Dropping the object detaches them all.
+
+mod mapped;
+
+use std::fs;
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd};
+
+use aya::maps::{Map, MapData};
+use aya::programs::{BtfTracePoint, Iter, Program, ProgramError};
+use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
+
+pub(crate) use self::mapped::Mapped;
+use crate::{CaptureError, requirements};
+
+/// A committed object, built from `bpf/NAME.bpf.c`.
+macro_rules! object_bytes {
+    ($name:literal) => {
+        aya::include_bytes_aligned!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/bpf/objects/",
+            $name,
+            ".o"
+        ))
+    };
+}
+pub(crate) use object_bytes;
+
+#[derive(Default)]
+pub(crate) struct Spec<'a> {
+    pub bytes: &'a [u8],
+    /// `const volatile` globals, by name.
+    pub constants: Vec<(&'a str, &'a [u8])>,
+    /// Maps' sizes, by name.
+    pub sizes: Vec<(&'a str, u32)>,
+}
+
+pub(crate) struct Object {
+    pub ebpf: Ebpf,
+    pub btf: Btf,
+}
+
+impl Object {
+    /// Creates the maps. No program is loaded yet.
+    pub fn load(spec: &Spec<'_>) -> Result<Self, CaptureError> {
+        requirements::check(&requirements::bpf())?;
+        // Parsed here, because aya would skip relocation in silence if its own attempt failed.
+        let btf = Btf::from_sys_fs().map_err(CaptureError::of("cannot read the kernel's BTF"))?;
+        let mut loader = EbpfLoader::new();
+        loader.btf(Some(&btf)).allow_unsupported_maps().verifier_log_level(VerifierLogLevel::DEBUG);
+        for &(name, value) in &spec.constants {
+            loader.override_global(name, value, true);
+        }
+        for &(name, size) in &spec.sizes {
+            loader.map_max_entries(name, size);
+        }
+        let ebpf =
+            loader.load(spec.bytes).map_err(CaptureError::of("cannot create the BPF maps"))?;
+        Ok(Self { ebpf, btf })
+    }
+
+    pub fn has(&self, program: &str) -> bool {
+        self.ebpf.program(program).is_some()
+    }
+
+    /// Loads a `tp_btf` program and attaches it.
+    pub fn attach(&mut self, name: &str, tracepoint: &str) -> Result<(), CaptureError> {
+        let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
+        program.load(tracepoint, &self.btf).map_err(load_failure(name))?;
+        program
+            .attach()
+            .map(drop)
+            .map_err(CaptureError::of(format!("cannot attach to the tracepoint {tracepoint}")))
+    }
+
+    pub fn load_iterator(&mut self, name: &str) -> Result<(), CaptureError> {
+        program::<Iter>(&mut self.ebpf, name)?.load("task", &self.btf).map_err(load_failure(name))
+    }
+
+    /// Runs a loaded iterator over every thread in our PID namespace.
+    pub fn iterate(&mut self, name: &str) -> Result<(), CaptureError> {
+        let program: &mut Iter = program(&mut self.ebpf, name)?;
+        let mut run = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
+            let link = program.attach()?;
+            Ok(program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?)
+        };
+        run().map(drop).map_err(CaptureError::of("cannot list the threads"))
+    }
+
+    /// Takes a map out of the object, as one of aya's typed maps.
+    pub fn take<M: TryFrom<Map, Error = aya::maps::MapError>>(
+        &mut self,
+        name: &str,
+    ) -> Result<M, CaptureError> {
+        let map = self.ebpf.map(name).and_then(duplicate).ok_or_else(|| missing(name))?;
+        M::try_from(map).map_err(CaptureError::of(format!("cannot use the BPF map {name}")))
+    }
+
+    /// Maps an array with `BPF_F_MMAPABLE` into our memory.
+    pub fn map_array<T: zerocopy::FromBytes + Sync>(
+        &self,
+        name: &str,
+    ) -> Result<Mapped<T>, CaptureError> {
+        let Some(Map::Array(data)) = self.ebpf.map(name) else { return Err(missing(name)) };
+        let info =
+            data.info().map_err(CaptureError::of(format!("cannot describe the BPF map {name}")))?;
+        let size = info.max_entries() as usize * info.value_size() as usize;
+        Mapped::new(data.fd().as_fd(), size)
+            .map_err(CaptureError::of(format!("cannot map the BPF map {name}")))
+    }
+
+    /// Adds up a figure that the kernel keeps for each loaded program, such as `recursion_misses`.
+    pub fn statistic(&self, key: &str, wanted: impl Fn(&str) -> bool) -> u64 {
+        let of = |program: &Program| {
+            let info = fs::read_to_string(format!(
+                "/proc/self/fdinfo/{}",
+                program.fd().ok()?.as_fd().as_raw_fd()
+            ))
+            .ok()?;
+            info.lines().find_map(|line| {
+                line.strip_prefix(key)?.strip_prefix(':')?.trim().parse::<u64>().ok()
+            })
+        };
+        self.ebpf
+            .programs()
+            .filter(|(name, _)| wanted(name))
+            .filter_map(|(_, program)| of(program))
+            .sum()
+    }
+}
+
+/// A second handle, so that the object's own stays open for programs that are loaded later.
+fn duplicate(map: &Map) -> Option<Map> {
+    let (Map::Array(data)
+    | Map::HashMap(data)
+    | Map::PerCpuArray(data)
+    | Map::PerCpuHashMap(data)
+    | Map::RingBuf(data)) = map
+    else {
+        return None;
+    };
+    Map::from_map_data(MapData::from_fd(data.fd().as_fd().try_clone_to_owned().ok()?).ok()?).ok()
+}
+
+/// A program of the object, as one of aya's typed programs.
+pub(crate) fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P, CaptureError>
+where
+    &'a mut P: TryFrom<&'a mut Program>,
+{
+    ebpf.program_mut(name).and_then(|program| program.try_into().ok()).ok_or_else(|| missing(name))
+}
+
+fn missing(name: &str) -> CaptureError {
+    CaptureError::Refused(format!("the BPF object has no {name}; rebuild it with cargo xtask bpf"))
+}
+
+/// For `map_err`. The verifier's log runs to megabytes, and its reason is in the last lines.
+pub(crate) fn load_failure(name: &str) -> impl FnOnce(ProgramError) -> CaptureError {
+    let call = format!("the kernel refused the BPF program {name}");
+    move |error| match error {
+        ProgramError::LoadError { io_error, verifier_log } => {
+            let log = verifier_log.to_string();
+            let lines: Vec<_> = log.trim_end().lines().collect();
+            CaptureError::of(format!(
+                "{call} ({})",
+                lines[lines.len().saturating_sub(5)..].join(" | ")
+            ))(io_error)
+        }
+        error => CaptureError::of(call)(error),
+    }
+}

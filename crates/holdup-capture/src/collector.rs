@@ -1,0 +1,15 @@
+//! What a live run's loop needs from whatever it is running.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+pub trait Collector {
+    /// What to wait for before the next `drain`, and for how long at most.
+    fn pause(&self) -> (BorrowedFd<'_>, Duration);
+
+    /// Takes in what the kernel has gathered.
+    fn drain(&mut self);
+
+    /// For the status line.
+    fn progress(&self) -> String;
+}

@@ -1,0 +1,186 @@
+//! Kernel stacks: their names, and where on the stack their return addresses lie.
+//!
+//! The kernel's unwinder gives addresses but not their slots, and a stack is littered with stale
+//! copies of them. The distance from one return address to the next is fixed by the first, so the
+//! candidates for it are narrowed with every sighting. A memo checks all that remain, the true one included.
+
+use std::fs;
+
+use holdup_model::{Gap, Location, Space, StackId, Stacks};
+use holdup_symbols::KernelSymbols;
+use rustc_hash::FxHashMap;
+
+use super::memo::{Check, REGISTER_STEP};
+use super::{wire, x86_64};
+
+/// What replaces a return address under function_graph and kretprobes.
+const TRAMPOLINES: [&str; 3] =
+    ["return_to_handler", "arch_rethook_trampoline", "__kretprobe_trampoline"];
+const TRACER: [&str; 9] = [
+    "bpf_prog_",
+    "bpf_trace_run",
+    "bpf_trampoline",
+    "__bpf_trace_",
+    "__traceiter_",
+    "bpf_get_stack",
+    "__bpf_get_stack",
+    "__probestub_",
+    "trace_",
+];
+/// A stack whose memo still misses after this many copies is left to the kernel's unwinder.
+const MAX_ATTEMPTS: u32 = 4096;
+const MAX_FAILURES: u32 = 8;
+
+pub struct KernelStacks {
+    pub symbols: KernelSymbols,
+    pub keep_addresses: bool,
+    trampolines: Vec<u64>,
+    /// For a return address, or a hook's key: how many words further up the next one may be.
+    distances: FxHashMap<u64, Vec<usize>>,
+    attempts: FxHashMap<u64, u32>,
+}
+
+impl KernelStacks {
+    pub fn new(keep_addresses: bool) -> Self {
+        let symbols =
+            KernelSymbols::parse(fs::read_to_string("/proc/kallsyms").unwrap_or_default());
+        let trampolines =
+            symbols.iter().filter(|s| TRAMPOLINES.contains(&s.name)).map(|s| s.address).collect();
+        Self {
+            symbols,
+            keep_addresses,
+            trampolines,
+            distances: FxHashMap::default(),
+            attempts: FxHashMap::default(),
+        }
+    }
+
+    fn function(&self, return_address: u64) -> Option<&str> {
+        self.symbols.lookup(return_address.saturating_sub(1)).map(|symbol| symbol.name)
+    }
+
+    /// Interns frames given innermost first, without those of the hook that took them.
+    pub fn intern(&self, frames: &[u64], stacks: &mut Stacks) -> StackId {
+        // Programs that were loaded after the symbols were read have no name.
+        let is_tracer = |&frame: &u64| {
+            self.function(frame).is_none_or(|name| TRACER.iter().any(|t| name.starts_with(t)))
+        };
+        let own = if self.symbols.is_empty() {
+            0
+        } else {
+            frames.iter().take_while(|frame| is_tracer(frame)).count()
+        };
+        let mut locations = Vec::new();
+        let mut interrupted = false;
+        for &frame in &frames[own..] {
+            let location = self.symbols.location(frame, !interrupted, stacks);
+            interrupted = self.function(frame).is_some_and(x86_64::is_entered_by_the_processor);
+            locations.push(Location { address: self.keep_addresses.then_some(frame), ..location });
+        }
+        locations.extend(
+            (frames.len() >= wire::MAX_KERNEL_FRAMES)
+                .then(|| Location::gap(Space::Kernel, Gap::Cut)),
+        );
+        stacks.add(locations.into_iter().rev())
+    }
+
+    /// The memo for a stack, if it can have one, and whether another copy could still help.
+    pub fn memo(
+        &mut self,
+        record: &wire::KernelStack,
+        frames: &[u64],
+        words: &[u64],
+    ) -> (Option<Vec<Check>>, bool) {
+        let whole = words.len() as u64 * 8 == record.registers_at.wrapping_sub(record.base);
+        let checks = self
+            .above_the_hook(frames)
+            .filter(|_| whole)
+            .and_then(|frames| self.locate(record.key, frames, words));
+        let attempts = self.attempts.entry(record.frames_key).or_default();
+        *attempts += if checks.is_some() { 1 } else { MAX_ATTEMPTS / MAX_FAILURES };
+        (checks, *attempts < MAX_ATTEMPTS)
+    }
+
+    /// The frames whose slots lie above the hook's context, if they are all plain calls.
+    fn above_the_hook<'a>(&self, frames: &'a [u64]) -> Option<&'a [u64]> {
+        let runs_hook = |&frame: &u64| {
+            self.function(frame).is_some_and(|name| name.starts_with("bpf_trace_run"))
+        };
+        let frames = &frames[frames.iter().position(runs_hook)? + 1..];
+        // The processor aligns the stack when it enters an exception, so distances across one vary.
+        let is_entry =
+            |&frame: &u64| self.function(frame).is_none_or(x86_64::is_entered_by_the_processor);
+        (!frames.split_last()?.1.iter().any(is_entry)).then_some(frames)
+    }
+
+    fn locate(&mut self, key: u64, frames: &[u64], words: &[u64]) -> Option<Vec<Check>> {
+        let (outermost, frames) = frames.split_last()?;
+        if words.last() != Some(outermost)
+            || words.iter().any(|word| self.trampolines.contains(word))
+        {
+            return None;
+        }
+        let mut checks = Vec::new();
+        // Places count from 1, so that 0 can be the context itself.
+        let (mut callee, mut places) = (key, vec![0]);
+        for &frame in frames {
+            let found =
+                (1..).zip(words).filter(|&(_, &word)| word == frame).map(|(place, _)| place);
+            let pairs: Vec<(usize, usize)> = found
+                .flat_map(|at: usize| {
+                    places.iter().filter(move |&&from| from < at).map(move |from| (at, at - from))
+                })
+                .collect();
+            let seen = || pairs.iter().map(|pair| pair.1);
+            let distances = self.distances.entry(callee).or_insert_with(|| seen().collect());
+            distances.retain(|distance| seen().any(|seen| seen == *distance));
+            places = pairs
+                .iter()
+                .filter(|pair| distances.contains(&pair.1))
+                .map(|pair| pair.0)
+                .collect();
+            places.dedup();
+            places.first()?;
+            checks.extend(
+                places.iter().map(|place| Check { step: (place - 1) as u16, value: frame }),
+            );
+            callee = frame;
+        }
+        // The entry code's return address is found from the top: a random gap may lie below it.
+        checks.push(Check { step: REGISTER_STEP, value: *outermost });
+        Some(checks)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn steps(kernel: &mut KernelStacks, words: &[u64]) -> Option<Vec<u16>> {
+        Some(kernel.locate(1, &[10, 20, 30], words)?.iter().map(|check| check.step).collect())
+    }
+
+    #[test]
+    fn stale_copies_are_checked_until_a_sighting_rules_them_out() {
+        let (symbols, distances, attempts) = Default::default();
+        let mut kernel = KernelStacks {
+            symbols,
+            keep_addresses: false,
+            trampolines: vec![99],
+            distances,
+            attempts,
+        };
+        assert_eq!(
+            steps(&mut kernel, &[0, 10, 20, 0, 20, 0, 30]),
+            Some(vec![1, 2, 4, REGISTER_STEP])
+        );
+        // Another random gap below the entry's frame, and the stale copy is elsewhere.
+        assert_eq!(
+            steps(&mut kernel, &[0, 10, 0, 20, 20, 0, 0, 0, 30]),
+            Some(vec![1, 4, REGISTER_STEP])
+        );
+        // A tracer has replaced the true slot, and only a stale copy is left.
+        assert_eq!(steps(&mut kernel, &[0, 10, 20, 0, 99, 0, 30]), None);
+        assert_eq!(steps(&mut kernel, &[0, 10, 20, 0, 20, 0, 30]), Some(vec![1, 4, REGISTER_STEP]));
+    }
+}

@@ -1,0 +1,119 @@
+//! Keeps the address spaces in step with the stacks being unwound.
+
+use std::fs;
+use std::path::Path;
+
+use holdup_model::{Nanos, Pid, Tid, Timestamp};
+use holdup_symbols::{Mapping, Spaces};
+use rustc_hash::FxHashSet;
+
+use super::sideband::{Change, Sideband};
+
+/// A process that has exited is kept this long, since its ancestors' stacks may still be in the ring.
+const SWEEP: Nanos = Nanos::from_millis(1_000);
+
+pub struct Processes {
+    pub spaces: Spaces,
+    pub sideband: Sideband,
+    /// Threads whose exit has been applied. The engine takes them.
+    pub exited: Vec<Tid>,
+    /// How often changes went missing, so that everything had to be read from /proc again.
+    pub resets: u64,
+    /// Gone at the last sweep.
+    gone: FxHashSet<Pid>,
+    /// Have lost a thread since the last sweep.
+    suspects: FxHashSet<Pid>,
+    swept: Timestamp,
+    read: Timestamp,
+}
+
+impl Processes {
+    pub fn new(spaces: Spaces, sideband: Sideband) -> Self {
+        let (exited, gone, suspects, swept, read) = Default::default();
+        Self { spaces, sideband, exited, resets: 0, gone, suspects, swept, read }
+    }
+
+    /// Applies the changes up to `time`, and none after.
+    pub fn advance(&mut self, time: Timestamp) {
+        if time >= self.read {
+            self.read_sideband();
+        }
+        while let Some((_, pid, change)) =
+            self.sideband.queue.pop_front_if(|change| change.0 <= time)
+        {
+            match change {
+                Change::Map(mapping) => self.spaces.map(pid, mapping),
+                Change::Exec => self.spaces.exec(pid),
+                Change::Forked { parent } => {
+                    self.gone.remove(&pid);
+                    self.spaces.fork(parent, pid);
+                }
+                Change::Exit(tid) => {
+                    self.exited.push(tid);
+                    self.suspects.insert(pid);
+                }
+                Change::Lost => self.reset(),
+            }
+        }
+        if time - self.swept > SWEEP {
+            self.swept = time;
+            self.spaces.retain(|pid| !self.gone.contains(&pid));
+            self.gone = self
+                .suspects
+                .drain()
+                .filter(|pid| !Path::new(&format!("/proc/{pid}")).exists())
+                .collect();
+        }
+    }
+
+    pub fn read_sideband(&mut self) {
+        self.read = crate::now();
+        self.sideband.read();
+    }
+
+    pub fn reset(&mut self) {
+        self.resets += 1;
+        self.spaces.retain(|_| false);
+    }
+
+    /// Reads the mappings that a process had before the trace, if they are still unknown.
+    ///
+    /// /proc shows a later moment than the one we are at. The changes in between are all in the
+    /// queue, so whatever they touched is left out: a frame there is unknown, never misnamed.
+    pub fn seed(&mut self, pid: Pid) {
+        for source in self.spaces.needs_seed(pid).unwrap_or_default() {
+            let mut mappings = Mapping::parse_all(&maps(source));
+            self.read_sideband();
+            for (.., change) in self.sideband.queue.iter().filter(|change| change.1 == source) {
+                match change {
+                    Change::Map(later) => {
+                        mappings.retain(|old| old.end <= later.start || later.end <= old.start)
+                    }
+                    Change::Exec | Change::Forked { .. } => mappings.clear(),
+                    Change::Exit(_) | Change::Lost => {}
+                }
+            }
+            // An ancestor that has called exec since the fork has nothing in common with its child.
+            if !mappings.is_empty() && (source == pid || !self.spaces.has_called_exec(source)) {
+                return self.spaces.seed(pid, mappings);
+            }
+        }
+    }
+}
+
+/// A process's own file is empty once its first thread has exited.
+fn maps(pid: Pid) -> Vec<u8> {
+    let threads = || {
+        fs::read_dir(format!("/proc/{pid}/task"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+    };
+    let folders =
+        [format!("/proc/{pid}").into()].into_iter().chain(std::iter::once_with(threads).flatten());
+    folders
+        .filter_map(|folder| fs::read(folder.join("maps")).ok())
+        .find(|maps| !maps.is_empty())
+        .unwrap_or_default()
+}

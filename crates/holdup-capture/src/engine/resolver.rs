@@ -1,0 +1,208 @@
+//! Answers the hooks' copies with memos, and turns the names that hooks use into stacks.
+
+use std::fs;
+use std::sync::atomic::{AtomicU16, AtomicU64};
+
+use holdup_model::{
+    Gap, Location, Loss, Name, Pid, Space, StackId, Stacks, Tid, WakeContext, Waker,
+};
+use holdup_symbols::UnwindOptions;
+use rustc_hash::FxHashMap;
+use zerocopy::FromBytes;
+
+use super::kernel::KernelStacks;
+use super::memo::{self, Memos};
+use super::processes::Processes;
+use super::tickets::Tickets;
+use super::user::{self, Copy};
+use super::wire::{self, STACK_LOST, STACK_NONE, STACK_TICKET};
+use crate::bpf::Mapped;
+
+/// A memo's id is a `StackId` plus this.
+const FIRST_ID: u32 = STACK_LOST + 1;
+/// More unfinished copies than any machine has hooks running: their records did not fit in the ring.
+const MAX_PENDING: usize = 4096;
+
+pub type MappedMemos = Memos<Mapped<[AtomicU64; 2]>, Mapped<[AtomicU16; 32]>>;
+
+#[derive(Default)]
+pub struct Counts {
+    pub unwound: u64,
+    pub checked: u64,
+    pub differed: u64,
+    pub had_32_bit: bool,
+}
+
+pub struct Resolver {
+    pub stacks: Stacks,
+    pub(super) kernel: KernelStacks,
+    /// `None` without user stacks.
+    pub(super) processes: Option<Processes>,
+    pub(super) counts: Counts,
+    memos: MappedMemos,
+    tickets: Tickets,
+    options: UnwindOptions,
+    pending: FxHashMap<u32, Copy>,
+    irq_names: FxHashMap<u32, Option<Name>>,
+}
+
+impl Resolver {
+    pub(super) fn new(
+        kernel: KernelStacks,
+        processes: Option<Processes>,
+        memos: MappedMemos,
+        options: UnwindOptions,
+    ) -> Self {
+        let (stacks, counts, pending, irq_names) = Default::default();
+        Self {
+            stacks,
+            kernel,
+            processes,
+            counts,
+            memos,
+            tickets: Tickets::new(),
+            options,
+            pending,
+            irq_names,
+        }
+    }
+
+    /// The stack that a hook's two names stand for. Either may be zero, for none.
+    pub fn stack(&mut self, user: u32, kernel: u32) -> StackId {
+        let (user, kernel) = (self.half(user, Space::User), self.half(kernel, Space::Kernel));
+        self.stacks.join(user, kernel)
+    }
+
+    fn half(&mut self, name: u32, space: Space) -> StackId {
+        let found = match name {
+            STACK_NONE => Some(StackId::EMPTY),
+            STACK_LOST => None,
+            STACK_TICKET.. => self.tickets.get(name),
+            id => Some(StackId(id - FIRST_ID)),
+        };
+        found.unwrap_or_else(|| self.stacks.add([Location::gap(space, Gap::Lost)]))
+    }
+
+    /// What `take_waker` saw, ready for `holdup_analysis::waker`. `None` if it never ran.
+    pub fn waker(&mut self, seen: &wire::Waker) -> Option<(Waker, WakeContext)> {
+        let context = match seen.kind & 0xff {
+            wire::WAKER_THREAD => WakeContext::Task,
+            wire::WAKER_INTERRUPT => WakeContext::Irq(None),
+            wire::WAKER_DEVICE => WakeContext::Irq(self.irq_name(seen.kind >> 8)),
+            _ => return None,
+        };
+        let stack = self.stack(seen.user, seen.kernel);
+        Some((
+            Waker { comm: Name::from_bytes(&seen.comm), tid: Some(Tid(seen.tid)), stack },
+            context,
+        ))
+    }
+
+    fn irq_name(&mut self, number: u32) -> Option<Name> {
+        let read = || {
+            Some(Name::from_bytes(
+                fs::read(format!("/sys/kernel/irq/{number}/actions")).ok()?.trim_ascii(),
+            ))
+        };
+        self.irq_names.entry(number).or_insert_with(read).clone()
+    }
+
+    /// Takes one of the engine's own records.
+    pub(super) fn absorb(&mut self, kind: u32, record: &[u8]) -> Option<()> {
+        match kind {
+            wire::RECORD_PIECE => {
+                let (piece, bytes) = wire::Piece::ref_from_prefix(record).ok()?;
+                self.pending(piece.ticket)
+                    .pieces
+                    .push((piece.address, bytes.get(..piece.size as usize)?.to_vec()));
+            }
+            wire::RECORD_PROBES => {
+                let probe = wire::ReturnProbe::ref_from_bytes(record).ok()?;
+                let probes = &mut self.pending(probe.ticket).probes;
+                probes.trampoline = probe.trampoline;
+                probes.replaced.push((probe.slot, probe.original));
+            }
+            wire::RECORD_USER_STACK => {
+                self.user_stack(wire::UserStack::ref_from_bytes(record).ok()?)?
+            }
+            wire::RECORD_KERNEL_STACK => {
+                let (header, frames) = wire::KernelStack::ref_from_prefix(record).ok()?;
+                self.kernel_stack(header, <[u64]>::ref_from_bytes(frames).ok()?);
+            }
+            wire::RECORD_PROCESS => {
+                self.processes.as_mut()?.seed(Pid(<[u32; 2]>::read_from_bytes(record).ok()?[1]))
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn pending(&mut self, ticket: u32) -> &mut Copy {
+        if self.pending.len() > MAX_PENDING {
+            self.pending.retain(|other, _| other.abs_diff(ticket) < MAX_PENDING as u32 / 2);
+        }
+        self.pending.entry(ticket).or_default()
+    }
+
+    fn user_stack(&mut self, record: &wire::UserStack) -> Option<()> {
+        let copy = self.pending.remove(&record.ticket).unwrap_or_default();
+        self.counts.had_32_bit |= record.registers.is_32_bit();
+        let (stack, checks) =
+            user::unwind(record, copy, self.processes.as_mut()?, self.options, &mut self.stacks)?;
+        if let Some(checks) = checks {
+            self.memos.learn(record.key, &checks, (stack.0 + FIRST_ID).into());
+        }
+        self.settle(record.ticket, record.claimed, stack, Tid(record.tid), Space::User);
+        Some(())
+    }
+
+    fn kernel_stack(&mut self, record: &wire::KernelStack, frames: &[u64]) {
+        let copy = self.pending.remove(&record.ticket).unwrap_or_default();
+        let stack = self.kernel.intern(frames, &mut self.stacks);
+        let answer =
+            u64::from(stack.0 + FIRST_ID) | if record.interrupt != 0 { memo::INTERRUPT } else { 0 };
+        let mut wants_copy = false;
+        if record.key != 0 {
+            let words = copy
+                .pieces
+                .iter()
+                .flat_map(|(_, bytes)| bytes.as_chunks().0)
+                .map(|word| u64::from_ne_bytes(*word));
+            let checks;
+            (checks, wants_copy) = self.kernel.memo(record, frames, &words.collect::<Vec<_>>());
+            if let Some(checks) = checks {
+                self.memos.learn(record.key, &checks, answer);
+            }
+        }
+        self.memos.learn(
+            record.frames_key,
+            &[],
+            answer | if wants_copy { memo::WANTS_COPY } else { 0 },
+        );
+        self.settle(record.ticket, record.claimed, stack, Tid(record.tid), Space::Kernel);
+    }
+
+    fn settle(&mut self, ticket: u32, claimed: u32, stack: StackId, tid: Tid, space: Space) {
+        self.counts.unwound += 1;
+        self.counts.checked += u64::from(claimed != STACK_NONE);
+        self.counts.differed += u64::from(claimed != STACK_NONE && claimed != stack.0 + FIRST_ID);
+        self.tickets.insert(ticket, stack, tid, space);
+    }
+
+    pub(super) fn forget_exited(&mut self) {
+        let exited = self.processes.iter_mut().flat_map(|processes| processes.exited.drain(..));
+        exited.for_each(|tid| self.tickets.forget(tid));
+    }
+
+    pub(super) fn loss(&self) -> Loss {
+        let mut loss =
+            self.processes.as_ref().map(|processes| processes.spaces.loss()).unwrap_or_default();
+        if self.processes.as_ref().is_some_and(|processes| processes.resets > 0) {
+            loss.note("Records of new mappings were lost, so processes that exited around then may lack their frames.");
+        }
+        if self.counts.had_32_bit {
+            loss.note("32-bit code is not unwound: its stacks have only their innermost frame.");
+        }
+        loss
+    }
+}

@@ -1,0 +1,124 @@
+//! The layouts that the engine shares with `bpf/*.h`.
+
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub const RECORD_PIECE: u32 = 1;
+pub const RECORD_USER_STACK: u32 = 2;
+pub const RECORD_KERNEL_STACK: u32 = 3;
+pub const RECORD_PROBES: u32 = 4;
+pub const RECORD_PROCESS: u32 = 5;
+pub const FIRST_OWN_RECORD: u32 = 16;
+
+pub const STACK_NONE: u32 = 0;
+pub const STACK_LOST: u32 = 1;
+pub const STACK_TICKET: u32 = 1 << 31;
+
+pub const COPY_CUT: u64 = 1;
+pub const COPY_REMOTE: u64 = 2;
+
+pub const MAX_COPY: u32 = 256 << 10;
+pub const MAX_KERNEL_FRAMES: usize = 127;
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Settings {
+    pub cgroup: u64,
+    pub irq_entry_start: u64,
+    pub irq_entry_end: u64,
+    pub pid_namespace: u32,
+    pub own_pid: u32,
+    pub target: u32,
+    pub ring_size: u32,
+    pub max_copy: u32,
+    pub follow_children: bool,
+    pub user_stacks: bool,
+    pub verify: bool,
+    pub unused: u8,
+}
+
+/// The part before the generations, which only the hooks use.
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct Shared {
+    pub started: AtomicU64,
+    pub ended: AtomicU64,
+    pub seed: AtomicU64,
+    pub shed_stacks: AtomicU32,
+    unused: [u32; 9],
+    pub armed: AtomicU32,
+    last_ticket: AtomicU32,
+    pub lost_events: AtomicU64,
+    pub lost_threads: AtomicU64,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Piece {
+    kind: u32,
+    pub ticket: u32,
+    pub address: u64,
+    pub size: u32,
+    unused: u32,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct ReturnProbe {
+    kind: u32,
+    pub ticket: u32,
+    pub trampoline: u64,
+    pub slot: u64,
+    pub original: u64,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct UserStack {
+    kind: u32,
+    pub ticket: u32,
+    pub pid: u32,
+    pub tid: u32,
+    pub claimed: u32,
+    unused: u32,
+    pub time: u64,
+    pub key: u64,
+    pub initial_sp: u64,
+    pub switches: u64,
+    /// Two ranges of addresses, the second often empty.
+    pub extents: [[u64; 2]; 2],
+    pub flags: u64,
+    pub registers: super::x86_64::PtRegs,
+}
+
+/// The frames follow.
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct KernelStack {
+    kind: u32,
+    pub ticket: u32,
+    pub tid: u32,
+    pub claimed: u32,
+    pub frames_key: u64,
+    /// Zero if no copy of the stack came with it.
+    pub key: u64,
+    pub base: u64,
+    pub registers_at: u64,
+    count: u32,
+    pub interrupt: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Waker {
+    pub tid: u32,
+    pub user: u32,
+    pub kernel: u32,
+    pub kind: u32,
+    pub comm: [u8; 16],
+}
+
+pub const WAKER_THREAD: u32 = 1;
+pub const WAKER_INTERRUPT: u32 = 2;
+pub const WAKER_DEVICE: u32 = 3;

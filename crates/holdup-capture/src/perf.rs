@@ -1,0 +1,98 @@
+//! perf events: opening one on each CPU, and reading their rings.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use holdup_model::Cpu;
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_event_mmap_page};
+
+use crate::CaptureError;
+use crate::bpf::Mapped;
+
+const PAGE_WORDS: usize = 4096 / 8;
+const HEAD: usize = std::mem::offset_of!(perf_event_mmap_page, data_head) / 8;
+const TAIL: usize = std::mem::offset_of!(perf_event_mmap_page, data_tail) / 8;
+
+/// The CPUs in a list of `/sys/devices/system/cpu`, such as `online` or `isolated`.
+pub fn cpus(list: &str) -> Vec<Cpu> {
+    parse_cpus(&fs::read_to_string(format!("/sys/devices/system/cpu/{list}")).unwrap_or_default())
+        .unwrap_or_default()
+}
+
+/// Reads a list such as `0-3,8`.
+pub fn parse_cpus(list: &str) -> Option<Vec<Cpu>> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let (first, last): (u16, u16) = (first.parse().ok()?, last.parse().ok()?);
+        (first <= last).then(|| (first..=last).map(|cpu| Cpu(cpu.into())))
+    };
+    list.trim()
+        .split(',')
+        .map(range)
+        .collect::<Option<Vec<_>>>()
+        .map(|ranges| ranges.into_iter().flatten().collect())
+}
+
+/// An event that counts whatever runs on the CPU.
+pub(crate) fn open(mut attributes: perf_event_attr, cpu: Cpu) -> Result<OwnedFd, CaptureError> {
+    attributes.size = size_of::<perf_event_attr>() as u32;
+    // SAFETY: the attributes are initialised, and their size says how much the kernel may read.
+    let fd = unsafe {
+        perf_event_open_sys::perf_event_open(
+            &mut attributes,
+            -1,
+            cpu.0 as i32,
+            -1,
+            PERF_FLAG_FD_CLOEXEC.into(),
+        )
+    };
+    if fd < 0 {
+        return Err(CaptureError::of(format!("perf_event_open on CPU {cpu}"))(
+            io::Error::last_os_error(),
+        ));
+    }
+    // SAFETY: the descriptor is new and has no other owner.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+pub(crate) struct Ring {
+    memory: Mapped<AtomicU64>,
+    event: OwnedFd,
+    record: Vec<u8>,
+}
+
+impl Ring {
+    /// `pages` must be a power of two.
+    pub fn new(event: OwnedFd, pages: usize) -> Result<Self, CaptureError> {
+        let memory = Mapped::new(event.as_fd(), (pages + 1) * PAGE_WORDS * 8);
+        let failure =
+            "cannot map a perf ring (kernel.perf_event_mlock_kb and ulimit -l limit that)";
+        Ok(Self { memory: memory.map_err(CaptureError::of(failure))?, event, record: Vec::new() })
+    }
+
+    /// Passes on each waiting record's type, `misc` field and body.
+    pub fn drain(&mut self, mut each: impl FnMut(u32, u16, &[u8])) {
+        let (control, data) = self.memory.split_at(PAGE_WORDS);
+        let word = |at: u64| data[(at / 8) as usize % data.len()].load(Ordering::Relaxed);
+        let (head, mut tail) =
+            (control[HEAD].load(Ordering::Acquire), control[TAIL].load(Ordering::Relaxed));
+        while tail < head {
+            let header = word(tail);
+            let size = (header >> 48).max(8);
+            self.record.clear();
+            self.record
+                .extend((tail + 8..tail + size).step_by(8).flat_map(|at| word(at).to_ne_bytes()));
+            each(header as u32, (header >> 32) as u16, &self.record);
+            tail += size;
+        }
+        control[TAIL].store(tail, Ordering::Release);
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}

@@ -1,0 +1,33 @@
+//! Time off the CPU, and what ended it.
+
+use crate::{Name, Nanos, StackId, Tid, WakeContext, Waker};
+
+/// A sum of waits that are alike.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Waits {
+    pub time: Nanos,
+    pub count: u64,
+    pub comm: Name,
+    pub tid: Option<Tid>,
+    pub stack: StackId,
+    pub end: WaitEnd,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum WaitEnd {
+    /// By this thread, or by an interrupt that landed on it.
+    Woken(Waker, WakeContext),
+    /// It was runnable all along.
+    Preempted,
+    /// It was still waiting when the trace ended.
+    Open,
+    /// The wakeup was not seen.
+    Unseen,
+}
+
+impl WaitEnd {
+    /// The names that stand in for a waker.
+    pub const PREEMPTED: &str = "[preempted]";
+    pub const OPEN: &str = "[waiting]";
+    pub const UNSEEN: &str = "[unknown]";
+}

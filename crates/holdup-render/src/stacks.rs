@@ -1,0 +1,141 @@
+//! The `stacks` report: weighted stacks in bcc's layouts, smallest first.
+
+use std::borrow::Cow;
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use holdup_analysis::waits::Totals;
+use holdup_model::{Frame, Loss, Name, Nanos, Profile, StackId, Stacks, Tid, Unit, WeightedStack};
+use serde_json::{Value, json};
+
+use crate::folded::{SPACE_MARK, WAKER_MARK, shown, sum_by_text};
+use crate::style::STRONG;
+use crate::{Folding, Report, Weighted, json};
+
+pub struct StacksReport<'a> {
+    /// What the weight is, such as "Off-CPU time".
+    pub title: &'a str,
+    pub stacks: &'a Stacks,
+    pub profile: &'a Profile,
+    pub loss: &'a Loss,
+    pub folding: Folding,
+    /// For a live run: how long it was, and what it saw.
+    pub run: Option<(Nanos, Totals)>,
+}
+
+impl StacksReport<'_> {
+    /// One record, without its value: offwaketime's, or wakeuptime's, or without a waker offcputime's.
+    fn record(&self, row: &WeightedStack) -> String {
+        let mut lines = Vec::new();
+        let sleeper = self.frames(row.stack).into_iter().rev();
+        let thread = |role: &str, comm: &Name, tid: Option<Tid>| {
+            format!("{role:<16} {comm}{}", tid.map(|tid| format!(" {tid}")).unwrap_or_default())
+        };
+        match &row.waker {
+            Some(waker) if self.folding.waker_first => {
+                lines.push(thread("target:", &row.comm, row.tid));
+                lines.extend(self.frames(waker.stack).into_iter().rev());
+                lines.push(thread("waker:", &waker.comm, waker.tid));
+            }
+            Some(waker) => {
+                lines.push(thread("waker:", &waker.comm, waker.tid));
+                lines.extend(self.frames(waker.stack));
+                lines.push(format!("{WAKER_MARK:<16} {WAKER_MARK}"));
+                lines.extend(sleeper);
+                lines.push(thread("target:", &row.comm, row.tid));
+            }
+            None => {
+                lines.extend(sleeper);
+                lines.push(
+                    thread("-", &row.comm, None)
+                        + &row.tid.map(|tid| format!(" ({tid})")).unwrap_or_default(),
+                );
+            }
+        }
+        lines.iter().fold(String::new(), |text, line| text + "    " + line + "\n")
+    }
+
+    /// A line for each frame, outermost first.
+    fn frames(&self, stack: StackId) -> Vec<String> {
+        let line = |frame: Option<Frame<'_>>| {
+            let Some(frame) = frame else { return SPACE_MARK.to_owned() };
+            let mut line = frame
+                .location
+                .address
+                .map(|address| format!("{address:<16x} "))
+                .unwrap_or_default();
+            let _ = write!(line, "{}", frame.function());
+            line
+        };
+        self.folding.frames(self.stacks, stack).into_iter().map(line).collect()
+    }
+}
+
+impl Report for StacksReport<'_> {
+    fn kind(&self) -> &'static str {
+        "stacks"
+    }
+
+    fn loss(&self) -> &Loss {
+        self.loss
+    }
+
+    fn text(&self, out: &mut dyn Write) -> io::Result<()> {
+        for (value, record) in sum_by_text(self.profile, |row| self.record(row)) {
+            writeln!(out, "{record}        {STRONG}{value}{STRONG:#}\n")?;
+        }
+        let (title, total) = (self.title, self.profile.total());
+        match (self.profile.unit, self.run) {
+            (_, Some((duration, Totals { waits: 0, .. }))) => {
+                writeln!(
+                    out,
+                    "No traced thread left its CPU in {duration}, or none passed the filters."
+                )
+            }
+            (_, Some((duration, Totals { blocked, preempted, waits }))) => writeln!(
+                out,
+                "{title} in us. {waits} waits in {duration}: {blocked} blocked and {preempted} preempted."
+            ),
+            (Unit::Nanoseconds, None) => writeln!(out, "{title} in us: {} in all.", Nanos(total)),
+            (Unit::Count, None) => writeln!(out, "{title}: {total} in all."),
+        }
+    }
+
+    fn json(&self) -> Value {
+        let unit = self.profile.unit;
+        let mut rows: Vec<_> = self.profile.rows.iter().collect();
+        rows.sort_by_key(|row| (row.value, &row.comm, row.tid, row.stack));
+        let thread = |comm: &Name, tid: Option<Tid>, stack| {
+            let mut thread = json!({ "comm": comm.as_str() });
+            tid.inspect(|tid| thread["tid"] = tid.0.into());
+            thread["stack"] = json::stack(self.stacks, stack);
+            thread
+        };
+        let entry = |row: &&WeightedStack| {
+            let mut entry = thread(&row.comm, row.tid, row.stack);
+            entry["value"] = shown(unit, row.value).into();
+            row.count.inspect(|&count| entry["count"] = count.into());
+            row.waker
+                .iter()
+                .for_each(|waker| entry["waker"] = thread(&waker.comm, waker.tid, waker.stack));
+            entry
+        };
+        let mut report = json!({
+            "total": rows.iter().fold(0u64, |sum, row| sum.saturating_add(shown(unit, row.value))),
+            "unit": if unit == Unit::Nanoseconds { "us" } else { "count" },
+            "whole_share": self.profile.whole_share(self.stacks),
+        });
+        if let Some((duration, totals)) = self.run {
+            report["duration_ns"] = duration.0.into();
+            report["blocked_ns"] = totals.blocked.0.into();
+            report["preempted_ns"] = totals.preempted.0.into();
+        }
+        report["stacks"] = rows.iter().map(entry).collect();
+        report
+    }
+
+    fn weighted(&self) -> Option<Weighted<'_>> {
+        let profile = Cow::Borrowed(self.profile);
+        Some(Weighted { title: self.title, stacks: self.stacks, profile, folding: self.folding })
+    }
+}

@@ -1,0 +1,37 @@
+//! The stack engine's flags, which every command that takes user stacks shares.
+
+use holdup_capture::EngineOptions;
+
+#[derive(clap::Args, Clone, Copy)]
+#[command(next_help_heading = "Stacks")]
+pub struct StackArgs {
+    /// The most of a user stack that a hook copies. Less bounds the hook's time, and cuts deep stacks
+    #[arg(long, value_name = "SIZE", value_parser = size, default_value = "256K")]
+    max_stack_copy: u32,
+
+    /// Unwind every stack in full, and report whether a remembered one ever differed. Slow
+    #[arg(long)]
+    verify_stacks: bool,
+}
+
+impl StackArgs {
+    pub fn options(self) -> EngineOptions {
+        EngineOptions {
+            max_copy: self.max_stack_copy,
+            verify: self.verify_stacks,
+            ..EngineOptions::default()
+        }
+    }
+}
+
+/// Reads a number of bytes up to 1 GiB, with an optional B, K, M or G.
+pub fn size(text: &str) -> Result<u32, String> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let shift = ["B", "K", "M", "G"]
+        .iter()
+        .position(|unit| unit.eq_ignore_ascii_case(&text[digits.len()..]));
+    let scale = shift.or((digits == text).then_some(0)).map(|shift| 1u32 << (10 * shift));
+    let size = scale.and_then(|scale| digits.parse::<u32>().ok()?.checked_mul(scale));
+    size.filter(|size| (1..=1 << 30).contains(size))
+        .ok_or_else(|| "write a size up to 1G, such as 4096, 64K or 16M".into())
+}
