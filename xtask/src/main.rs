@@ -1,5 +1,6 @@
 //! The project's own chores. Run them with `cargo xtask`.
 
+mod bench;
 mod bpf;
 mod cargo;
 mod guest;
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Task {
     /// Install the Debian packages that tests and benchmarks need
     Setup,
+    /// Measure holdup beside its peers
+    Bench(bench::BenchArgs),
     /// Compile the BPF programs into their committed objects
     Bpf {
         /// Only check that the objects are up to date
@@ -30,6 +33,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Setup => setup::install(),
         Task::Bpf { check } => bpf::build(check),
+        Task::Bench(args) => args.run(),
         Task::Test => suite::test(),
         Task::Guest(args) => args.run(),
     }
