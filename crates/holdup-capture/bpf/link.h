@@ -19,7 +19,8 @@ const volatile struct settings {
 	u8 user_stacks;
 	// Send every stack, along with what the memos made of it.
 	u8 verify;
-	u8 unused;
+	// Measure the hooks.
+	u8 timed;
 } settings;
 
 #define GENERATIONS 16384

@@ -104,8 +104,7 @@ INLINE void end_wait(struct shared *shared, struct task_state *state, u64 now, u
 	add_wait(shared, &record, own->preempted);
 }
 
-SEC("tp_btf/sched_switch")
-int offwake_switch(u64 *ctx)
+HOOK("tp_btf/sched_switch", offwake_switch, u64 *ctx)
 {
 	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
 	struct task_state *leaving = traced_state(prev), *arriving = state_of(next);
@@ -133,8 +132,7 @@ int offwake_switch(u64 *ctx)
 }
 
 // Unlike sched_wakeup, this runs in the waker.
-SEC("tp_btf/sched_waking")
-int offwake_waking(u64 *ctx)
+HOOK("tp_btf/sched_waking", offwake_waking, u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
 	struct task_state *state = state_of(task);

@@ -5,7 +5,7 @@
 // iterator, never under the scheduler's locks.
 #pragma once
 
-#include "link.h"
+#include "hook.h"
 
 #define INITIAL_PID_NAMESPACE 0xeffffffc
 #define MAX_NAMESPACE_DEPTH 8
@@ -126,8 +126,7 @@ INLINE struct task_state *adopt(struct shared *shared, struct task_struct *task,
 	return state;
 }
 
-SEC("tp_btf/sched_process_fork")
-int engine_fork(u64 *ctx)
+HOOK("tp_btf/sched_process_fork", engine_fork, u64 *ctx)
 {
 	struct task_struct *parent = (void *)ctx[0], *child = (void *)ctx[1];
 	struct shared *shared = tracing();
@@ -147,8 +146,7 @@ int engine_fork(u64 *ctx)
 	return 0;
 }
 
-SEC("tp_btf/sched_process_exec")
-int engine_exec(u64 *ctx)
+HOOK("tp_btf/sched_process_exec", engine_exec, u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
 	struct task_state *state = state_of(task);

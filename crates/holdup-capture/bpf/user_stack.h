@@ -202,8 +202,7 @@ INLINE void watch_address_space(struct pt_regs *regs, long call)
 
 // A collector with its own sys_enter hook calls watch_address_space() from there instead.
 #ifndef OWN_SYS_ENTER
-SEC("tp_btf/sys_enter")
-int engine_sys_enter(u64 *ctx)
+HOOK("tp_btf/sys_enter", engine_sys_enter, u64 *ctx)
 {
 	watch_address_space((struct pt_regs *)ctx[0], ctx[1]);
 	return 0;

@@ -30,8 +30,7 @@ INLINE u32 *device_irq(void)
 	return bpf_map_lookup_elem(&device_in_service, &zero);
 }
 
-SEC("tp_btf/irq_handler_entry")
-int engine_irq_entry(u64 *ctx)
+HOOK("tp_btf/irq_handler_entry", engine_irq_entry, u64 *ctx)
 {
 	u32 *device = device_irq();
 	if (device)
@@ -39,8 +38,7 @@ int engine_irq_entry(u64 *ctx)
 	return 0;
 }
 
-SEC("tp_btf/irq_handler_exit")
-int engine_irq_exit(u64 *ctx)
+HOOK("tp_btf/irq_handler_exit", engine_irq_exit, u64 *ctx)
 {
 	u32 *device = device_irq();
 	if (device)

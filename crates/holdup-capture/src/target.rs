@@ -22,6 +22,10 @@ pub enum Target {
 
 /// The time on the clock that live events use.
 pub fn now() -> Timestamp {
-    let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+    read_clock(ClockId::Monotonic)
+}
+
+pub(crate) fn read_clock(clock: ClockId) -> Timestamp {
+    let now = Duration::try_from(clock_gettime(clock)).unwrap_or_default();
     Timestamp(Nanos::from(now).0)
 }

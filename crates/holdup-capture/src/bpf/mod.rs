@@ -73,6 +73,23 @@ impl Object {
             .map_err(CaptureError::of(format!("cannot attach to the tracepoint {tracepoint}")))
     }
 
+    /// Detaches the hooks before the object is dropped. Its maps stay readable.
+    pub fn detach_all(&mut self) {
+        for (_, program) in self.ebpf.programs_mut() {
+            // It fails only for a program that was never loaded.
+            let _ = match program {
+                Program::BtfTracePoint(program) => program.unload(),
+                Program::TracePoint(program) => program.unload(),
+                Program::PerfEvent(program) => program.unload(),
+                Program::UProbe(program) => program.unload(),
+                Program::KProbe(program) => program.unload(),
+                Program::FEntry(program) => program.unload(),
+                Program::FExit(program) => program.unload(),
+                _ => Ok(()),
+            };
+        }
+    }
+
     pub fn load_iterator(&mut self, name: &str) -> Result<(), CaptureError> {
         program::<Iter>(&mut self.ebpf, name)?.load("task", &self.btf).map_err(load_failure(name))
     }

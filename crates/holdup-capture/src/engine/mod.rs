@@ -8,6 +8,7 @@
 
 mod kernel;
 mod memo;
+mod overhead;
 mod processes;
 mod resolver;
 mod setup;
@@ -30,6 +31,7 @@ use zerocopy::FromBytes;
 
 use self::kernel::KernelStacks;
 use self::memo::Memos;
+use self::overhead::Overhead;
 use self::processes::Processes;
 pub(crate) use self::resolver::Resolver;
 pub use self::setup::EngineOptions;
@@ -54,7 +56,8 @@ pub(crate) struct Engine {
     /// Edge-triggered, because the ring itself is readable whenever it holds a record.
     wakeups: OwnedFd,
     pause: Duration,
-    verify: bool,
+    options: EngineOptions,
+    overhead: Overhead,
     resets: u64,
     cpus_checked: Timestamp,
     loss: Loss,
@@ -89,9 +92,10 @@ impl Engine {
             shared: object.map_array("shared_memory")?,
             wakeups: epoll::create(CreateFlags::CLOEXEC)
                 .map_err(CaptureError::of("epoll_create"))?,
+            overhead: Overhead::new(object.take("hook_times")?),
             object,
             pause: Duration::ZERO,
-            verify: options.verify,
+            options,
             resets: 0,
             cpus_checked: now(),
             loss,
@@ -146,6 +150,7 @@ impl Engine {
     /// True if the ring was emptied, which it always is after `stop`.
     pub fn drain(&mut self, mut each: impl FnMut(u32, &[u8], &mut Resolver)) -> bool {
         let began = now();
+        self.limit_overhead(began);
         let stopped = self.shared().ended.load(Relaxed) != 0;
         let unwound = self.resolver.counts.unwound;
         let mut events = [const { std::mem::MaybeUninit::uninit() }; 64];
@@ -169,6 +174,29 @@ impl Engine {
         self.pause = if missing { BUSY_TICK } else { TICK };
         self.shared().armed.store((!missing).into(), SeqCst);
         true
+    }
+
+    fn limit_overhead(&mut self, now: Timestamp) {
+        let Some(limit) =
+            self.options.max_overhead.filter(|_| self.shared().ended.load(Relaxed) == 0)
+        else {
+            return;
+        };
+        let Some(percent) = self.overhead.percent(now).filter(|&percent| percent > limit) else {
+            return;
+        };
+        let after = now - Timestamp(self.shared().started.load(Relaxed));
+        let remedy = if self.shared().shed_stacks.swap(1, Relaxed) == 0 {
+            "no stacks were taken from then on"
+        } else {
+            // A failure here loses only the open waits, and detaching matters more.
+            let _ = self.stop();
+            self.object.detach_all();
+            "holdup detached, and the trace ends there"
+        };
+        self.loss.note(format!(
+            "After {after} the overhead was {percent:.1}%, over the limit of {limit}%: {remedy}."
+        ));
     }
 
     /// Every stack from well before `emptied` has been unwound.
@@ -198,6 +226,9 @@ impl Engine {
 
     /// Stops the hooks from recording, and runs `on_remaining` for the threads that are still there.
     pub fn stop(&mut self) -> Result<Timestamp, CaptureError> {
+        if let earlier @ 1.. = self.shared().ended.load(Relaxed) {
+            return Ok(Timestamp(earlier));
+        }
         let ended = now();
         self.shared().ended.store(ended.0, SeqCst);
         self.object.iterate(setup::VISITOR).map(|()| ended)
@@ -247,7 +278,10 @@ impl Engine {
         {
             loss.note(format!("Kernel frames have no names, and an interrupt may pass for the thread that it landed on: {problem}."));
         }
-        if self.verify {
+        if self.options.hook_times {
+            loss.note(self.overhead.summary());
+        }
+        if self.options.verify {
             let counts = &self.resolver.counts;
             loss.note(format!(
                 "Checked {} remembered stacks against a full unwind: {} differed.",

@@ -26,6 +26,10 @@ pub struct EngineOptions {
     pub follow_children: bool,
     /// Rounded up to a power of two.
     pub ring_size: u32,
+    /// Report how long the hooks took.
+    pub hook_times: bool,
+    /// In percent. Past it, stacks are shed and then the hooks are detached.
+    pub max_overhead: Option<f64>,
 }
 
 impl Default for EngineOptions {
@@ -38,6 +42,8 @@ impl Default for EngineOptions {
             verify: false,
             follow_children: true,
             ring_size: 16 << 20,
+            hook_times: false,
+            max_overhead: None,
         }
     }
 }
@@ -73,7 +79,7 @@ pub(super) fn load(
         follow_children: options.follow_children,
         user_stacks: options.user_stacks,
         verify: options.verify,
-        unused: 0,
+        timed: options.hook_times || options.max_overhead.is_some(),
     };
     let mut spec: Spec<'_> = spec;
     spec.constants.push(("settings", settings.as_bytes()));

@@ -35,7 +35,7 @@ pub struct Settings {
     pub follow_children: bool,
     pub user_stacks: bool,
     pub verify: bool,
-    pub unused: u8,
+    pub timed: bool,
 }
 
 /// The part before the generations, which only the hooks use.

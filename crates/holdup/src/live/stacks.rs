@@ -3,7 +3,7 @@
 use holdup_capture::EngineOptions;
 
 #[derive(clap::Args, Clone, Copy)]
-#[command(next_help_heading = "Stacks")]
+#[command(next_help_heading = "Stacks and cost")]
 pub struct StackArgs {
     /// The most of a user stack that a hook copies. Less bounds the hook's time, and cuts deep stacks
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = "256K")]
@@ -12,6 +12,14 @@ pub struct StackArgs {
     /// Unwind every stack in full, and report whether a remembered one ever differed. Slow
     #[arg(long)]
     verify_stacks: bool,
+
+    /// Past this share of a CPU, first shed stacks and then detach
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    max_overhead: Option<f64>,
+
+    /// Report how long the hooks took, typically and at worst
+    #[arg(long)]
+    hook_times: bool,
 }
 
 impl StackArgs {
@@ -19,9 +27,18 @@ impl StackArgs {
         EngineOptions {
             max_copy: self.max_stack_copy,
             verify: self.verify_stacks,
+            hook_times: self.hook_times,
+            max_overhead: self.max_overhead,
             ..EngineOptions::default()
         }
     }
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number
+        .filter(|&number| number > 0.0 && number <= 100.0)
+        .ok_or("write a percentage above 0 and up to 100")
 }
 
 /// Reads a number of bytes up to 1 GiB, with an optional B, K, M or G.
