@@ -77,8 +77,9 @@ INLINE u64 take_kernel_stack(void *ctx, struct task_state *state, u32 site, bool
 		// Otherwise this is an interrupt's own stack.
 		if (record->regs - record->base < MAX_KERNEL_STACK) {
 			scratch->in_kernel = true;
-			scratch->hash = record->key = mix(shared->seed, ~(u64)site);
-			name = memo_recall(scratch);
+			record->key = mix(shared->seed, ~(u64)site);
+			// The second key is for frames that their alignment has moved by a word.
+			name = memo_recall(scratch, record->key) ?: memo_recall(scratch, record->key + 1);
 		}
 	}
 	if (!name || settings.verify) {

@@ -90,8 +90,10 @@ INLINE struct scratch *claim_scratch(void)
 	for (u32 level = 0; level < SCRATCHES; level++) {
 		u32 key = level;
 		struct scratch *scratch = bpf_map_lookup_elem(&scratches, &key);
-		if (scratch && !__sync_lock_test_and_set(&scratch->busy, 1))
+		if (scratch && !__sync_lock_test_and_set(&scratch->busy, 1)) {
+			scratch->window_size = 0;
 			return scratch;
+		}
 	}
 	return NULL;
 }
@@ -165,12 +167,12 @@ GLOBAL int memo_follow(struct scratch *scratch, u64 payload)
 	return 0;
 }
 
-// The final payload for the stack that `hash`, `base` and `regs` describe, or 0.
-GLOBAL u64 memo_recall(struct scratch *scratch)
+// The final payload for the stack that the key, `base` and `regs` describe, or 0.
+GLOBAL u64 memo_recall(struct scratch *scratch, u64 key)
 {
 	if (!scratch || scratch->base % 8)
 		return 0;
-	scratch->window_size = 0;
+	scratch->hash = key;
 	for (int node = 0; node < MAX_NODES; node++) {
 		u64 payload = memo_find(scratch->hash);
 		if (!payload || (payload & MEMO_FINAL))

@@ -152,10 +152,9 @@ GLOBAL u32 take_user_stack(void)
 	if (!scratch)
 		return STACK_LOST;
 	scratch->in_kernel = false;
-	scratch->hash = key;
 	scratch->base = regs->sp - RED_ZONE;
 	scratch->regs = (u64)regs;
-	u32 known = memo_recall(scratch);
+	u32 known = memo_recall(scratch, key);
 	release_scratch(scratch);
 	return known && !settings.verify ? known : copy_user_stack(key, known);
 }

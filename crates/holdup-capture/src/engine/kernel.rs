@@ -3,6 +3,9 @@
 //! The kernel's unwinder gives addresses but not their slots, and a stack is littered with stale
 //! copies of them. The distance from one return address to the next is fixed by the first, so the
 //! candidates for it are narrowed with every sighting. A memo checks all that remain, the true one included.
+//!
+//! A function that aligns its frame has two such distances, a word apart, and nothing read so far
+//! tells which applies. Stacks with the second go under a second key, and the hook tries both.
 
 use std::fs;
 
@@ -84,13 +87,13 @@ impl KernelStacks {
         stacks.add(locations.into_iter().rev())
     }
 
-    /// The memo for a stack, if it can have one, and whether another copy could still help.
+    /// The key and memo for a stack, if it can have one, and whether another copy could still help.
     pub fn memo(
         &mut self,
         record: &wire::KernelStack,
         frames: &[u64],
         words: &[u64],
-    ) -> (Option<Vec<Check>>, bool) {
+    ) -> (Option<(u64, Vec<Check>)>, bool) {
         let whole = words.len() as u64 * 8 == record.registers_at.wrapping_sub(record.base);
         let checks = self
             .above_the_hook(frames)
@@ -113,14 +116,14 @@ impl KernelStacks {
         (!frames.split_last()?.1.iter().any(is_entry)).then_some(frames)
     }
 
-    fn locate(&mut self, key: u64, frames: &[u64], words: &[u64]) -> Option<Vec<Check>> {
+    fn locate(&mut self, key: u64, frames: &[u64], words: &[u64]) -> Option<(u64, Vec<Check>)> {
         let (outermost, frames) = frames.split_last()?;
         if words.last() != Some(outermost)
             || words.iter().any(|word| self.trampolines.contains(word))
         {
             return None;
         }
-        let mut checks = Vec::new();
+        let (mut checks, mut realigned) = (Vec::new(), false);
         // Places count from 1, so that 0 can be the context itself.
         let (mut callee, mut places) = (key, vec![0]);
         for &frame in frames {
@@ -133,12 +136,10 @@ impl KernelStacks {
                 .collect();
             let seen = || pairs.iter().map(|pair| pair.1);
             let distances = self.distances.entry(callee).or_insert_with(|| seen().collect());
-            distances.retain(|distance| seen().any(|seen| seen == *distance));
-            places = pairs
-                .iter()
-                .filter(|pair| distances.contains(&pair.1))
-                .map(|pair| pair.0)
-                .collect();
+            distances.retain(|distance| seen().any(|seen| seen.abs_diff(*distance) <= 1));
+            let near = |seen: usize| distances.iter().any(|distance| distance.abs_diff(seen) <= 1);
+            realigned |= !seen().any(|seen| distances.contains(&seen));
+            places = pairs.iter().filter(|pair| near(pair.1)).map(|pair| pair.0).collect();
             places.dedup();
             places.first()?;
             checks.extend(
@@ -148,7 +149,7 @@ impl KernelStacks {
         }
         // The entry code's return address is found from the top: a random gap may lie below it.
         checks.push(Check { step: REGISTER_STEP, value: *outermost });
-        Some(checks)
+        Some((key.wrapping_add(realigned.into()), checks))
     }
 }
 
@@ -157,7 +158,7 @@ mod tests {
     use super::*;
 
     fn steps(kernel: &mut KernelStacks, words: &[u64]) -> Option<Vec<u16>> {
-        Some(kernel.locate(1, &[10, 20, 30], words)?.iter().map(|check| check.step).collect())
+        Some(kernel.locate(1, &[10, 20, 30], words)?.1.iter().map(|check| check.step).collect())
     }
 
     #[test]
@@ -176,9 +177,11 @@ mod tests {
         );
         // Another random gap below the entry's frame, and the stale copy is elsewhere.
         assert_eq!(
-            steps(&mut kernel, &[0, 10, 0, 20, 20, 0, 0, 0, 30]),
+            steps(&mut kernel, &[0, 10, 0, 0, 20, 0, 0, 0, 20, 0, 30]),
             Some(vec![1, 4, REGISTER_STEP])
         );
+        let realigned = kernel.locate(1, &[10, 20, 30], &[0, 0, 10, 0, 0, 20, 30]).unwrap();
+        assert_eq!((realigned.0, realigned.1[0].step), (2, 2));
         // A tracer has replaced the true slot, and only a stale copy is left.
         assert_eq!(steps(&mut kernel, &[0, 10, 20, 0, 99, 0, 30]), None);
         assert_eq!(steps(&mut kernel, &[0, 10, 20, 0, 20, 0, 30]), Some(vec![1, 4, REGISTER_STEP]));

@@ -170,8 +170,8 @@ impl Resolver {
                 .map(|word| u64::from_ne_bytes(*word));
             let checks;
             (checks, wants_copy) = self.kernel.memo(record, frames, &words.collect::<Vec<_>>());
-            if let Some(checks) = checks {
-                self.memos.learn(record.key, &checks, answer);
+            if let Some((key, checks)) = checks {
+                self.memos.learn(key, &checks, answer);
             }
         }
         self.memos.learn(

@@ -24,7 +24,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::launch::Child;
 use super::target::{Status, Subject};
-use crate::exit::Outcome;
+use crate::exit::{Outcome, notice};
 
 /// How often the status line is redrawn and traced threads are checked for life.
 const GLANCE: Duration = Duration::from_millis(100);
@@ -105,6 +105,9 @@ impl Session {
         if io::stderr().is_terminal() {
             let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?;
             self.status = ProgressBar::new_spinner().with_style(style);
+        } else if self.child.is_none() {
+            // A script can wait for this line.
+            notice("tracing");
         }
         self.child.as_mut().map_or(Ok(()), Child::release)
     }
