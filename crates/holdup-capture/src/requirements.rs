@@ -41,13 +41,18 @@ pub fn check(requirements: &[Requirement]) -> Result<(), CaptureError> {
         .map_or(Ok(()), |line| Err(CaptureError::Refused(line)))
 }
 
+/// The running kernel's major and minor numbers.
+pub(crate) fn version() -> Vec<u32> {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    release.split(['.', '-']).map_while(|number| number.parse().ok()).take(2).collect()
+}
+
 /// What every BPF collector needs.
 pub fn bpf() -> Vec<Requirement> {
     let exists = |path| Path::new(path).exists();
     let config = KernelConfig::read();
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let version: Vec<u32> =
-        release.split(['.', '-']).map_while(|number| number.parse().ok()).take(2).collect();
     let own_proc = fs::read_link("/proc/self")
         .is_ok_and(|own| own == Path::new(&std::process::id().to_string()));
     vec![
@@ -73,7 +78,7 @@ pub fn bpf() -> Vec<Requirement> {
         // RHEL 9 calls itself 5.14 and has all that is needed.
         Requirement::new(
             "Linux 5.15",
-            version[..] >= [5, 15][..] || release.contains(".el9"),
+            version()[..] >= [5, 15][..] || release.contains(".el9"),
             || format!("this kernel is {release}; live tracing needs Linux 5.15 or later"),
         ),
         privilege("CAP_BPF", CapabilitySet::BPF),

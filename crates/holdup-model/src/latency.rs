@@ -69,6 +69,14 @@ impl Section {
     }
 }
 
+/// A section as a timer saw it. The stacks are the ticks' own, with the interrupt's frames.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sampled {
+    pub section: Section,
+    /// Ticks that got through during the section, with how far into it each came.
+    pub samples: Vec<(Nanos, StackId)>,
+}
+
 /// What a latency tracer says above its steps, whose times count from the section's start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Heading {

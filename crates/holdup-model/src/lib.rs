@@ -23,7 +23,7 @@ pub use flags::Flags;
 pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
 pub use histogram::Histogram;
 pub use kallsyms::{KernelSymbol, KernelSymbols};
-pub use latency::{Heading, Hold, LatencySink, Section, Step, StepKind};
+pub use latency::{Heading, Hold, LatencySink, Sampled, Section, Step, StepKind};
 pub use loss::Loss;
 pub use name::Name;
 pub use profile::{Profile, Unit, Waker, WeightedStack};

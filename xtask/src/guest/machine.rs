@@ -102,12 +102,14 @@ impl Job {
     }
 
     fn qemu(&self, kernel: &Kernel, scratch: &Path) -> Command {
-        // A guest that waits for a host CPU sees delays that nobody planted. Where raising
-        // the priority is not permitted, nice says so and goes on.
-        let mut qemu = command(
-            "setpriv --pdeathsig KILL nice -n -25 qemu-system-x86_64 -accel tcg,thread=single \
+        // A guest that waits for a host CPU sees delays that nobody planted. Under autogroups, nice
+        // counts only within a session. Where neither is permitted, they say so and go on.
+        let mut qemu = command("setsid setpriv --pdeathsig KILL sh -c");
+        qemu.arg(r#"echo -15 >/proc/self/autogroup; exec nice -n -25 "$0" "$@""#);
+        qemu.args(
+            "qemu-system-x86_64 -accel tcg,thread=single \
              -nic none -nodefaults -display none -serial stdio -no-reboot -m 2048 -initrd initramfs \
-             -drive file=disk,format=raw,if=virtio",
+             -drive file=disk,format=raw,if=virtio".split_whitespace(),
         );
         qemu.current_dir(scratch).arg("-kernel").arg(&kernel.image);
         qemu.args(["-smp", &self.cpus.max(2).to_string()]);

@@ -3,7 +3,7 @@
 //! A stack is taken inside the tracer, often inside a lock function or a timer interrupt. None of
 //! those is what held the CPU.
 
-use holdup_model::{Hold, Name, Section, StackId, Stacks, Tid};
+use holdup_model::{Hold, Name, Nanos, Sampled, Section, StackId, Stacks, Tid};
 
 use crate::waker::{IRQ_ENTRIES, is, kernel_functions};
 
@@ -22,7 +22,7 @@ const TRACER: &[&str] = &[
     "timerlat_save_stack",
     "return_to_handler",
 ];
-/// They turn things off and on, or switch threads, on their caller's behalf.
+/// They turn things off and on, switch threads, or wait on a clock, on their caller's behalf.
 const HELPERS: &[&str] = &[
     "_raw_",
     "__raw_",
@@ -38,6 +38,20 @@ const HELPERS: &[&str] = &[
     "__local_bh_",
     "native_irq_",
     "native_restore_fl",
+    "irqentry_exit",
+    "ktime_get",
+    "read_tsc",
+    "read_hpet",
+    "kvm_clock_",
+    "pvclock_",
+    "native_sched_clock",
+    "sched_clock",
+    "local_clock",
+    "trace_clock",
+    "delay_",
+    "__delay",
+    "__udelay",
+    "__const_udelay",
     "asm_fred_",
     "fred_entry_",
 ];
@@ -89,10 +103,36 @@ pub(super) fn interrupted(stacks: &Stacks, stack: StackId) -> Option<StackId> {
     Some(without_innermost(stacks, stack, depth))
 }
 
-/// Takes a section that the timer method saw, with the stack of its tick. Leaves the stack of the
-/// interrupted code, and sets the section apart if that was user code or the idle loop.
-pub fn place_tick(stacks: &Stacks, tick: Section) -> Section {
-    let Some(stack) = interrupted(stacks, tick.stack) else { return tick };
+/// The callers that were on the stack for two thirds of the time. One sample alone could be anywhere.
+fn prevailing(stacks: &Stacks, samples: &[(Nanos, StackId)]) -> Option<StackId> {
+    let mut reached = Nanos::ZERO;
+    let mut weighed = Vec::new();
+    for &(at, stack) in samples {
+        let weight = at - std::mem::replace(&mut reached, at);
+        if let Some(stack) = interrupted(stacks, stack) {
+            let mut path = kernel_functions(stacks, stack);
+            path.reverse();
+            weighed.push((weight, path, stack));
+        }
+    }
+    let total: Nanos = weighed.iter().map(|sample| sample.0).sum();
+    let prevails = |callers: &[Name]| {
+        let agreeing = weighed.iter().filter(|sample| sample.1.starts_with(callers));
+        agreeing.map(|sample| sample.0).sum::<Nanos>().0 >= total.0 - total.0 / 3
+    };
+    let candidates = weighed.iter().map(|(_, path, stack)| {
+        let depth = (1..=path.len()).take_while(|&depth| prevails(&path[..depth])).count();
+        (depth, without_innermost(stacks, *stack, path.len() - depth))
+    });
+    candidates.max_by_key(|candidate| candidate.0).map(|candidate| candidate.1)
+}
+
+/// Gives a section that the timer saw the stack of the interrupted code, and sets it apart if that
+/// was user code or the idle loop.
+pub fn place_tick(stacks: &Stacks, sampled: Sampled) -> Section {
+    let tick = sampled.section;
+    let usual = prevailing(stacks, &sampled.samples).filter(|&stack| stack != StackId::EMPTY);
+    let Some(stack) = usual.or_else(|| interrupted(stacks, tick.stack)) else { return tick };
     let in_handler = || kernel_functions(stacks, stack).iter().any(|f| is(f, IRQ_ENTRIES));
     let hold = match tick.hold {
         // The collector timed an interrupt handler that accounts for the delay.
@@ -113,13 +153,26 @@ mod tests {
     const TICK: &str =
         "asm_sysvec_apic_timer_interrupt sysvec_apic_timer_interrupt hrtimer_interrupt";
 
+    fn tick(stacks: &mut Stacks, frames: &str) -> StackId {
+        let frames = format!("{frames} {TICK}");
+        stacks.add(frames.split_whitespace().map(|f| Location::named(Space::Kernel, f.into())))
+    }
+
     fn placed(tid: u32, frames: &str) -> (Hold, Option<String>) {
         let mut stacks = Stacks::default();
-        let frames = format!("{frames} {TICK}");
-        let stack =
-            stacks.add(frames.split_whitespace().map(|f| Location::named(Space::Kernel, f.into())));
-        let section = place_tick(&stacks, Section { tid: Tid(tid), stack, ..Section::default() });
+        let section =
+            Section { tid: Tid(tid), stack: tick(&mut stacks, frames), ..Section::default() };
+        let section = place_tick(&stacks, Sampled { section, samples: Vec::new() });
         (section.hold, culprit(&stacks, section.stack).map(|name| name.to_string()))
+    }
+
+    #[test]
+    fn a_held_reschedule_is_blamed_on_what_ran_for_most_of_it() {
+        let mut stacks = Stacks::default();
+        let samples = [(40, "sys scan read"), (90, "sys scan compare"), (100, "sys exit_work")];
+        let samples = samples.map(|(at, frames)| (Nanos(at), tick(&mut stacks, frames)));
+        let stack = prevailing(&stacks, &samples).unwrap();
+        assert_eq!(culprit(&stacks, stack), Some("scan".into()));
     }
 
     #[test]

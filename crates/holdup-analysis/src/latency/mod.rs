@@ -113,9 +113,9 @@ impl Sections {
         }
         let Some((heading, steps)) = self.trace.take() else { return };
         let mut loss = Loss::default();
-        let found = traced::explain(heading, steps, &self.stacks, &mut loss);
+        let mut found = traced::explain(heading, steps, &self.stacks, &mut loss);
         let is_worst = if self.is_live && self.worst.is_some() {
-            self.reconcile(&found.section)
+            self.reconcile(&mut found.section)
         } else {
             self.count(found.section.clone());
             self.is_worse(&found.section)
@@ -128,14 +128,20 @@ impl Sections {
 
     /// Whether the tracer's section is the worst. Collector and tracer time a section a few
     /// instructions apart, so the tracer's figure then replaces the collector's.
-    fn reconcile(&mut self, traced: &Section) -> bool {
+    fn reconcile(&mut self, traced: &mut Section) -> bool {
         let is_same = |seen: &Section| {
             let margin = (traced.length.0 / 10).max(20_000);
             seen.cpu == traced.cpu && seen.length.0.abs_diff(traced.length.0) <= margin
         };
         let top = self.sites.values_mut().max_by_key(|site| site.worst.length);
         match top.map(|site| &mut site.worst) {
-            Some(seen) if is_same(seen) => seen.length = traced.length,
+            Some(seen) if is_same(seen) => {
+                seen.length = traced.length;
+                // The tracer's stack lacks the innermost frames.
+                if self.stacks.gap(seen.stack).is_none() {
+                    traced.stack = seen.stack;
+                }
+            }
             Some(seen) if seen.length > traced.length => {
                 self.loss.note(format!(
                     "The kernel's tracer missed the worst section, so it has no steps here; the \
@@ -145,7 +151,7 @@ impl Sections {
                 ));
                 return false;
             }
-            _ => self.count(traced.clone()),
+            _ => {}
         }
         true
     }

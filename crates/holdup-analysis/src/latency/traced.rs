@@ -17,6 +17,9 @@ const CLOSERS: &[&str] = &[
     "check_critical_timing",
 ];
 
+/// The programs of `sections.bpf.c`.
+const HOOKS: [&str; 4] = ["on_irq_", "on_preempt_", "on_sched_", "on_cpu_idle"];
+
 pub(super) fn explain(
     heading: Heading,
     mut steps: Vec<Step>,
@@ -35,6 +38,10 @@ pub(super) fn explain(
     let waker = first_stack(stacks, &steps[..tail]);
     let closed = steps.get(tail).map_or(section.end, |step| step.time.max(section.end));
     steps.truncate(end.unwrap_or(steps.len()));
+
+    // With a second probe on sched_switch, this stands where `__schedule` would.
+    steps.retain(|step| !is(&step.name, &["__traceiter_"]));
+    drop_own_hooks(&mut steps);
 
     let hole = Step { kind: StepKind::Hole, ..Step::default() };
     if written > kept {
@@ -69,6 +76,33 @@ fn end_of(section: &Section, steps: &[Step]) -> Option<usize> {
         return steps.iter().rposition(|step| step.kind == StepKind::Switch).map(|at| at + 1);
     }
     steps.iter().rposition(|step| step.kind == StepKind::Call && is(&step.name, CLOSERS))
+}
+
+/// Under function tracing, the calls of holdup's own BPF hooks are traced too.
+fn drop_own_hooks(steps: &mut Vec<Step>) {
+    let in_hook = |step: &Step| {
+        let caller = step.caller.as_ref().and_then(|name| name.as_str().strip_prefix("bpf_prog_"));
+        caller
+            .and_then(|name| name.split_once('_'))
+            .is_some_and(|(_, name)| HOOKS.iter().any(|hook| name.starts_with(hook)))
+    };
+    if !steps.iter().any(in_hook) {
+        return;
+    }
+    // The hook that reports the section takes a stack, and only the closing entry follows it.
+    let reports = |step: &Step| in_hook(step) && step.name.as_str() == "bpf_ringbuf_reserve";
+    if let Some(at) = steps.iter().rposition(reports)
+        && steps[at].caller.as_ref().is_some_and(|hook| !hook.as_str().contains("_sched_"))
+        && let Some(closing) = steps.pop()
+    {
+        let time = steps.get(at).unwrap_or(&closing).time;
+        steps.truncate(at);
+        steps.push(Step { time, ..closing });
+    }
+    let in_bpf =
+        |step: &Step| step.caller.as_ref().is_some_and(|name| is(name, &["bpf_", "__bpf_"]));
+    let runs = steps.chunk_by(|a, b| in_bpf(a) == in_bpf(b));
+    *steps = runs.filter(|run| !run.iter().any(in_hook)).flatten().cloned().collect();
 }
 
 fn first_stack(stacks: &Stacks, steps: &[Step]) -> StackId {

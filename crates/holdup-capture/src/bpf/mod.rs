@@ -63,11 +63,16 @@ impl Object {
         self.ebpf.program(program).is_some()
     }
 
+    /// Loads a `tp_btf` program, which does not run yet.
+    pub fn verify(&mut self, name: &str, tracepoint: &str) -> Result<(), CaptureError> {
+        let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
+        program.load(tracepoint, &self.btf).map_err(load_failure(name))
+    }
+
     /// Loads a `tp_btf` program and attaches it.
     pub fn attach(&mut self, name: &str, tracepoint: &str) -> Result<(), CaptureError> {
-        let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
-        program.load(tracepoint, &self.btf).map_err(load_failure(name))?;
-        program
+        self.verify(name, tracepoint)?;
+        program::<BtfTracePoint>(&mut self.ebpf, name)?
             .attach()
             .map(drop)
             .map_err(CaptureError::of(format!("cannot attach to the tracepoint {tracepoint}")))

@@ -29,7 +29,7 @@ use holdup_symbols::{Namer, Spaces};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use zerocopy::FromBytes;
 
-use self::kernel::KernelStacks;
+pub(crate) use self::kernel::KernelStacks;
 use self::memo::Memos;
 use self::overhead::Overhead;
 use self::processes::Processes;

@@ -47,6 +47,11 @@ impl Folder {
         names.collect()
     }
 
+    pub fn list_at(&self, path: &str) -> Result<Vec<String>, CaptureError> {
+        let names = Self::at(&self.0, path).and_then(|folder| folder.list());
+        names.map_err(|error| failure("list", path, error))
+    }
+
     /// Only other holdups heed the lock. It lasts until every copy of the descriptor is closed.
     pub fn try_lock(&self) -> bool {
         flock(&self.0, FlockOperation::NonBlockingLockExclusive).is_ok()

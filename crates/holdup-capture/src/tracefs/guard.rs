@@ -96,8 +96,7 @@ impl Guard {
 
     /// The names in a folder, such as `trace_stat` or `per_cpu`.
     pub fn list(&self, path: &str) -> Result<Vec<String>, CaptureError> {
-        let names = Folder::at(&self.folder.0, path).and_then(|folder| folder.list());
-        names.map_err(|error| failure("list", path, error))
+        self.folder.list_at(path)
     }
 }
 

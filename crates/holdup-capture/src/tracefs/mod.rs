@@ -56,6 +56,10 @@ impl Tracefs {
         self.root.read(path).map_err(|error| folder::failure("read", path, error))
     }
 
+    pub fn list(&self, path: &str) -> Result<Vec<String>, CaptureError> {
+        self.root.list_at(path)
+    }
+
     /// A buffer and settings of our own, with the kernel's default layout and `tracing_on` at 1.
     pub fn instance(&self) -> Result<Guard, CaptureError> {
         Guard::instance(&self.root)

@@ -18,6 +18,7 @@ use serde_json::Value;
 use crate::{Folding, Report, Weighted};
 
 /// How a live run was made.
+#[derive(Clone)]
 pub struct LatencyRun {
     /// The kernel's name for what was measured.
     pub tracer: &'static str,

@@ -21,7 +21,7 @@ pub fn method(run: &LatencyRun, out: &mut dyn Write) -> io::Result<()> {
     writeln!(
         out,
         "It is sure to see interrupts off for over {}, and a reschedule held off for over {}.\n\
-         Lengths are lower bounds, and a stack shows where a section ended.\n",
+         Lengths are lower bounds, and where a section started is not known.\n",
         *threshold + period,
         *threshold + period + period,
     )

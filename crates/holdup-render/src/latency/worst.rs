@@ -30,7 +30,13 @@ pub fn write(
     gaps(found, out)?;
     functions(found, out)?;
     interrupts(found, out)?;
-    stack("Stack at the end", stacks, found.section.stack, out)?;
+    let is_sampled = found.section.hold == Hold::Reschedule;
+    stack(
+        if is_sampled { "Stack for most of the time" } else { "Stack at the end" },
+        stacks,
+        found.section.stack,
+        out,
+    )?;
     stack("Stack at the wakeup", stacks, found.waker, out)?;
     let remarks = remarks(found, run);
     remarks.iter().try_for_each(|remark| writeln!(out, "{WARNING}Note:{WARNING:#} {remark}"))
@@ -75,6 +81,7 @@ fn advice(found: &Explained, stacks: &Stacks, out: &mut dyn Write) -> io::Result
         {
             "in which the section ran"
         }
+        Hold::Reschedule => "which had the CPU for most of it",
         _ => "which had the CPU at the end",
     };
     let holder = found.holder(stacks);
@@ -195,6 +202,13 @@ pub fn remarks(found: &Explained, run: Option<&LatencyRun>) -> Vec<String> {
             "No calls were traced inside the section, so the code itself, firmware or a hypervisor \
              may have had the CPU.{hint}"
         ));
+    }
+    if run.is_some_and(|run| run.period.is_some()) && found.section.hold == Hold::IrqsOff {
+        remarks.push(
+            "To a timer, a hypervisor or firmware that stops the CPU in kernel code looks the same. \
+             A true section ends where interrupts are turned back on, and tends to recur there."
+                .into(),
+        );
     }
     if found.afterwards >= Nanos::from_micros(2) {
         remarks.push(format!(

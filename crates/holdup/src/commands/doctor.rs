@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use holdup_capture::CaptureError;
+use holdup_capture::latency::{KernelTracer, Timer};
 use holdup_capture::offwake::Offwake;
 use holdup_capture::requirements::{self, Requirement};
 use holdup_model::Name;
@@ -24,6 +25,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
         |command, probe| diagnose(command, requirements::bpf(), requirements::names(), probe);
     let diagnoses = vec![
         stacks("offwake", Offwake::probe as fn() -> _),
+        diagnose("irqsoff (timer)", requirements::bpf(), Vec::new(), Timer::probe),
+        diagnose("irqsoff (tracer)", Vec::new(), Vec::new(), KernelTracer::probe),
         diagnose("report, print", Vec::new(), Vec::new(), || Ok(())),
     ];
     let kernel = Name::from_bytes(rustix::system::uname().release().to_bytes());

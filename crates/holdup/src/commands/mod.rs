@@ -2,6 +2,8 @@
 
 mod doctor;
 mod funcs;
+mod generate;
+mod irqsoff;
 mod offwake;
 mod report;
 
@@ -10,16 +12,20 @@ use crate::exit::Outcome;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Offwake(offwake::Args),
+    Irqsoff(irqsoff::Args),
     Report(report::Args),
     Doctor(doctor::Args),
+    Generate(generate::Args),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Self::Offwake(args) => offwake::run(&args),
+            Self::Irqsoff(args) => irqsoff::run(&args),
             Self::Report(args) => report::run(&args),
             Self::Doctor(args) => doctor::run(&args),
+            Self::Generate(args) => generate::run(&args),
         }
     }
 }

@@ -1,0 +1,136 @@
+//! The sections that BPF hooks report, with their addresses named.
+
+use std::fs;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+use aya::maps::{MapData, RingBuf};
+use holdup_model::{Cpu, Gap, Location, Loss, Name, Nanos, Section, Space, Stacks, Tid, Timestamp};
+use zerocopy::FromBytes;
+
+use super::wire::{self, Mode};
+use crate::bpf::{Mapped, Object, Spec};
+use crate::engine::KernelStacks;
+use crate::{CaptureError, requirements};
+
+pub struct Feed {
+    object: Object,
+    ring: RingBuf<MapData>,
+    states: Mapped<wire::Cpu>,
+    cpus: Vec<Cpu>,
+    kernel: KernelStacks,
+    /// The modules that were loaded when the symbols were read.
+    modules: Vec<String>,
+}
+
+impl Feed {
+    /// Attaches `on_NAME` to each tracepoint. Nothing is reported until [`Feed::watch`].
+    pub(super) fn load(
+        bytes: &[u8],
+        constants: Vec<(&str, &[u8])>,
+        tracepoints: &[&str],
+        cpus: &[Cpu],
+    ) -> Result<Self, CaptureError> {
+        let slots = cpus.iter().map(|cpu| cpu.0 + 1).max().unwrap_or(1);
+        let mut object = Object::load(&Spec { bytes, constants, sizes: vec![("cpus", slots)] })?;
+        for tracepoint in tracepoints {
+            object.attach(&format!("on_{tracepoint}"), tracepoint)?;
+        }
+        let (ring, states) = (object.take("ring")?, object.map_array("cpus")?);
+        let (modules, kernel) = (modules(), KernelStacks::new(false));
+        Ok(Self { object, ring, states, cpus: cpus.to_vec(), kernel, modules })
+    }
+
+    pub(super) fn states(&self) -> impl Iterator<Item = (Cpu, &wire::Cpu)> {
+        self.cpus.iter().map(|&cpu| (cpu, &self.states[cpu.0 as usize]))
+    }
+
+    pub(super) fn set_mode(&self, mode: Mode) {
+        self.states().for_each(|(_, state)| state.mode.store(mode as u64, Relaxed));
+    }
+
+    /// From now on, reports the sections that last at least `threshold`.
+    pub fn watch(&self, threshold: Nanos) {
+        let threshold = threshold.0.min(i64::MAX as u64);
+        self.states().for_each(|(_, state)| state.threshold.store(threshold, Relaxed));
+        self.set_mode(Mode::Watched);
+    }
+
+    /// Readable when sections are waiting. It wakes a sleeper only once there are many.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the ring owns the descriptor and outlives the borrow.
+        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
+    }
+
+    /// What has been reported since the last call, as far as one ring holds it.
+    pub fn drain(&mut self, stacks: &mut Stacks) -> Vec<Section> {
+        self.records(stacks).into_iter().map(|(_, section)| section).collect()
+    }
+
+    /// Each with its `enum hold`.
+    pub(super) fn records(&mut self, stacks: &mut Stacks) -> Vec<(u32, Section)> {
+        let mut sections = Vec::new();
+        while sections.len() < wire::RING_RECORDS
+            && let Some(bytes) = self.ring.next()
+        {
+            let Ok((record, _)) = wire::Section::ref_from_prefix(&bytes) else { continue };
+            if sections.is_empty() {
+                // A module that came later would get no names, or its neighbour's.
+                let loaded = modules();
+                if loaded.iter().any(|module| !self.modules.contains(module)) {
+                    (self.modules, self.kernel) = (loaded, KernelStacks::new(false));
+                }
+            }
+            sections.push((record.hold, section(record, &self.kernel, stacks)));
+        }
+        sections
+    }
+
+    /// Stops reporting. Drain once more afterwards.
+    pub fn stop(&self) -> Loss {
+        self.set_mode(Mode::Ignored);
+        let events = self.states().map(|(_, state)| state.lost.load(Relaxed)).sum();
+        let mut loss = Loss { events, ..Loss::default() };
+        if events > 0 {
+            loss.note("Sections came faster than they could be read; raise --threshold.");
+        }
+        let skipped = self.object.statistic("recursion_misses", |_| true);
+        if skipped > 0 {
+            loss.note(format!(
+                "The kernel skipped {skipped} runs of a hook that was already running."
+            ));
+        }
+        if let Some(problem) = requirements::kernel_addresses().problem {
+            loss.note(format!("Functions have no names: {problem}."));
+        }
+        loss
+    }
+}
+
+/// Each loaded module's name and address.
+pub(super) fn modules() -> Vec<String> {
+    let text = fs::read_to_string("/proc/modules").unwrap_or_default();
+    text.lines().map(|line| line.split(' ').step_by(5).collect()).collect()
+}
+
+fn section(record: &wire::Section, kernel: &KernelStacks, stacks: &mut Stacks) -> Section {
+    let name = |address: u64| Some(Name::from(kernel.symbols.lookup(address)?.name));
+    let hold = wire::HOLDS.get(record.hold as usize).copied().unwrap_or_default();
+    let stack =
+        match usize::try_from(record.stack_size).ok().and_then(|n| record.frames.get(..n / 8)) {
+            Some(frames @ [_, ..]) => kernel.intern(frames, stacks),
+            _ => stacks.add([Location::gap(Space::Kernel, Gap::Lost)]),
+        };
+    Section {
+        hold,
+        length: Nanos(record.length),
+        slack: Nanos::ZERO,
+        end: Timestamp(record.end),
+        cpu: Cpu(record.cpu),
+        tid: Tid(record.tid),
+        comm: Name::from_bytes(&record.comm),
+        started_at: name(record.started_at),
+        ended_at: name(record.ended_at),
+        stack,
+    }
+}
