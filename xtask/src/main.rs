@@ -3,6 +3,7 @@
 mod bench;
 mod bpf;
 mod cargo;
+mod dist;
 mod guest;
 mod setup;
 mod shell;
@@ -27,6 +28,8 @@ enum Task {
     Test,
     /// Run end-to-end tests or a shell command in a guest
     Guest(guest::GuestArgs),
+    /// Build the tarball and the .deb, and try their binary in a bare guest
+    Dist,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -36,5 +39,6 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(args) => args.run(),
         Task::Test => suite::test(),
         Task::Guest(args) => args.run(),
+        Task::Dist => dist::build(),
     }
 }

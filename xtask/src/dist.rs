@@ -1,0 +1,89 @@
+//! The release files: a tarball and a .deb, each with a static binary, man pages and completions.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::cargo::target_folder;
+use crate::guest::{Ending, Flavour, Job};
+use crate::shell::{command, read, root, run};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Naming the target keeps the static flag away from build scripts and macros.
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+/// The main job and a live tracer, with nothing but busybox around them.
+const CHECK: &str = "set -ex
+holdup --version
+holdup offwake -f -- sleep 0.2 | grep 'nanosleep.*timer'
+holdup irqsoff --threshold 100ms -- sh -c 'echo irqs 200000 >/proc/holdup_plant' | grep plant_irqs_off
+";
+
+pub fn build() -> Result<()> {
+    run(command(&format!("cargo build --release --locked --package holdup --target {TARGET}"))
+        .env("RUSTFLAGS", "-C target-feature=+crt-static"))?;
+    let built = target_folder().join(TARGET).join("release/holdup");
+    let headers = read(command("readelf --program-headers").arg(&built))?;
+    ensure!(!headers.contains("INTERP"), "{} is not statically linked", built.display());
+
+    let out = target_folder().join("dist");
+    let _ = fs::remove_dir_all(&out);
+    let name = format!("holdup-{VERSION}-x86_64-linux");
+    let tree = out.join(&name);
+    lay_out(&built, &tree)?;
+    run(command("tar --create --gzip --sort=name --owner=0 --group=0 --file")
+        .args([&format!("{name}.tar.gz"), &name])
+        .current_dir(&out))?;
+    package(&tree, &out)?;
+
+    let job = Job {
+        flavour: Flavour::Stock,
+        cpus: 1,
+        script: CHECK.into(),
+        timeout: Duration::from_secs(180),
+        bare: Some(tree.join("bin/holdup")),
+    };
+    let ending = job.run()?;
+    ensure!(ending == Ending::Passed, "the binary in a bare guest: {ending}");
+    fs::remove_dir_all(&tree)?;
+    println!("The tarball and the .deb are in {}", out.display());
+    Ok(())
+}
+
+/// As under /usr or /usr/local.
+fn lay_out(built: &Path, tree: &Path) -> Result<()> {
+    run(command("install -D --mode=755 --strip").arg(built).arg(tree.join("bin/holdup")))?;
+    run(std::process::Command::new(built).arg("generate").arg(tree.join("share")))?;
+    run(command("gzip -9 --no-name --recursive").arg(tree.join("share/man")))?;
+    let docs = tree.join("share/doc/holdup");
+    fs::create_dir_all(&docs)?;
+    run(command("cp --recursive README.md docs LICENSE-APACHE LICENSE-MIT").arg(&docs))?;
+    fs::copy(root().join("LICENSE-MIT"), docs.join("copyright"))?;
+    run(command("chmod --recursive u=rwX,go=rX").arg(tree))
+}
+
+fn package(tree: &Path, out: &Path) -> Result<()> {
+    let stage = tempfile::tempdir()?;
+    let stage = stage.path();
+    run(command("cp --recursive").arg(tree).arg(stage.join("usr")))?;
+    // Debian's zsh looks elsewhere than one that was built from source.
+    fs::rename(
+        stage.join("usr/share/zsh/site-functions"),
+        stage.join("usr/share/zsh/vendor-completions"),
+    )?;
+    let size = read(command("du --summarize --apparent-size -k").arg(stage))?;
+    let size = size.split_whitespace().next().unwrap_or("0");
+    fs::create_dir(stage.join("DEBIAN"))?;
+    let control = format!(
+        "Package: holdup\nVersion: {VERSION}\nArchitecture: amd64\nMaintainer: The holdup project\n\
+         Installed-Size: {size}\nSection: devel\nPriority: optional\n\
+         Description: tells a Linux engineer what held a thread up\n \
+         Off-CPU and wakeup stacks, system calls, kernel latency and function profiles,\n \
+         live or from ftrace, trace-cmd and perf files.\n"
+    );
+    fs::write(stage.join("DEBIAN/control"), control)?;
+    run(command("chmod --recursive u=rwX,go=rX").arg(stage))?;
+    run(command("dpkg-deb --root-owner-group --build").arg(stage).arg(out))
+}
