@@ -1,11 +1,17 @@
 //! Recognising a file by how it begins.
 
+use crate::summed::Layout;
 use crate::text::Cursor;
-use crate::{Header, ReadError, Survey, ftrace, trace_stat};
+use crate::{Header, ReadError, Survey, ftrace, perf_data, perf_text, trace_dat, trace_stat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     FtraceText,
+    TraceDat,
+    PerfData,
+    /// From `perf script` or `perf trace`.
+    PerfText,
+    Summed(Layout),
     TraceStat,
     /// holdup's own `--json` output.
     Json,
@@ -16,6 +22,11 @@ impl Kind {
     pub fn describe(self) -> &'static str {
         match self {
             Self::FtraceText => "ftrace text",
+            Self::TraceDat => "a trace.dat",
+            Self::PerfData => "a perf.data",
+            Self::PerfText => "perf's text",
+            Self::Summed(Layout::Folded) => "folded stacks",
+            Self::Summed(Layout::Bcc) => "bcc's stacks",
             Self::TraceStat => "a trace_stat table",
             Self::Json => "a JSON report, which only --diff reads",
         }
@@ -39,12 +50,27 @@ pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
     if is_own_json(head) {
         return Ok((Kind::Json, survey));
     }
+    if head.starts_with(trace_dat::MAGIC) {
+        return Ok((Kind::TraceDat, survey));
+    }
+    if perf_data::MAGICS.iter().any(|magic| head.starts_with(magic)) {
+        return Ok((Kind::PerfData, survey));
+    }
+    // Prose may hold a line that looks like another format, so the reader that understands most wins.
+    let mut by_perf = Survey::default();
     ftrace::read(&mut &*head, &mut survey)?;
-    if survey.records > 0 {
+    perf_text::read(&mut &*head, &mut by_perf)?;
+    if by_perf.records >= survey.records.max(1) {
+        return Ok((Kind::PerfText, by_perf));
+    }
+    if survey.records > survey.gaps {
         return Ok((Kind::FtraceText, survey));
     }
     if trace_stat::recognises(head) {
         return Ok((Kind::TraceStat, survey));
+    }
+    if let Some(layout) = Layout::of(head).filter(|_| survey.header.is_none()) {
+        return Ok((Kind::Summed(layout), survey));
     }
     if let Some(layout) = bare_dump(head, survey.header.is_some()) {
         return refuse(&format!(

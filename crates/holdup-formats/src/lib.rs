@@ -1,6 +1,7 @@
 //! Bytes to events and back.
 
 mod abi;
+mod callers;
 mod calls;
 mod detect;
 mod digits;
@@ -9,8 +10,15 @@ mod event;
 pub mod ftrace;
 mod latency;
 mod lost;
+pub mod perf_data;
+pub mod perf_text;
+pub mod print;
 mod record;
 pub mod ring;
+mod samples;
+mod sched;
+mod source;
+pub mod summed;
 mod survey;
 pub mod text;
 pub mod trace_dat;
@@ -19,6 +27,7 @@ mod tracepoint;
 mod unpack;
 
 pub use abi::Abi;
+pub use callers::{Callers, Chain, Change, FileId, StackCopy, Unwinder};
 pub use calls::{Calls, HARD_INTERRUPTS};
 pub use detect::{Kind, detect};
 pub use error::ReadError;
@@ -26,6 +35,9 @@ pub use event::{Decoder, EventFormat, Field, Kernel, Raw};
 pub use holdup_model::Flags;
 pub use latency::LatencySteps;
 pub use record::{Body, Context, Handover, Header, HeaderTask, Place, Record, RecordSink};
+pub use samples::{Samples, Weights};
+pub use sched::SchedulerEvents;
+pub use source::ReadAt;
 pub use survey::Survey;
 pub use tracepoint::Tracepoint;
-pub use unpack::unpack;
+pub use unpack::{is_packed, unpack};

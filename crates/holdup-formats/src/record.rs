@@ -3,10 +3,10 @@
 //! A record borrows from the reader and lives for one call. Readers pair nothing and guess nothing:
 //! what the source lacks is `None` or empty. Bytes are foreign, so print them through `Name`.
 
-use holdup_model::{Cpu, Name, Nanos, Pid, Space, Tid, Timestamp};
+use holdup_model::{Cpu, Name, Nanos, Pid, Space, TaskState, Tid, Timestamp};
 
 use crate::text::Cursor;
-use crate::{Flags, Raw, Tracepoint};
+use crate::{Callers, Change, Flags, Raw, Tracepoint};
 
 /// Takes records in the file's order, which is time order.
 pub trait RecordSink {
@@ -45,6 +45,13 @@ pub struct Context<'a> {
     pub flags: Option<Flags>,
 }
 
+impl Context<'_> {
+    /// A copy that can be kept.
+    pub(crate) fn without_name(self) -> Context<'static> {
+        Context { comm: b"", ..self }
+    }
+}
+
 /// `depth` counts the traced calls open around this one; `None` if a text lost its indentation.
 #[derive(Clone, Copy, Debug)]
 pub enum Body<'a> {
@@ -72,6 +79,16 @@ pub enum Body<'a> {
     Stack { space: Space, frames: &'a [Place<'a>] },
     /// A marker, `trace_printk` output or other free text.
     Print { text: &'a [u8] },
+    /// perf's sample of a clock or a counter, which stands for `period` of it.
+    Sample { name: &'a [u8], period: Option<u64> },
+    /// perf's stack for the record just before.
+    Callers(Callers<'a>),
+    /// perf's word of a change to the context's process.
+    Change(Change<'a>),
+    /// perf's own record of a thread leaving its CPU, or coming onto it if `out` is `None`.
+    Switched { out: Option<TaskState>, other: Option<Tid> },
+    /// One of `perf trace`'s calls, or a row of its summary.
+    Syscalls { name: &'a [u8], calls: u64, errors: u64, time: Option<Nanos> },
     /// A binary record that the file has no description for.
     Unknown { id: u16 },
     /// Events are missing on this CPU. The reader has counted them in its `Loss`.
@@ -96,6 +113,9 @@ impl<'a> Body<'a> {
             Self::Stack { space: Space::Kernel, .. } => own("kernel_stack"),
             Self::Stack { space: Space::User, .. } => own("user_stack"),
             Self::Print { .. } => own("print"),
+            Self::Sample { name, .. } => Some((&[][..], *name)),
+            Self::Switched { .. } => Some((&b"perf"[..], &b"switch"[..])),
+            Self::Syscalls { name, .. } => Some((&b"syscalls"[..], *name)),
             Self::Unknown { .. } => own("[unknown type]"),
             _ => None,
         };
@@ -173,6 +193,7 @@ pub struct Header {
 pub struct HeaderTask {
     pub comm: Name,
     pub tid: Tid,
+    pub uid: u32,
     pub nice: i32,
     pub policy: u32,
     pub rt_prio: u32,

@@ -19,13 +19,18 @@ pub struct Survey {
     /// The first header.
     pub header: Option<Header>,
     pub records: u64,
+    /// The records that only say that others are missing.
+    pub gaps: u64,
     /// function_graph records.
     pub calls: u64,
     /// The function tracer's records.
     pub hits: u64,
     /// preemptirq events, and the entries of the timerlat, osnoise and hwlat tracers.
     pub latencies: u64,
+    /// `sched_switch` events.
     pub switches: u64,
+    /// perf's own records of switches, which have neither stacks nor wakers.
+    pub bare_switches: u64,
     pub syscalls: u64,
     pub stacks: u64,
 }
@@ -43,11 +48,14 @@ impl RecordSink for Survey {
     }
 
     fn record(&mut self, record: &Record<'_>) {
-        self.records += 1;
+        self.records += u64::from(!matches!(record.body, Body::Change(_) | Body::Callers(_)));
         *match record.body {
             Body::Enter { .. } | Body::Leaf { .. } | Body::Exit { .. } => &mut self.calls,
+            Body::Lost { .. } | Body::Elided | Body::BufferStarted => &mut self.gaps,
             Body::Function { .. } => &mut self.hits,
-            Body::Stack { .. } => &mut self.stacks,
+            Body::Stack { .. } | Body::Callers(_) => &mut self.stacks,
+            Body::Switched { .. } => &mut self.bare_switches,
+            Body::Syscalls { .. } => &mut self.syscalls,
             Body::Event(event) => match event.name {
                 b"sched_switch" => &mut self.switches,
                 b"irq_disable" | b"preempt_disable" | b"timerlat" | b"osnoise" | b"hwlat" => {

@@ -6,6 +6,10 @@ use std::path::Path;
 /// What xz may use, which is several times what its strongest preset needs.
 const XZ_MEMORY: u64 = 512 << 20;
 
+pub fn is_packed(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ["gz", "xz", "zst"].iter().any(|known| ending == *known))
+}
+
 /// The unpacked stream if `path` ends in `.gz`, `.xz` or `.zst`, else the stream itself.
 pub fn unpack<'a>(path: &Path, packed: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     use liblzma::stream::{CONCATENATED, Stream};

@@ -33,6 +33,10 @@ impl Decoder {
         &self.kernel
     }
 
+    pub(crate) fn kernel_mut(&mut self) -> &mut Kernel {
+        &mut self.kernel
+    }
+
     pub fn add_format(&mut self, format: EventFormat) {
         let id = usize::from(format.id);
         self.formats.resize_with(self.formats.len().max(id + 1), || None);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::sync::{Mutex, OnceLock};
+use std::sync::LazyLock;
 
 use holdup_model::KernelSymbols;
 use rustc_hash::FxHashMap;
@@ -13,8 +13,7 @@ use crate::text::Cursor;
 pub struct Kernel {
     pub abi: Abi,
     /// Parsed on first use, since most events name no function.
-    kallsyms: Mutex<String>,
-    symbols: OnceLock<KernelSymbols>,
+    symbols: LazyLock<KernelSymbols, Box<dyn FnOnce() -> KernelSymbols + Send>>,
     /// Constant strings by address: `trace_printk` formats, and what tracepoints point to.
     strings: FxHashMap<u64, Box<[u8]>>,
     /// Each process's files, by the address at which they start, with their ends.
@@ -33,8 +32,7 @@ impl Kernel {
         });
         Self {
             abi,
-            kallsyms: kallsyms.into(),
-            symbols: OnceLock::new(),
+            symbols: LazyLock::new(Box::new(|| KernelSymbols::parse(kallsyms))),
             strings: strings.collect(),
             files: BTreeMap::new(),
         }
@@ -60,10 +58,14 @@ impl Kernel {
     }
 
     pub fn symbols(&self) -> &KernelSymbols {
-        self.symbols.get_or_init(|| {
-            let text = self.kallsyms.lock().map(|mut text| std::mem::take(&mut *text));
-            KernelSymbols::parse(text.unwrap_or_default())
-        })
+        &self.symbols
+    }
+
+    pub(crate) fn find_symbols_with(
+        &mut self,
+        find: impl FnOnce() -> KernelSymbols + Send + 'static,
+    ) {
+        self.symbols = LazyLock::new(Box::new(find));
     }
 
     pub(crate) fn string(&self, address: u64) -> Option<&[u8]> {

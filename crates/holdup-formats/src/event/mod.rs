@@ -10,6 +10,8 @@ pub use decode::Decoder;
 pub(crate) use format::Role;
 pub use format::{EventFormat, Field};
 pub use kernel::Kernel;
+pub(crate) use print_fmt::enums::SOFTIRQS;
+pub(crate) use printk::message as print_message;
 
 /// A record's bytes, with all that it takes to read them.
 #[derive(Clone, Copy)]

@@ -46,7 +46,8 @@ fn after_name(line: &[u8], dash: usize) -> Option<Line<'_>> {
         at.expect(b")")?;
     }
     let bracketed = at.blanks().eat(b"[");
-    let cpu = Cpu(at.small()?);
+    // `holdup print` has no CPU to show for some of perf's events.
+    let cpu = if bracketed && at.eat(b"---") { None } else { Some(Cpu(at.small()?)) };
     if bracketed {
         at.expect(b"]")?;
     }
@@ -68,7 +69,7 @@ fn after_name(line: &[u8], dash: usize) -> Option<Line<'_>> {
     at.expect(b":")?;
     let comm = known_name(without_instance(Cursor(&line[..dash]).blanks().0));
     let time = Some(Timestamp(time));
-    let context = Context { time, cpu: Some(cpu), tid: Some(tid), pid, comm, flags };
+    let context = Context { time, cpu, tid: Some(tid), pid, comm, flags };
     at.eat(b" ");
     Some(Line { context, body: at.0, counter })
 }

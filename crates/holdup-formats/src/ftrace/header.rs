@@ -65,6 +65,7 @@ fn task(at: Cursor<'_>) -> Option<HeaderTask> {
     Some(HeaderTask {
         comm: Name::from_bytes(comm),
         tid,
+        uid: after(b"uid:")? as u32,
         nice: after(b"nice:")? as i32,
         policy: after(b"policy:")? as u32,
         rt_prio: after(b"rt_prio:")? as u32,

@@ -7,7 +7,7 @@ mod body;
 mod context;
 mod graph;
 mod header;
-mod respell;
+pub(crate) mod respell;
 #[cfg(test)]
 mod tests;
 
@@ -34,7 +34,7 @@ pub fn read(input: &mut dyn BufRead, sink: &mut dyn RecordSink) -> Result<Loss, 
 
 /// What parsing one line borrows, and what it remembers for the next.
 #[derive(Default)]
-struct Scratch {
+pub(crate) struct Scratch {
     name: Vec<u8>,
     fields: Vec<u8>,
     /// Some call was indented, so the text has kept its spacing.
@@ -87,8 +87,8 @@ impl Reader {
 
     #[inline]
     fn hold(&mut self, line: &context::Line<'_>) {
-        let Context { time, cpu, tid, pid, comm, flags } = line.context;
-        self.held = Some(Context { time, cpu, tid, pid, comm: b"", flags });
+        let comm = line.context.comm;
+        self.held = Some(line.context.without_name());
         self.held_comm.clear();
         self.held_comm.extend_from_slice(comm);
         self.held_text.clear();

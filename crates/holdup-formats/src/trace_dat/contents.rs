@@ -1,9 +1,11 @@
 //! What a trace.dat's headers say. Versions 6 and 7 hold the same parts in different containers.
 
-use super::source::{Packing, Source};
+use std::mem::take;
+
 use crate::abi::c_string;
+use crate::source::{Packing, Source};
 use crate::text::Cursor;
-use crate::{EventFormat, ReadError};
+use crate::{Abi, Decoder, EventFormat, Kernel, ReadError};
 
 /// Over all instances. It is also the most CPUs that Linux supports.
 pub const MAX_STREAMS: usize = 8192;
@@ -68,6 +70,18 @@ impl Clock {
 }
 
 impl Contents {
+    /// Moves the descriptions of events, symbols and threads into a decoder.
+    pub fn take_decoder(&mut self, abi: Abi) -> Decoder {
+        let abi = Abi { long: self.long.unwrap_or(abi.long), ..abi };
+        let kallsyms = String::from_utf8(take(&mut self.kallsyms)).unwrap_or_default();
+        let mut kernel = Kernel::new(abi, kallsyms, &take(&mut self.printk_formats));
+        kernel.add_process_maps(&take(&mut self.process_maps));
+        let mut decoder = Decoder::new(kernel);
+        self.formats.drain(..).for_each(|format| decoder.add_format(format));
+        decoder.add_comms(&take(&mut self.comms));
+        decoder
+    }
+
     pub fn read_page_header(&mut self, from: &mut Source<'_>) -> Result<(), ReadError> {
         from.expect("header_page")?;
         let text = from.counted(8)?;
@@ -79,7 +93,7 @@ impl Contents {
     }
 
     pub fn read_system(&mut self, name: &str, from: &mut Source<'_>) -> Result<(), ReadError> {
-        let abi = crate::Abi { long: self.long.unwrap_or(from.abi.long), ..from.abi };
+        let abi = Abi { long: self.long.unwrap_or(from.abi.long), ..from.abi };
         for _ in 0..from.uint(4)? {
             // One that cannot be read leaves its events unknown, and those are counted.
             self.formats.extend(EventFormat::parse(name, &from.counted(8)?, abi));

@@ -3,7 +3,6 @@
 //! The CPUs' pages are merged by time as they are read, so memory does not grow with the file.
 
 mod contents;
-mod source;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -13,18 +12,13 @@ mod v7;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
-use std::mem::take;
 use std::ops::ControlFlow;
 
 use holdup_model::{Cpu, Loss, Name, Timestamp};
 
-pub use source::ReadAt;
-
-use crate::{
-    Abi, Body, Context, Decoder, Header, Kernel, ReadError, Record, RecordSink, ftrace, lost,
-};
+use crate::source::{ReadAt, Source};
+use crate::{Abi, Body, Context, Decoder, Header, ReadError, Record, RecordSink, ftrace, lost};
 use contents::Contents;
-use source::Source;
 use stream::{Blocks, MAX_MEMORY, Records};
 
 pub const MAGIC: &[u8] = b"\x17\x08\x44tracing";
@@ -41,15 +35,8 @@ pub struct TraceDat {
 impl TraceDat {
     /// Reads the headers.
     pub fn open(file: Box<dyn ReadAt>) -> Result<Self, ReadError> {
-        let mut source = Source::new(&*file, Abi::NATIVE)?.seek(MAGIC.len() as u64);
-        let version = source.string()?;
-        source.abi = match (source.uint(1)?, source.uint(1)?) {
-            (order @ (0 | 1), long @ (4 | 8)) => {
-                Abi { big_endian: order == 1, long: long as usize }
-            }
-            _ => return Err(source.damaged("it gives no byte order or word size")),
-        };
-        let page_size = source.uint(4)?;
+        let mut source = Source::new(&*file, Abi::NATIVE)?;
+        let (version, page_size) = opening(&mut source)?;
         let mut contents = match version.as_str() {
             "6" => v6::read(source, page_size)?,
             "7" => v7::read(source, page_size)?,
@@ -66,13 +53,7 @@ impl TraceDat {
         if contents.streams.iter().map(|stream| stream.page_size).sum::<u64>() > MAX_MEMORY {
             return Err(source.damaged("one page for each CPU is past the limit of 1 GiB"));
         }
-        let abi = Abi { long: contents.long.unwrap_or(source.abi.long), ..source.abi };
-        let kallsyms = String::from_utf8_lossy(&take(&mut contents.kallsyms)).into_owned();
-        let mut kernel = Kernel::new(abi, kallsyms, &take(&mut contents.printk_formats));
-        kernel.add_process_maps(&take(&mut contents.process_maps));
-        let mut decoder = Decoder::new(kernel);
-        contents.formats.drain(..).for_each(|format| decoder.add_format(format));
-        decoder.add_comms(&contents.comms);
+        let decoder = contents.take_decoder(source.abi);
         Ok(Self { file, contents, decoder })
     }
 
@@ -148,6 +129,23 @@ impl TraceDat {
         }
         Ok(loss)
     }
+}
+
+/// Reads the version and the page size, and sets the source's byte order.
+fn opening(source: &mut Source<'_>) -> Result<(String, u64), ReadError> {
+    source.at += MAGIC.len() as u64;
+    let version = source.string()?;
+    source.abi = match (source.uint(1)?, source.uint(1)?) {
+        (order @ (0 | 1), long @ (4 | 8)) => Abi { big_endian: order == 1, long: long as usize },
+        _ => return Err(source.damaged("it gives no byte order or word size")),
+    };
+    Ok((version, source.uint(4)?))
+}
+
+/// perf.data describes its tracepoints with the start of a version 6 file.
+pub(crate) fn descriptions(mut source: Source<'_>) -> Result<Decoder, ReadError> {
+    opening(&mut source)?;
+    Ok(v6::read_descriptions(&mut source)?.take_decoder(source.abi))
 }
 
 /// Of records with equal times the lower CPU's comes first, as in the kernel.

@@ -4,9 +4,9 @@ use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
 use super::contents::Stream;
-use super::source::Source;
 use crate::ReadError;
 use crate::ring::Page;
+use crate::source::Source;
 
 /// What the CPUs' buffers may take together, and what they aim for.
 pub const MAX_MEMORY: u64 = 1 << 30;

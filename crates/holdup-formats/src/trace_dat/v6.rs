@@ -1,18 +1,23 @@
 //! Version 6: the parts follow one another, and nothing is compressed.
 
 use super::contents::{Contents, Stream};
-use super::source::Source;
 use crate::ReadError;
+use crate::source::Source;
 
 const INSTANCE: u64 = 3;
 
-pub fn read(mut file: Source<'_>, page_size: u64) -> Result<Contents, ReadError> {
+pub fn read_descriptions(file: &mut Source<'_>) -> Result<Contents, ReadError> {
     let mut contents = Contents::default();
-    contents.read_page_header(&mut file)?;
-    contents.read_system("ftrace", &mut file)?;
-    contents.read_systems(&mut file)?;
+    contents.read_page_header(file)?;
+    contents.read_system("ftrace", file)?;
+    contents.read_systems(file)?;
     contents.kallsyms = file.counted(4)?;
     contents.printk_formats = file.counted(4)?;
+    Ok(contents)
+}
+
+pub fn read(mut file: Source<'_>, page_size: u64) -> Result<Contents, ReadError> {
+    let mut contents = read_descriptions(&mut file)?;
     contents.comms = file.counted(8)?;
     let cpus = file.uint(4)? as u32;
 

@@ -3,8 +3,8 @@
 //! The table of CPUs is written last. In a file that was cut, the pages are found by looking.
 
 use super::contents::{Contents, Stream};
-use super::source::{MAX_SECTION, Packing, Source};
 use crate::ReadError;
+use crate::source::{MAX_SECTION, Packing, Source};
 
 const OPTIONS: u64 = 0;
 const BUFFER: u64 = 3;

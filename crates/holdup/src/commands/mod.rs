@@ -5,6 +5,7 @@ mod funcs;
 mod generate;
 mod irqsoff;
 mod offwake;
+mod print;
 mod report;
 
 use crate::exit::Outcome;
@@ -14,6 +15,7 @@ pub enum Command {
     Offwake(offwake::Args),
     Irqsoff(irqsoff::Args),
     Report(report::Args),
+    Print(print::Args),
     Doctor(doctor::Args),
     Generate(generate::Args),
 }
@@ -23,6 +25,7 @@ impl Command {
         match self {
             Self::Offwake(args) => offwake::run(&args),
             Self::Irqsoff(args) => irqsoff::run(&args),
+            Self::Print(args) => print::run(&args),
             Self::Report(args) => report::run(&args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Generate(args) => generate::run(&args),

@@ -1,24 +1,45 @@
 //! A file that the user named: opened, unpacked and recognised, then read once from start to end.
 
+mod binary;
+mod kallsyms;
 mod progress;
+mod unwinder;
 mod window;
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use holdup_formats::{Kind, ReadError, RecordSink, Survey, ftrace};
-use holdup_model::{Loss, Name};
+use anyhow::{Context, Result, bail, ensure};
+use holdup_formats::{
+    Kind, ReadError, RecordSink, Samples, SchedulerEvents, Survey, Weights, ftrace, perf_text,
+};
+use holdup_model::{Loss, Name, Sink, Stacks};
 
+pub use progress::Progress;
 pub use window::Window;
 
-use progress::Progress;
+use binary::Binary;
+use unwinder::LocalFiles;
 use window::Windowed;
 
-/// How much of a file decides its kind and its default view.
+/// How much of a file decides its kind and, if it is text, its default view.
 const HEAD: u64 = 1 << 20;
 const BUFFER: usize = 128 << 10;
+
+#[derive(clap::Args)]
+pub struct InputArgs {
+    #[command(flatten)]
+    pub window: Window,
+
+    /// Read only this instance of a trace.dat. The top one is ''
+    #[arg(long, value_name = "NAME")]
+    instance: Option<String>,
+
+    /// Kernel symbols for a perf.data from another machine: a copy of its /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+}
 
 pub struct Input {
     pub name: Name,
@@ -26,39 +47,61 @@ pub struct Input {
     /// What the first records hold.
     pub survey: Survey,
     pub window: Window,
+    pub progress: Progress,
     stream: Box<dyn BufRead>,
+    binary: Option<Binary>,
 }
 
 impl Input {
     /// A file, `-` for standard input, or every file in a directory.
-    pub fn open_all(path: &Path, window: Window) -> Result<Vec<Self>> {
+    pub fn open_all(path: &Path, args: &InputArgs) -> Result<Vec<Self>> {
         let paths = if path.is_dir() { files_in(path)? } else { vec![path.to_owned()] };
-        paths.iter().map(|path| Self::open(path, window)).collect()
+        paths.iter().map(|path| Self::open(path, args)).collect()
     }
 
-    pub fn open(path: &Path, window: Window) -> Result<Self> {
-        let is_stdin = path == Path::new("-");
-        let name: Name =
-            if is_stdin { "standard input".into() } else { path.display().to_string().into() };
-        let open = || -> Result<_> {
-            let file =
-                if is_stdin { rustix::io::dup(io::stdin())?.into() } else { File::open(path)? };
-            let length = Some(file.metadata()?.len()).filter(|&length| length > 0);
-            let mut rest = holdup_formats::unpack(path, Progress::new(&name, length).watch(file))?;
-            let mut head = Vec::new();
-            // A cut stream fails again when it is read, and the reader says so.
-            match rest.by_ref().take(HEAD).read_to_end(&mut head) {
-                Err(error) if error.kind() != io::ErrorKind::UnexpectedEof || head.is_empty() => {
-                    return Err(error.into());
-                }
-                _ => {}
-            }
-            let (kind, survey) = holdup_formats::detect(&head)?;
-            let stream =
-                Box::new(io::Cursor::new(head).chain(BufReader::with_capacity(BUFFER, rest)));
-            Ok(Self { name: name.clone(), kind, survey, window, stream })
+    pub fn open(path: &Path, args: &InputArgs) -> Result<Self> {
+        args.window.check()?;
+        let (name, file): (Name, _) = if path == Path::new("-") {
+            (
+                "standard input".into(),
+                rustix::io::dup(io::stdin()).map(File::from).map_err(Into::into),
+            )
+        } else {
+            (path.display().to_string().into(), File::open(path))
         };
-        open().with_context(|| failure(&name))
+        file.map_err(Into::into)
+            .and_then(|file| Self::recognise(&name, path, file, args))
+            .with_context(|| failure(&name))
+    }
+
+    fn recognise(name: &Name, path: &Path, file: File, args: &InputArgs) -> Result<Self> {
+        let (progress, metadata) = (Progress::new(name), file.metadata()?);
+        progress.start(metadata.len());
+        let packed = progress.watch(file.try_clone()?);
+        let packed_bytes = packed.done.clone();
+        let mut rest = holdup_formats::unpack(path, packed)?;
+        let mut head = Vec::new();
+        // A cut stream fails again when it is read, and the reader says so.
+        match rest.by_ref().take(HEAD).read_to_end(&mut head) {
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof || head.is_empty() => {
+                return Err(error.into());
+            }
+            _ => {}
+        }
+        let (kind, mut survey) = holdup_formats::detect(&head)?;
+        ensure!(
+            args.instance.is_none() || kind == Kind::TraceDat,
+            "only a trace.dat has instances"
+        );
+        let mut stream =
+            Box::new(io::Cursor::new(head).chain(BufReader::with_capacity(BUFFER, rest)));
+        let mut binary = None;
+        if matches!(kind, Kind::TraceDat | Kind::PerfData) {
+            let in_place = metadata.is_file() && !holdup_formats::is_packed(path);
+            let file = if in_place { file } else { binary::spool(&mut stream, &packed_bytes)? };
+            survey = binary.insert(Binary::open(kind, file, args)?).survey()?;
+        }
+        Ok(Self { name: name.clone(), kind, survey, window: args.window, progress, stream, binary })
     }
 
     /// Reads the records that lie in the window.
@@ -73,15 +116,43 @@ impl Input {
         Ok(loss)
     }
 
-    fn all_records(self, sink: &mut dyn RecordSink) -> Result<Loss> {
-        match self.kind {
-            Kind::FtraceText => self.read(|stream| ftrace::read(stream, sink)),
-            Kind::TraceStat | Kind::Json => anyhow::bail!(
-                "{} has no events: it is {}",
-                self.name.as_str(),
-                self.kind.describe()
-            ),
+    fn all_records(mut self, sink: &mut dyn RecordSink) -> Result<Loss> {
+        match (self.kind, &mut self.binary) {
+            (_, Some(binary)) => {
+                binary.read(sink, &self.progress).with_context(|| failure(&self.name))
+            }
+            (Kind::FtraceText, _) => self.read(|stream| ftrace::read(stream, sink)),
+            (Kind::PerfText, _) => self.read(|stream| perf_text::read(stream, sink)),
+            (kind, _) => bail!("{} has no events: it is {}", self.name.as_str(), kind.describe()),
         }
+    }
+
+    /// Sends the scheduler's events and names their stacks. `None` if the trace has no switch.
+    ///
+    /// The window is the sink's business, since what a thread does in it began before it.
+    pub fn events(self, stacks: &mut Stacks, sink: &mut dyn Sink) -> Result<Option<Loss>> {
+        let mut files = LocalFiles::new();
+        let mut events = SchedulerEvents::new(stacks, &mut files, sink);
+        let mut loss = self.all_records(&mut events)?;
+        Ok(events.finish().map(|more| {
+            loss.merge(more);
+            loss.merge(files.finish(stacks));
+            loss
+        }))
+    }
+
+    /// Sums the stacks of one kind of sample or event. `None` if there are none.
+    pub fn samples(
+        self,
+        stacks: &mut Stacks,
+        event: Option<&str>,
+    ) -> Result<Option<(Weights, Loss)>> {
+        let mut files = LocalFiles::new();
+        let mut samples = Samples::new(stacks, &mut files, event);
+        let mut loss = self.records(&mut samples)?;
+        let weights = samples.finish(&mut loss);
+        loss.merge(files.finish(stacks));
+        Ok(weights.map(|weights| (weights, loss)))
     }
 
     /// Hands the unpacked bytes to a reader, which must see to the window itself.

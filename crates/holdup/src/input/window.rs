@@ -3,6 +3,8 @@
 use holdup_formats::{Body, Header, Record, RecordSink};
 use holdup_model::{Nanos, ParseDurationError, Timestamp};
 
+use crate::exit::Usage;
+
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Window {
     /// Leave out what came before this time, in seconds on the trace's own clock
@@ -19,6 +21,13 @@ fn time(text: &str) -> Result<Timestamp, ParseDurationError> {
 }
 
 impl Window {
+    pub fn check(self) -> Result<(), Usage> {
+        match self.from.zip(self.to) {
+            Some((from, to)) if from > to => Err(Usage("--from is later than --to".into())),
+            _ => Ok(()),
+        }
+    }
+
     pub fn is_whole(self) -> bool {
         self.from.is_none() && self.to.is_none()
     }
@@ -60,6 +69,10 @@ impl RecordSink for Windowed<'_> {
     }
 
     fn record(&mut self, record: &Record<'_>) {
+        // The stacks inside the window need to know what was mapped before it.
+        if matches!(record.body, Body::Change(_)) {
+            return self.sink.record(record);
+        }
         if let Some(time) = record.context.time
             && !matches!(record.body, Body::Lost { .. })
         {

@@ -5,7 +5,7 @@ use holdup_formats::Kind;
 use holdup_render::{DiffReport, FunctionsReport, Side};
 use serde_json::Value;
 
-use super::{Args, View, functions};
+use super::{Args, View, functions, stacks};
 use crate::exit::{Outcome, Usage};
 use crate::input::Input;
 use crate::output::Outputs;
@@ -14,7 +14,7 @@ pub fn run(args: &Args, outputs: &Outputs) -> Result<Outcome> {
     let [before, after] = &args.files[..] else {
         bail!(Usage("--diff takes two files or directories: BEFORE and AFTER".into()));
     };
-    let read = |path| side(args, Input::open_all(path, args.window)?, outputs);
+    let read = |path| side(args, Input::open_all(path, &args.input)?, outputs);
     let diff = DiffReport::new(read(before)?, read(after)?, args.table.layout())
         .context("one file gives functions and the other stacks; --view picks the same for both")?;
     outputs.write(&diff)?;
@@ -31,7 +31,7 @@ fn side(args: &Args, mut inputs: Vec<Input>, outputs: &Outputs) -> Result<Side> 
             let table = functions::read(args, inputs, args.table.detail(outputs))?;
             Ok(Side::of_functions(&FunctionsReport::new(table, args.table.layout(), None)))
         }
-        Some(View::Stacks) => Err(View::Stacks.lacking()),
+        Some(View::Stacks) => Ok(Side::of_stacks(&stacks::read(args, inputs)?.report(args))),
         Some(view) => {
             bail!(Usage(format!("--diff compares functions or stacks, not the {view} view")))
         }

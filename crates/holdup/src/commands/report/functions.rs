@@ -41,7 +41,7 @@ pub fn read(args: &Args, inputs: Vec<Input>, detail: Detail) -> Result<FunctionT
 
 fn sums(args: &Args, inputs: Vec<Input>, detail: Detail) -> Result<FunctionTable> {
     if let Some(flag) =
-        args.table.needs_calls().or((!args.window.is_whole()).then_some("--from or --to"))
+        args.table.needs_calls().or((!args.input.window.is_whole()).then_some("--from or --to"))
     {
         bail!(Usage(format!(
             "a trace_stat table has only sums, and {flag} needs single calls; record with function_graph"

@@ -4,15 +4,16 @@ mod diff;
 mod events;
 mod functions;
 mod latency;
+mod stacks;
 mod view;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::funcs::TableArgs;
-use crate::exit::{Gate, Outcome, Usage};
-use crate::input::{Input, Window};
+use crate::exit::{Gate, Outcome};
+use crate::input::{Input, InputArgs};
 use crate::output::OutputArgs;
 use view::View;
 
@@ -49,7 +50,7 @@ pub struct Args {
     diff: bool,
 
     #[command(flatten)]
-    window: Window,
+    input: InputArgs,
 
     #[command(flatten)]
     gate: Gate,
@@ -58,26 +59,26 @@ pub struct Args {
     table: TableArgs,
 
     #[command(flatten)]
+    stacks: stacks::StacksArgs,
+
+    #[command(flatten)]
     output: OutputArgs,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    if let Window { from: Some(from), to: Some(to) } = args.window
-        && from > to
-    {
-        bail!(Usage("--from is later than --to".into()));
-    }
     let outputs = args.output.open()?;
     if args.diff {
         return diff::run(args, &outputs);
     }
     let mut inputs = Vec::new();
     for path in &args.files {
-        inputs.extend(Input::open_all(path, args.window)?);
+        inputs.extend(Input::open_all(path, &args.input)?);
     }
-    match args.view.unwrap_or_else(|| View::offered_by(&inputs[0])[0]) {
+    let implied = (args.stacks.folded || args.stacks.event.is_some()).then_some(View::Stacks);
+    match args.view.or(implied).unwrap_or_else(|| View::offered_by(&inputs[0])[0]) {
         View::Functions => functions::run(args, inputs, &outputs),
         View::Latency => latency::run(args, inputs, &outputs),
+        View::Stacks => stacks::run(args, inputs, outputs),
         View::Events => events::run(args, inputs, &outputs),
         view => Err(view.lacking()),
     }

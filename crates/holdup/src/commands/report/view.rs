@@ -29,7 +29,8 @@ impl View {
         let survey = &input.survey;
         match input.kind {
             Kind::TraceStat | Kind::Json => vec![Self::Functions],
-            Kind::FtraceText => {
+            Kind::Summed(_) => vec![Self::Stacks],
+            Kind::FtraceText | Kind::TraceDat | Kind::PerfData | Kind::PerfText => {
                 let views = [
                     (Self::Latency, survey.has_latency_tracer()),
                     (Self::Functions, survey.calls > 0),
@@ -39,6 +40,8 @@ impl View {
                     (Self::Stacks, survey.switches > 0),
                     (Self::Functions, survey.hits > 0),
                     (Self::Syscalls, survey.syscalls > 0),
+                    (Self::Stacks, survey.stacks > 0),
+                    (Self::Why, survey.bare_switches > 0),
                     (Self::Events, true),
                 ];
                 views.into_iter().filter_map(|(view, possible)| possible.then_some(view)).collect()

@@ -1,0 +1,249 @@
+//! From a trace's records to the model's scheduler events.
+//!
+//! A thread is named by the scheduler's own events where it can be: the context column has only the
+//! last name that the kernel remembered, cut short, or none.
+
+mod fields;
+mod interrupts;
+#[cfg(test)]
+mod tests;
+
+use holdup_model::{
+    Cpu, Event, EventKind, Loss, Name, Nanos, Pid, Sink, StackId, Stacks, TaskState, Tid, Timestamp,
+};
+use rustc_hash::FxHashMap;
+
+use crate::callers::Stacked;
+use crate::tracepoint::Fields;
+use crate::{Body, Context, Record, RecordSink, Tracepoint, Unwinder};
+use interrupts::Interrupts;
+
+#[derive(Default)]
+struct Thread {
+    comm: Vec<u8>,
+    pid: Option<Pid>,
+    named_by_event: bool,
+    on_cpu: Option<bool>,
+}
+
+pub struct SchedulerEvents<'a> {
+    sink: &'a mut dyn Sink,
+    queue: Stacked<'a, Event>,
+    now: Timestamp,
+    cpu: Cpu,
+    threads: FxHashMap<Tid, Thread>,
+    cpus: FxHashMap<Cpu, Interrupts>,
+    /// What each number in a binary `prev_state` turned out to mean.
+    states: FxHashMap<i64, Option<TaskState>>,
+    has_waking: bool,
+    has_wakeup: bool,
+    has_fork: bool,
+    switches: u64,
+    unreadable: u64,
+}
+
+impl<'a> SchedulerEvents<'a> {
+    pub fn new(
+        stacks: &'a mut Stacks,
+        unwinder: &'a mut dyn Unwinder,
+        sink: &'a mut dyn Sink,
+    ) -> Self {
+        let (now, cpu, threads, cpus, states) = Default::default();
+        Self {
+            sink,
+            queue: Stacked::new(stacks, unwinder),
+            now,
+            cpu,
+            threads,
+            cpus,
+            states,
+            has_waking: false,
+            has_wakeup: false,
+            has_fork: false,
+            switches: 0,
+            unreadable: 0,
+        }
+    }
+
+    /// Sends the last events. `None` if the trace had no switch at all.
+    pub fn finish(mut self) -> Option<Loss> {
+        self.release(true);
+        let mut loss = Loss { events: self.unreadable, ..Loss::default() };
+        if self.unreadable > 0 {
+            loss.note(format!(
+                "{} scheduler events lack a time or fields, and count as lost.",
+                self.unreadable
+            ));
+        }
+        match (self.has_waking, self.has_wakeup) {
+            (true, _) => {}
+            (false, true) => loss.note(
+                "The trace has sched_wakeup but no sched_waking, so a wakeup from another CPU may \
+                 show as an interrupt. Record sched:sched_waking.",
+            ),
+            (false, false) => loss.note(
+                "The trace has no wakeups, so it cannot say who ended a wait. Record sched:sched_waking.",
+            ),
+        }
+        (self.switches > 0).then_some(loss)
+    }
+
+    fn release(&mut self, over: bool) {
+        while let Some((mut event, found)) = self.queue.pop(over) {
+            match &mut event.kind {
+                _ if found == StackId::EMPTY => {}
+                EventKind::Switch { stack, .. } | EventKind::Waking { stack, .. } => {
+                    *stack = self.queue.without_tracing(found);
+                }
+                EventKind::Sample { stack, .. } => *stack = found,
+                _ => {}
+            }
+            self.sink.event(&event, self.queue.stacks);
+        }
+    }
+
+    fn event(&self, tid: Tid, kind: EventKind) -> Event {
+        Event { time: self.now, cpu: self.cpu, tid, kind }
+    }
+
+    fn send(&mut self, tid: Tid, kind: EventKind) {
+        self.queue.push(self.event(tid, kind));
+    }
+
+    fn name(&mut self, (tid, comm): (Tid, &[u8]), pid: Option<Pid>, by_event: bool) {
+        let thread = self.threads.entry(tid).or_default();
+        let renamed =
+            !comm.is_empty() && (by_event || !thread.named_by_event) && thread.comm != comm;
+        thread.named_by_event |= by_event;
+        if tid == Tid::IDLE || !renamed && (pid.is_none() || pid == thread.pid) {
+            return;
+        }
+        if renamed {
+            comm.clone_into(&mut thread.comm);
+        }
+        thread.pid = pid.or(thread.pid);
+        let kind = EventKind::Named { pid: thread.pid, comm: Name::from_bytes(&thread.comm) };
+        self.send(tid, kind);
+    }
+
+    /// The thread that was on the CPU, which gets its name first.
+    fn current(&mut self, context: &Context<'_>) -> Option<Tid> {
+        context.tid.inspect(|&tid| self.name((tid, context.comm), context.pid, false))
+    }
+
+    fn switch(&mut self, context: &Context<'_>, prev: Tid, next: Tid, state: TaskState) {
+        self.switches += 1;
+        self.threads.entry(prev).or_default().on_cpu = Some(false);
+        self.threads.entry(next).or_default().on_cpu = Some(true);
+        if state == TaskState::Dead {
+            self.threads.remove(&prev);
+        }
+        let kind = EventKind::Switch { next, state, stack: StackId::EMPTY, lock: None };
+        self.queue.push_open(context, self.event(prev, kind));
+    }
+
+    fn tracepoint(&mut self, context: &Context<'_>, event: &Tracepoint<'_>) -> Option<()> {
+        match event.name {
+            b"sched_switch" => {
+                context.time?;
+                let (prev, next) =
+                    (fields::task(event, fields::PREV)?, fields::task(event, fields::NEXT)?);
+                let state = match event.fields {
+                    Fields::Binary(raw) => *self
+                        .states
+                        .entry(raw.int("prev_state")?)
+                        .or_insert_with(|| fields::state(event)),
+                    Fields::Text(_) => fields::state(event),
+                }?;
+                self.name(prev, context.pid.filter(|_| context.tid == Some(prev.0)), true);
+                self.name(next, None, true);
+                self.cpus.entry(self.cpu).or_default().switched();
+                self.switch(context, prev.0, next.0, state);
+            }
+            // sched_wakeup repeats sched_waking, and often on the woken thread's CPU.
+            b"sched_wakeup" if self.has_waking => {}
+            b"sched_waking" | b"sched_wakeup" => {
+                self.has_wakeup = true;
+                self.has_waking |= event.name == b"sched_waking";
+                let (waker, target) =
+                    (self.current(context)?, fields::task(event, fields::TARGET)?);
+                self.name(target, None, true);
+                let from = self.cpus.entry(self.cpu).or_default().context(context);
+                let kind =
+                    EventKind::Waking { target: target.0, context: from, stack: StackId::EMPTY };
+                self.queue.push_open(context, self.event(waker, kind));
+            }
+            b"sched_wakeup_new" if self.has_fork => {}
+            b"sched_process_fork" | b"sched_wakeup_new" => {
+                self.has_fork = event.name == b"sched_process_fork";
+                let child = fields::task(
+                    event,
+                    if self.has_fork { fields::CHILD } else { fields::TARGET },
+                )?;
+                let parent = self.current(context)?;
+                self.threads.remove(&child.0);
+                self.send(parent, EventKind::Fork { child: child.0 });
+                self.name(child, None, true);
+            }
+            _ => self.cpus.entry(self.cpu).or_default().follow(event, context),
+        }
+        Some(())
+    }
+
+    /// perf's own switch records fill in what the tracepoint, if recorded too, has not said.
+    fn switched(&mut self, context: &Context<'_>, out: Option<TaskState>, other: Option<Tid>) {
+        let Some(tid) = self.current(context).filter(|&tid| tid != Tid::IDLE) else { return };
+        if self.threads.entry(tid).or_default().on_cpu == Some(out.is_none()) {
+            return;
+        }
+        match out {
+            Some(state) => self.switch(context, tid, other.unwrap_or(Tid::IDLE), state),
+            None => self.switch(context, Tid::IDLE, tid, TaskState::Runnable),
+        }
+    }
+}
+
+impl RecordSink for SchedulerEvents<'_> {
+    fn record(&mut self, record: &Record<'_>) {
+        if self.queue.absorb(record) {
+            return;
+        }
+        let context = &record.context;
+        self.now = self.now.max(context.time.unwrap_or_default());
+        self.cpu = context.cpu.unwrap_or_default();
+        match record.body {
+            Body::Event(event) => {
+                if self.tracepoint(context, &event).is_none() {
+                    self.unreadable += 1;
+                    self.lost(1);
+                }
+            }
+            Body::Switched { out, other } => self.switched(context, out, other),
+            Body::Sample { name, period: Some(period) } if is_cpu_time(name) => {
+                if let Some(tid) = self.current(context) {
+                    let kind = EventKind::Sample { stack: StackId::EMPTY, period: Nanos(period) };
+                    self.queue.push_open(context, self.event(tid, kind));
+                }
+            }
+            Body::Lost { count } => self.lost(count.unwrap_or(1)),
+            Body::Elided => self.lost(0),
+            _ => {}
+        }
+        self.release(false);
+    }
+}
+
+impl SchedulerEvents<'_> {
+    fn lost(&mut self, count: u64) {
+        self.cpus.remove(&self.cpu);
+        // Before the first time is known there is nothing to pair, and no time to give the loss.
+        if self.now > Timestamp(0) {
+            self.send(Tid::IDLE, EventKind::Lost { count });
+        }
+    }
+}
+
+/// Whether a sample's period is nanoseconds on a CPU.
+pub(crate) fn is_cpu_time(event: &[u8]) -> bool {
+    event.starts_with(b"cpu-clock") || event.starts_with(b"task-clock")
+}

@@ -1,0 +1,94 @@
+//! `--cpu`, `--pid` and `-e`.
+
+use std::ops::RangeInclusive;
+
+use holdup_formats::{Body, Record};
+use holdup_model::Cpu;
+use rustc_hash::FxHashMap;
+use wildmatch::WildMatch;
+
+#[derive(clap::Args)]
+pub struct FilterArgs {
+    /// Only these CPUs, such as 0,2-3
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = range)]
+    cpu: Vec<RangeInclusive<u32>>,
+
+    /// Only these threads, or processes where the trace knows them
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
+    pid: Vec<u32>,
+
+    /// Only these events: NAME, SYSTEM or SYSTEM:NAME, with * and ?. May be repeated
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
+    event: Vec<String>,
+}
+
+fn range(text: &str) -> Result<RangeInclusive<u32>, std::num::ParseIntError> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Ok(first.parse()?..=last.parse()?)
+}
+
+pub struct Filter<'a> {
+    args: &'a FilterArgs,
+    /// Whether each event's name passed.
+    verdicts: FxHashMap<Box<[u8]>, bool>,
+    /// Whether each CPU's last event passed, which its stack follows.
+    last: FxHashMap<Option<Cpu>, bool>,
+    pub has_matched: bool,
+}
+
+impl<'a> Filter<'a> {
+    pub fn new(args: &'a FilterArgs) -> Self {
+        let has_matched = args.cpu.is_empty() && args.pid.is_empty() && args.event.is_empty();
+        Self { args, verdicts: FxHashMap::default(), last: FxHashMap::default(), has_matched }
+    }
+
+    #[inline]
+    pub fn passes(&mut self, record: &Record<'_>) -> bool {
+        let (FilterArgs { cpu: cpus, pid: ids, event: events }, context) =
+            (self.args, &record.context);
+        let on_cpu = cpus.is_empty()
+            || context.cpu.is_some_and(|cpu| cpus.iter().any(|range| range.contains(&cpu.0)));
+        // The missing events may have been any thread's.
+        if !on_cpu || matches!(record.body, Body::Lost { .. }) {
+            return on_cpu;
+        }
+        let is_listed = |id: Option<u32>| id.is_some_and(|id| ids.contains(&id));
+        let by_thread = ids.is_empty()
+            || is_listed(context.tid.map(|tid| tid.0))
+            || is_listed(context.pid.map(|pid| pid.0));
+        let passes = by_thread && (events.is_empty() || self.is_wanted(record));
+        self.has_matched |= passes;
+        passes
+    }
+
+    fn is_wanted(&mut self, record: &Record<'_>) -> bool {
+        let by_name = record.body.events().any(|(system, name)| self.matches(system, name));
+        let last = self.last.entry(record.context.cpu).or_default();
+        if !matches!(record.body, Body::Stack { .. }) {
+            *last = by_name;
+        }
+        by_name || *last
+    }
+
+    fn matches(&mut self, system: &[u8], name: &[u8]) -> bool {
+        if let Some(&verdict) = self.verdicts.get(name) {
+            return verdict;
+        }
+        let [system, event] = [system, name].map(String::from_utf8_lossy);
+        let like = |pattern, text| WildMatch::new(pattern).matches(text);
+        // Text does not give the system, and most events' names start with it.
+        let system =
+            if system.is_empty() { event.split('_').next().unwrap_or_default() } else { &system };
+        let verdict = self.args.event.iter().any(|pattern| match pattern.split_once([':', '/']) {
+            Some((of, named)) if named.contains('*') => like(of, system) && like(named, &event),
+            Some((_, named)) => like(named, &event) || *pattern == event,
+            None => {
+                like(pattern, &event)
+                    || pattern == system
+                    || event.split(':').next() == Some(pattern)
+            }
+        });
+        self.verdicts.insert(name.into(), verdict);
+        verdict
+    }
+}

@@ -1,0 +1,152 @@
+//! perf.data's addresses and stack copies, unwound and named from this machine's files.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use holdup_formats::{Chain, Change, FileId, StackCopy, Unwinder};
+use holdup_model::{Gap, Location, LocationId, Loss, Module, Pid, Space, StackId, Stacks};
+use holdup_symbols::{Identity, Input, Mapping, Memory, Register, Snapshot, Spaces, UnwindOptions};
+use rustc_hash::FxHashMap;
+
+/// perf's number for each x86-64 register, in the unwinder's order.
+const X86_64: [u32; Register::COUNT] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
+
+/// How many stacks are remembered for one program counter and stack pointer, and in all.
+const MEMOS_AT_ONE_PLACE: usize = 8;
+const MEMOS: usize = 1 << 15;
+
+/// What is known of a process's stacks, for as long as its mappings stay as they are.
+#[derive(Default)]
+struct Known {
+    locations: FxHashMap<(u64, bool), LocationId>,
+    /// By program counter, stack pointer and whether the copy was full.
+    memos: FxHashMap<(u64, u64, bool), Vec<Memo>>,
+}
+
+/// A stack, and all that the unwinder read to find it.
+struct Memo(Vec<Input>, StackId);
+
+pub struct LocalFiles {
+    spaces: Spaces,
+    processes: FxHashMap<Pid, Known>,
+    remembered: usize,
+    kernel: FxHashMap<(u64, bool), LocationId>,
+    loss: Loss,
+}
+
+impl LocalFiles {
+    pub fn new() -> Self {
+        let (processes, kernel, loss) = Default::default();
+        Self { spaces: Spaces::recorded(), processes, remembered: 0, kernel, loss }
+    }
+
+    /// Names the user frames.
+    pub fn finish(mut self, stacks: &mut Stacks) -> Loss {
+        self.spaces.namer().finish(stacks, &mut self.loss);
+        self.loss.merge(self.spaces.loss());
+        self.loss
+    }
+
+    fn unwind(&mut self, pid: Pid, copy: &StackCopy<'_>, stacks: &mut Stacks) -> Option<StackId> {
+        if copy.machine != "x86_64" {
+            self.loss.note("Only the stack copies of 64-bit x86 programs can be unwound.");
+            return None;
+        }
+        let registers = X86_64.map(|number| {
+            let index = (copy.mask % (1 << number)).count_ones() as usize;
+            copy.registers.get(index).copied().filter(|_| copy.mask >> number & 1 != 0)
+        });
+        let get = |register: Register| registers[usize::from(register.0)];
+        let (ip, sp) = (get(Register::IP)?, get(Register::SP)?);
+        let word = |address: u64| {
+            let bytes = copy.bytes.get(usize::try_from(address.checked_sub(sp)?).ok()?..)?;
+            bytes.first_chunk().copied().map(u64::from_le_bytes)
+        };
+        let holds = |input: &Input| match *input {
+            Input::Register(register, value) => get(register) == Some(value),
+            Input::Slot(address, value) => word(address) == value,
+        };
+        let memos =
+            self.processes.entry(pid).or_default().memos.entry((ip, sp, copy.is_full)).or_default();
+        if let Some(memo) = memos.iter().find(|memo| memo.0.iter().all(holds)) {
+            return Some(memo.1);
+        }
+        let memory = Memory { pieces: vec![(sp, copy.bytes)], cut: copy.is_full };
+        let snapshot = Snapshot { registers, memory, ..Snapshot::default() };
+        let unwound = self.spaces.unwind(pid, &snapshot, UnwindOptions::default(), stacks);
+        memos.truncate(MEMOS_AT_ONE_PLACE - 1);
+        memos.insert(0, Memo(unwound.inputs, unwound.stack));
+        self.remembered += 1;
+        if self.remembered == MEMOS {
+            (self.processes, self.remembered) = Default::default();
+        }
+        Some(unwound.stack)
+    }
+
+    fn kernel_location(
+        &mut self,
+        chain: &Chain<'_>,
+        place: (u64, bool),
+        stacks: &mut Stacks,
+    ) -> LocationId {
+        *self.kernel.entry(place).or_insert_with(|| {
+            let symbols = chain.kernel.symbols();
+            let location = if symbols.is_empty() {
+                self.loss.note(
+                    "Kernel frames have no names: this is another kernel, or it hides its addresses \
+                     from you. --kallsyms FILE gives the recording machine's /proc/kallsyms.",
+                );
+                let module = stacks.add_module(Module { path: "[kernel.kallsyms]".into(), build_id: None });
+                Location { space: Space::Kernel, module: Some(module), offset: Some(place.0), ..Location::default() }
+            } else {
+                symbols.location(place.0, place.1, stacks)
+            };
+            stacks.add_location(location)
+        })
+    }
+}
+
+/// Outermost first, each with whether it is a return address.
+fn outermost_first(addresses: &[u64]) -> impl Iterator<Item = (u64, bool)> {
+    addresses.iter().enumerate().rev().map(|(depth, &address)| (address, depth > 0))
+}
+
+impl Unwinder for LocalFiles {
+    fn change(&mut self, pid: Pid, change: &Change<'_>) {
+        self.processes.remove(&pid);
+        match *change {
+            Change::Fork { parent } => self.spaces.fork(parent, pid),
+            Change::Exec => self.spaces.exec(pid),
+            Change::Map { start, length, offset, path, file } => {
+                let identity = match file {
+                    FileId::BuildId(id) => Identity::BuildId(id.into()),
+                    FileId::Inode { device, inode } => Identity::Inode { device, inode },
+                };
+                let (end, path) = (start.saturating_add(length), OsStr::from_bytes(path).into());
+                self.spaces.map(pid, Mapping { start, end, offset, path, identity });
+            }
+        }
+    }
+
+    fn stack(&mut self, chain: &Chain<'_>, stacks: &mut Stacks) -> StackId {
+        let mut stack = StackId::EMPTY;
+        if let Some(copy) = &chain.copy {
+            let failed = [Location::gap(Space::User, Gap::Broken)];
+            stack = self.unwind(chain.pid, copy, stacks).unwrap_or_else(|| stacks.add(failed));
+        } else {
+            let known = &mut self.processes.entry(chain.pid).or_default().locations;
+            for place in outermost_first(chain.user_addresses) {
+                let location = *known.entry(place).or_insert_with(|| {
+                    let location = self.spaces.locate(chain.pid, place.0, place.1, stacks);
+                    stacks.add_location(location)
+                });
+                stack = stacks.push(stack, location);
+            }
+        }
+        for place in outermost_first(chain.kernel_addresses) {
+            let location = self.kernel_location(chain, place, stacks);
+            stack = stacks.push(stack, location);
+        }
+        stack
+    }
+}
