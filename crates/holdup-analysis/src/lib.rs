@@ -7,3 +7,5 @@ pub mod waits;
 pub mod waker;
 
 pub use event_counts::{EventCount, EventCounts, EventSummary};
+pub mod sched;
+pub mod why;

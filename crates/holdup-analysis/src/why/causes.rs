@@ -1,0 +1,250 @@
+//! A ledger's sums as a short list of causes, and as stacks for a flame graph.
+//!
+//! One cause is one chain of thread names, one kind, and one place in the user's own code.
+
+use std::cmp::Reverse;
+
+use holdup_model::{
+    Location, Name, Nanos, Profile, Space, StackId, Stacks, Unit, Waker, WeightedStack,
+};
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxHashMap;
+
+use super::ledger::{ChainId, Hop, Ledger, Reason};
+use super::walk::Walker;
+use super::{Cause, CauseKind, Link, Unknown, frames, hot};
+use crate::sched::{Origin, ThreadId};
+use crate::waker::Source;
+
+/// Time that ends in one exact stack.
+struct Entry {
+    chain: ChainId,
+    time: Nanos,
+    kind: CauseKind,
+    stack: StackId,
+    by: Option<Waker>,
+}
+
+pub(super) fn of(walker: &Walker<'_>, ledger: &Ledger, stacks: &mut Stacks) -> Vec<Cause> {
+    let routes = routes(ledger);
+    summarise(walker, ledger, &routes, &entries(walker, ledger, &routes), stacks)
+}
+
+pub(super) fn with_profile(
+    walker: &Walker<'_>,
+    ledger: &Ledger,
+    stacks: &mut Stacks,
+) -> (Vec<Cause>, Profile) {
+    let routes = routes(ledger);
+    let entries = entries(walker, ledger, &routes);
+    let causes = summarise(walker, ledger, &routes, &entries, stacks);
+    (causes, profile(walker, ledger, &entries, stacks))
+}
+
+/// For each chain, a number that it shares with the chains through threads of the same names.
+fn routes(ledger: &Ledger) -> Vec<usize> {
+    let (mut routes, mut known) = (Vec::new(), IndexSet::new());
+    for hop in ledger.hops() {
+        let parent = hop.parent.map(|parent| routes[parent.0 as usize]);
+        routes.push(known.insert_full((parent, hop.name)).0);
+    }
+    routes
+}
+
+fn entries(walker: &Walker<'_>, ledger: &Ledger, routes: &[usize]) -> Vec<Entry> {
+    let route = |chain: ChainId| routes[chain.0 as usize];
+    let mut samples = FxHashMap::<usize, Vec<_>>::default();
+    for (&(chain, stack), &count) in &ledger.samples {
+        samples.entry(route(chain)).or_default().push((chain, stack, count));
+    }
+    let mut times: Vec<_> = ledger.times.iter().map(|(&key, &time)| (key, time)).collect();
+    times.sort_unstable();
+    let (mut entries, mut sampled) = (Vec::new(), IndexMap::<usize, Nanos>::new());
+    for ((chain, reason), time) in times {
+        if reason == Reason::Running && samples.contains_key(&route(chain)) {
+            *sampled.entry(route(chain)).or_default() += time;
+        } else {
+            let stack = ledger.hop(chain).0.stack;
+            let (kind, by) = interpret(walker, reason, stack);
+            entries.push(Entry { chain, time, kind, stack, by });
+        }
+    }
+    // The time is measured, and the samples only say how to share it out.
+    for (route, time) in sampled {
+        let mut samples = samples.remove(&route).unwrap_or_default();
+        samples.sort_unstable();
+        let all: u64 = samples.iter().map(|sample| sample.2).sum();
+        let (mut seen, mut given) = (0, Nanos::ZERO);
+        for (chain, stack, count) in samples {
+            seen += count;
+            let due = Nanos((u128::from(time.0) * u128::from(seen) / u128::from(all)) as u64);
+            entries.push(Entry {
+                chain,
+                time: due - given,
+                kind: CauseKind::Running,
+                stack,
+                by: None,
+            });
+            given = due;
+        }
+    }
+    entries.retain(|entry| entry.time > Nanos::ZERO);
+    entries
+}
+
+/// `stack` is where the last thread of the chain waited.
+fn interpret(walker: &Walker<'_>, reason: Reason, stack: StackId) -> (CauseKind, Option<Waker>) {
+    let roster = &walker.schedule.roster;
+    let outside = |id: ThreadId, stack| {
+        let thread = roster.thread(id);
+        let comm = roster.name(thread.last_name()).clone();
+        (CauseKind::Outside, Some(Waker { comm, tid: Some(thread.tid), stack }))
+    };
+    match reason {
+        Reason::Running => (CauseKind::Running, None),
+        Reason::Lost => (CauseKind::Unknown(Unknown::Lost), None),
+        Reason::Runnable(by) => {
+            let comm = by.map_or_else(|| "[unknown]".into(), |by| roster.name(by).clone());
+            (CauseKind::Runnable, Some(Waker { comm, tid: None, stack: StackId::EMPTY }))
+        }
+        Reason::Unborn(parent) => outside(parent, StackId::EMPTY),
+        Reason::Woken(_) if walker.disk_waits.has(stack) => (CauseKind::Disk, None),
+        Reason::Woken(wake) => match *walker.origin(wake) {
+            Origin::Pending | Origin::Unseen if walker.sleeps.has(stack) => {
+                (CauseKind::Timer, None)
+            }
+            Origin::Pending => (CauseKind::Unknown(Unknown::StillBlocked), None),
+            Origin::Unseen => (CauseKind::Unknown(Unknown::NoWakeup), None),
+            Origin::Thread { thread, stack } => outside(thread, stack),
+            Origin::Interrupt { ref source, ref label } => match source {
+                Source::Timer => (CauseKind::Timer, None),
+                Source::Disk => (CauseKind::Disk, None),
+                Source::Net => (CauseKind::Net, None),
+                _ if walker.sleeps.has(stack) => (CauseKind::Timer, None),
+                _ => (
+                    CauseKind::Irq,
+                    Some(Waker { comm: label.clone(), tid: None, stack: StackId::EMPTY }),
+                ),
+            },
+        },
+    }
+}
+
+fn summarise(
+    walker: &Walker<'_>,
+    ledger: &Ledger,
+    routes: &[usize],
+    entries: &[Entry],
+    stacks: &mut Stacks,
+) -> Vec<Cause> {
+    let mut groups = IndexMap::<_, Vec<&Entry>>::new();
+    for entry in entries {
+        let place = match entry.kind {
+            CauseKind::Running | CauseKind::Runnable => StackId::EMPTY,
+            _ => frames::own_part(stacks, entry.stack),
+        };
+        let by = entry.by.as_ref().map(|by| &by.comm);
+        groups
+            .entry((routes[entry.chain.0 as usize], entry.kind, by, place))
+            .or_default()
+            .push(entry);
+    }
+    let mut causes = Vec::new();
+    for members in groups.into_values() {
+        let cause = |entry: &Entry, time, stack, hottest| {
+            let chain = links(walker, ledger, entry.chain, &members, stack);
+            Cause { time, kind: entry.kind, chain, by: entry.by.clone(), hottest }
+        };
+        if members[0].kind == CauseKind::Running {
+            let samples: Vec<_> = members.iter().map(|entry| (entry.stack, entry.time)).collect();
+            let groups = hot::group(&samples, stacks).into_iter();
+            causes.extend(
+                groups.map(|hot| cause(members[hot.heaviest], hot.time, hot.stack, hot.hottest)),
+            );
+        } else if let Some(heaviest) = members.iter().max_by_key(|entry| entry.time) {
+            let time = members.iter().map(|entry| entry.time).sum();
+            causes.push(cause(heaviest, time, heaviest.stack, Vec::new()));
+        }
+    }
+    causes.sort_by_key(|cause| Reverse(cause.time));
+    causes
+}
+
+/// The links of `chain`, ending in `stack`. A link names its thread only if all `members` agree.
+fn links(
+    walker: &Walker<'_>,
+    ledger: &Ledger,
+    chain: ChainId,
+    members: &[&Entry],
+    stack: StackId,
+) -> Vec<Link> {
+    let roster = &walker.schedule.roster;
+    let mut hops: Vec<_> = ledger.back_from(chain).map(|id| ledger.hop(id)).collect();
+    let others: IndexSet<_> = members.iter().map(|entry| entry.chain).collect();
+    for other in others {
+        for ((_, thread), id) in hops.iter_mut().zip(ledger.back_from(other)) {
+            *thread = thread.filter(|&thread| ledger.hop(id).1 == Some(thread));
+        }
+    }
+    hops[0].0.stack = stack;
+    let link = |&(hop, thread): &(Hop, Option<ThreadId>)| {
+        let thread = thread.map(|id| roster.thread(id));
+        // A command line goes with the name that its exec gave.
+        let as_last = thread.filter(|thread| thread.last_name() == hop.name);
+        Link {
+            comm: roster.name(hop.name).clone(),
+            tid: thread.map(|thread| thread.tid),
+            command: as_last.and_then(|thread| thread.command.clone()),
+            stack: hop.stack,
+            unborn: hop.unborn,
+        }
+    };
+    hops.iter().rev().map(link).collect()
+}
+
+/// Each waker's stack stands on the stack of the thread that waited for it.
+fn profile(
+    walker: &Walker<'_>,
+    ledger: &Ledger,
+    entries: &[Entry],
+    stacks: &mut Stacks,
+) -> Profile {
+    let roster = &walker.schedule.roster;
+    let mark = |stacks: &mut Stacks, under, text: String| {
+        let location = stacks.add_location(Location::named(Space::User, text.into()));
+        stacks.push(under, location)
+    };
+    // For each chain: its subject's name, and all that lies under its last thread's frames.
+    let mut bases: Vec<(&Name, StackId)> = Vec::new();
+    for hop in ledger.hops() {
+        let name = roster.name(hop.name);
+        bases.push(hop.parent.map_or((name, StackId::EMPTY), |parent| {
+            let (subject, base) = bases[parent.0 as usize];
+            let waits_in = frames::own_part(stacks, ledger.hop(parent).0.stack);
+            let under = stacks.join(base, waits_in);
+            (subject, mark(stacks, under, format!("-> {}", name.as_str())))
+        }));
+    }
+    let mut sums = IndexMap::<(&Name, StackId), Nanos>::new();
+    for entry in entries {
+        let (subject, base) = bases[entry.chain.0 as usize];
+        let stack = stacks.join(base, entry.stack);
+        let stack = match (entry.kind, &entry.by) {
+            (CauseKind::Running, _) if entry.stack != StackId::EMPTY => stack,
+            (kind, None) => mark(stacks, stack, format!("[{}]", kind.name())),
+            (kind, Some(by)) => {
+                mark(stacks, stack, format!("[{}: {}]", kind.name(), by.comm.as_str()))
+            }
+        };
+        *sums.entry((subject, stack)).or_default() += entry.time;
+    }
+    let row = |((comm, stack), time): ((&Name, StackId), Nanos)| WeightedStack {
+        value: time.0,
+        count: None,
+        comm: comm.clone(),
+        tid: None,
+        stack,
+        waker: None,
+    };
+    Profile { unit: Unit::Nanoseconds, rows: sums.into_iter().map(row).collect() }
+}

@@ -1,0 +1,161 @@
+//! What `why` finds.
+
+use holdup_model::{Cpu, Name, Nanos, Pid, Profile, StackId, TaskState, Tid, Waker};
+
+use super::Query;
+use crate::sched::{Span, ThreadId};
+
+#[derive(Clone, Debug)]
+pub struct Why {
+    pub query: Query,
+    /// The whole trace.
+    pub traced: Span,
+    /// The part that was asked about.
+    pub span: Span,
+    /// Subjects first, then longest first. There is at least one subject.
+    pub threads: Vec<ThreadTimes>,
+    /// Neither the user nor the trace named a subject.
+    pub guessed: bool,
+    /// Largest first. They add up to the subjects' wall time.
+    pub causes: Vec<Cause>,
+    /// The same time in full detail: each stack runs from the subject through the whole chain.
+    pub profile: Profile,
+    /// The worst, longest first.
+    pub stalls: Vec<Stall>,
+    /// All that are as long as the query's minimum.
+    pub stall_count: u64,
+    /// The longest stall, however short.
+    pub longest: Nanos,
+    pub hangs: Vec<Hang>,
+    /// There were too many distinct chains, so some lack their middle.
+    pub shortened: bool,
+    pub(super) subjects: Vec<(ThreadId, Vec<Span>)>,
+}
+
+impl Why {
+    pub fn subjects(&self) -> &[ThreadTimes] {
+        &self.threads[..self.subjects.len()]
+    }
+
+    pub fn total(&self) -> Nanos {
+        self.subjects().iter().map(ThreadTimes::wall).sum()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ThreadTimes {
+    pub comm: Name,
+    pub tid: Tid,
+    pub pid: Option<Pid>,
+    pub command: Option<Name>,
+    pub is_subject: bool,
+    pub running: Nanos,
+    pub runnable: Nanos,
+    pub blocked: Nanos,
+}
+
+impl ThreadTimes {
+    pub fn wall(&self) -> Nanos {
+        self.running + self.runnable + self.blocked
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum CauseKind {
+    Running,
+    Runnable,
+    Timer,
+    Disk,
+    Net,
+    Irq,
+    /// A waker that was not traced.
+    Outside,
+    Unknown(Unknown),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Unknown {
+    /// The wait outlasted the trace.
+    StillBlocked,
+    /// The trace lacks the wakeup.
+    NoWakeup,
+    /// Events were lost meanwhile.
+    Lost,
+}
+
+impl CauseKind {
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Runnable => "runnable",
+            Self::Timer => "timer",
+            Self::Disk => "disk",
+            Self::Net => "net",
+            Self::Irq => "irq",
+            Self::Outside => "outside",
+            Self::Unknown(_) => "unknown",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub time: Nanos,
+    pub kind: CauseKind,
+    /// From the subject to the thread that ran or waited. Never empty. Where a cause sums several
+    /// stacks, these are the ones with the most time.
+    pub chain: Vec<Link>,
+    /// Who had the CPU, or the waker where the chain ends at one.
+    pub by: Option<Waker>,
+    /// For running code, the innermost functions of its samples, largest first.
+    pub hottest: Vec<(Name, Nanos)>,
+}
+
+impl Cause {
+    pub fn end(&self) -> &Link {
+        self.chain.last().expect("a chain starts with its subject")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub comm: Name,
+    /// Unless the link stands for several threads of that name.
+    pub tid: Option<Tid>,
+    pub command: Option<Name>,
+    pub stack: StackId,
+    /// It did not exist yet: the next link is the thread that went on to start it.
+    pub unborn: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stall {
+    pub comm: Name,
+    pub tid: Tid,
+    pub span: Span,
+    /// Largest first. They add up to the stall's length.
+    pub causes: Vec<Cause>,
+    /// The sections that overlap it, longest first.
+    pub irqs_off: Vec<IrqsOff>,
+}
+
+#[derive(Clone, Debug)]
+pub struct IrqsOff {
+    pub span: Span,
+    pub cpu: Cpu,
+    pub comm: Name,
+    pub stack: StackId,
+}
+
+/// A thread that is still blocked at the end.
+#[derive(Clone, Debug)]
+pub struct Hang {
+    pub comm: Name,
+    pub tid: Tid,
+    pub state: TaskState,
+    pub length: Nanos,
+    /// It was never seen to run, so the wait is longer than `length`.
+    pub throughout: bool,
+    pub stack: StackId,
+}

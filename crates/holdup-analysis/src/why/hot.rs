@@ -1,0 +1,120 @@
+//! Samples to a few causes: the deepest functions that each hold a good part of a thread's running.
+
+use std::cmp::Reverse;
+
+use holdup_model::{Frame, Location, LocationId, Name, Nanos, StackId, Stacks};
+use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
+
+use super::frames::is_own;
+
+/// A function is a cause of its own from this fraction of the time on.
+const SHARE: u64 = 5;
+const HOTTEST: usize = 3;
+
+pub(super) struct Hot {
+    pub time: Nanos,
+    /// The sample with the most time, as an index.
+    pub heaviest: usize,
+    /// Its stack, down to the function that all of this time lies under.
+    pub stack: StackId,
+    pub hottest: Vec<(Name, Nanos)>,
+}
+
+/// A frame's function, whichever line it is at.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Function {
+    Named(Name),
+    At(LocationId),
+}
+
+/// The groups' times add up to the samples'.
+pub(super) fn group(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Vec<Hot> {
+    let paths: Vec<_> = samples.iter().map(|sample| own_path(stacks, sample.0)).collect();
+    let least = samples.iter().map(|sample| sample.1).sum::<Nanos>().0.div_ceil(SHARE);
+    let time = |members: &[usize]| members.iter().map(|&index| samples[index].1).sum::<Nanos>();
+    // Deepest first, so that a function keeps only what its callees were too small to claim.
+    let mut groups = Vec::new();
+    let mut left: Vec<usize> = (0..samples.len()).collect();
+    let mut nodes = FxHashMap::default();
+    let prefixes: Vec<Vec<usize>> = paths
+        .iter()
+        .map(|path| {
+            let step = |parent: &mut usize, function| {
+                let next = nodes.len() + 1;
+                *parent = *nodes.entry((*parent, function)).or_insert(next);
+                Some(*parent)
+            };
+            path.iter().scan(0, step).collect()
+        })
+        .collect();
+    for depth in (0..paths.iter().map(Vec::len).max().unwrap_or(0)).rev() {
+        let mut sums = IndexMap::<usize, Vec<usize>>::new();
+        for &index in &left {
+            if let Some(&prefix) = prefixes[index].get(depth) {
+                sums.entry(prefix).or_default().push(index);
+            }
+        }
+        sums.retain(|_, members| time(members).0 >= least);
+        left.retain(|&index| prefixes[index].get(depth).is_none_or(|at| !sums.contains_key(at)));
+        groups.extend(sums.into_values());
+    }
+    groups.extend((!left.is_empty()).then_some(left));
+    let hot = |members: Vec<usize>| {
+        let heaviest = members.iter().copied().max_by_key(|&index| samples[index].1).unwrap_or(0);
+        let shared = |&index: &usize| {
+            prefixes[index].iter().zip(&prefixes[heaviest]).take_while(|(a, b)| a == b).count()
+        };
+        let depth = members.iter().map(shared).min().unwrap_or(0);
+        let hottest = hottest(members.iter().map(|&index| samples[index]), stacks);
+        let stack = outermost(stacks, samples[heaviest].0, depth);
+        Hot { time: time(&members), heaviest, stack, hottest }
+    };
+    groups.into_iter().map(hot).collect()
+}
+
+/// The functions from the outermost to the user's innermost own. All, if none is the user's.
+fn own_path(stacks: &Stacks, stack: StackId) -> Vec<Function> {
+    let locations = stacks.path(stack).into_iter();
+    let frames: Vec<(LocationId, Frame<'_>)> =
+        locations.flat_map(|id| stacks.frames_at(id).map(move |frame| (id, frame))).collect();
+    let depth =
+        frames.iter().rposition(|(_, frame)| is_own(frame)).map_or(frames.len(), |at| at + 1);
+    let function = |(id, frame): &(LocationId, Frame<'_>)| match frame.symbol {
+        Some(symbol) => Function::Named(symbol.function.clone()),
+        None => Function::At(*id),
+    };
+    frames[..depth].iter().map(function).collect()
+}
+
+/// The stack of the first `depth` frames, which may end between two inlined functions.
+fn outermost(stacks: &mut Stacks, stack: StackId, mut depth: usize) -> StackId {
+    let mut kept = StackId::EMPTY;
+    for mut id in stacks.path(stack) {
+        let location = stacks.location(id);
+        let frames = location.symbols.len().max(1);
+        if depth == 0 {
+            break;
+        } else if depth < frames {
+            let symbols = location.symbols[..depth].to_vec();
+            id = stacks.add_location(Location { symbols, ..location.clone() });
+        }
+        depth = depth.saturating_sub(frames);
+        kept = stacks.push(kept, id);
+    }
+    kept
+}
+
+fn hottest(samples: impl Iterator<Item = (StackId, Nanos)>, stacks: &Stacks) -> Vec<(Name, Nanos)> {
+    let mut sums = FxHashMap::<Name, Nanos>::default();
+    for (stack, time) in samples {
+        let innermost = stacks.walk(stack).next().and_then(|id| stacks.frames_at(id).next_back());
+        if let Some(frame) = innermost {
+            *sums.entry(frame.function().into_owned()).or_default() += time;
+        }
+    }
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
+    sums.truncate(HOTTEST);
+    sums
+}

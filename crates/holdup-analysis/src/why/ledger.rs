@@ -1,0 +1,91 @@
+//! The sums that a walk leaves: time by chain of threads and by what ended the chain.
+
+use holdup_model::{Nanos, StackId};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::sched::{NameId, Span, ThreadId, WakeId};
+
+/// Threads that wake each other at random make a new chain each time. Past this many links,
+/// new chains keep only their two ends.
+const MAX_LINKS: usize = 50_000;
+
+/// A chain's last link. Parents have smaller ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ChainId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Hop {
+    /// Who waits for this thread. The subject has nobody.
+    pub parent: Option<ChainId>,
+    pub name: NameId,
+    pub stack: StackId,
+    pub unborn: bool,
+}
+
+/// Why a chain goes no further.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Reason {
+    Running,
+    /// With the name of whoever had the CPU.
+    Runnable(Option<NameId>),
+    /// The wait ended in a way that cannot be followed.
+    Woken(WakeId),
+    /// It was yet to be started by a thread that was not traced then.
+    Unborn(ThreadId),
+    Lost,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// With the thread, as long as only one has taken that place.
+    hops: IndexMap<Hop, Option<ThreadId>, FxBuildHasher>,
+    pub times: FxHashMap<(ChainId, Reason), Nanos>,
+    pub samples: FxHashMap<(ChainId, StackId), u64>,
+    /// Where each charge lay, if anybody wants to know.
+    pub path: Option<Vec<(ThreadId, Span)>>,
+}
+
+impl Ledger {
+    pub fn extend(&mut self, mut hop: Hop, thread: ThreadId) -> ChainId {
+        if self.is_full() && !self.hops.contains_key(&hop) {
+            hop.parent = hop.parent.and_then(|parent| self.back_from(parent).last());
+        }
+        let entry = self.hops.entry(hop);
+        let id = ChainId(entry.index() as u32);
+        let known = entry.or_insert(Some(thread));
+        *known = known.filter(|&known| known == thread);
+        id
+    }
+
+    pub fn charge(&mut self, chain: ChainId, reason: Reason, thread: ThreadId, span: Span) {
+        *self.times.entry((chain, reason)).or_default() += span.length();
+        match self.path.as_mut().map(|path| (path.last().copied(), path)) {
+            Some((Some((last, before)), path)) if last == thread && before.end == span.start => {
+                path.pop();
+                path.push((thread, Span { start: before.start, end: span.end }));
+            }
+            Some((_, path)) => path.push((thread, span)),
+            None => {}
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.hops.len() >= MAX_LINKS
+    }
+
+    pub fn hop(&self, id: ChainId) -> (Hop, Option<ThreadId>) {
+        let (&hop, &thread) = self.hops.get_index(id.0 as usize).expect("an id of this ledger");
+        (hop, thread)
+    }
+
+    /// In the order of their ids.
+    pub fn hops(&self) -> impl Iterator<Item = &Hop> {
+        self.hops.keys()
+    }
+
+    /// A chain's links, from its last to the subject.
+    pub fn back_from(&self, id: ChainId) -> impl Iterator<Item = ChainId> {
+        std::iter::successors(Some(id), |&id| self.hop(id).0.parent)
+    }
+}

@@ -1,0 +1,198 @@
+//! Where a thread's wall time went: the critical path, summed by root cause.
+//!
+//! Every nanosecond of a subject's time is charged to exactly one cause.
+
+mod causes;
+mod finding;
+mod frames;
+mod hot;
+mod ledger;
+mod subject;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod trigger;
+mod walk;
+mod within;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+pub use finding::{Cause, CauseKind, Hang, IrqsOff, Link, Stall, ThreadTimes, Unknown, Why};
+pub use frames::is_own;
+use holdup_model::{Nanos, Stacks};
+use ledger::Ledger;
+pub use subject::WhyError;
+pub use trigger::Trigger;
+use walk::Walker;
+
+use crate::sched::{Origin, Schedule, Span, State, ThreadId};
+
+/// How many of the worst stalls are explained one by one.
+const STALLS_EXPLAINED: usize = 20;
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    /// A thread's name or tid. All threads of that name are subjects.
+    pub thread: Option<String>,
+    /// Keep only the time under this function.
+    pub within: Option<String>,
+    /// The shortest stall worth listing.
+    pub min: Nanos,
+    pub window: Span,
+}
+
+impl Default for Query {
+    fn default() -> Self {
+        Self { thread: None, within: None, min: Nanos::from_millis(1), window: Span::ALL }
+    }
+}
+
+impl Schedule {
+    /// User frames must have their names by now. Adds the stacks that the findings use.
+    pub fn why(&self, query: &Query, stacks: &mut Stacks) -> Result<Why, WhyError> {
+        let traced = self.span.ok_or(WhyError::Empty)?;
+        let span = traced.overlap(query.window).ok_or(WhyError::Empty)?;
+        let kept = within::kept(self, span, query.within.as_deref(), stacks)?;
+        let times = |(id, spans): &(ThreadId, Vec<Span>)| self.times(*id, spans);
+        let mut threads: Vec<_> = kept.iter().map(times).collect();
+        let (chosen, guessed) = subject::choose(self, query, &kept, &threads)?;
+        let mut subjects = Vec::new();
+        for ((id, spans), thread) in kept.into_iter().zip(&mut threads) {
+            thread.is_subject = chosen.contains(&id);
+            if thread.is_subject {
+                subjects.push((id, spans));
+            }
+        }
+        threads.sort_by_key(|thread| (!thread.is_subject, Reverse(thread.wall()), thread.tid));
+
+        let walker = Walker::new(self, stacks);
+        let mut ledger = Ledger::default();
+        for (id, spans) in &subjects {
+            spans.iter().for_each(|&span| walker.walk(*id, span, &mut ledger));
+        }
+        let (causes, profile) = causes::with_profile(&walker, &ledger, stacks);
+        let (stall_count, worst) = self.worst_stalls(&subjects, query);
+        let longest = worst.first().map_or(Nanos::ZERO, |stall| stall.0.length());
+        let listed = worst.into_iter().filter(|stall| stall.0.length() >= query.min);
+        let stalls = listed.map(|(span, id)| self.explain(&walker, id, span, stacks)).collect();
+        Ok(Why {
+            query: query.clone(),
+            traced,
+            span,
+            threads,
+            guessed,
+            causes,
+            profile,
+            stalls,
+            stall_count,
+            longest,
+            hangs: self.hangs(&walker, span),
+            shortened: ledger.is_full(),
+            subjects,
+        })
+    }
+
+    fn times(&self, id: ThreadId, spans: &[Span]) -> ThreadTimes {
+        let thread = self.roster.thread(id);
+        let mut times = ThreadTimes {
+            comm: self.roster.name(thread.last_name()).clone(),
+            tid: thread.tid,
+            pid: thread.pid,
+            command: thread.command.clone(),
+            ..ThreadTimes::default()
+        };
+        for (part, segment) in spans.iter().flat_map(|&span| self.life(id).during(span)) {
+            *match segment.state {
+                State::Running => &mut times.running,
+                State::Runnable(_) => &mut times.runnable,
+                State::Blocked(..) => &mut times.blocked,
+            } += part.length();
+        }
+        times
+    }
+
+    /// How many stalls are long enough to list, and the longest of all, longest first.
+    ///
+    /// A stall is a stay under the function, or else a stay off the CPU.
+    fn worst_stalls(
+        &self,
+        subjects: &[(ThreadId, Vec<Span>)],
+        query: &Query,
+    ) -> (u64, Vec<(Span, ThreadId)>) {
+        let (mut count, mut worst) = (0, BinaryHeap::new());
+        let mut offer = |span: Span, id| {
+            count += u64::from(span.length() >= query.min);
+            let stall = (Reverse(span.length()), span, id);
+            if worst.len() < STALLS_EXPLAINED {
+                worst.push(stall);
+            } else if let Some(mut least) = worst.peek_mut().filter(|least| stall < **least) {
+                *least = stall;
+            }
+        };
+        for (id, spans) in subjects {
+            for &span in spans {
+                if query.within.is_some() {
+                    offer(span, *id);
+                    continue;
+                }
+                let mut off: Option<Span> = None;
+                for (part, segment) in self.life(*id).during(span) {
+                    if segment.state != State::Running && !segment.suspect {
+                        off.get_or_insert(part).end = part.end;
+                    } else if let Some(off) = off.take() {
+                        offer(off, *id);
+                    }
+                }
+                off.into_iter().for_each(|off| offer(off, *id));
+            }
+        }
+        (count, worst.into_sorted_vec().into_iter().map(|(_, span, id)| (span, id)).collect())
+    }
+
+    fn explain(&self, walker: &Walker<'_>, id: ThreadId, span: Span, stacks: &mut Stacks) -> Stall {
+        let mut ledger = Ledger::default();
+        walker.walk(id, span, &mut ledger);
+        let comm = |id, time| self.roster.name(self.roster.thread(id).name_at(time)).clone();
+        let overlapping = self.irqs_off.iter().filter(|off| off.span.overlap(span).is_some());
+        let mut irqs_off: Vec<_> = overlapping
+            .map(|off| IrqsOff {
+                span: off.span,
+                cpu: off.cpu,
+                comm: comm(off.thread, off.span.start),
+                stack: off.stack,
+            })
+            .collect();
+        irqs_off.sort_by_key(|off| Reverse(off.span.length()));
+        Stall {
+            comm: comm(id, span.start),
+            tid: self.roster.thread(id).tid,
+            span,
+            causes: causes::of(walker, &ledger, stacks),
+            irqs_off,
+        }
+    }
+
+    /// The threads that are blocked at the end of `span`, longest first.
+    fn hangs(&self, walker: &Walker<'_>, span: Span) -> Vec<Hang> {
+        let last_moment = Span { start: span.end - Nanos(1), end: span.end };
+        let hang = |id| {
+            let (whole, segment) = self.life(id).whole_during(last_moment).last()?;
+            let State::Blocked(state, wake) = segment.state else { return None };
+            let pending = matches!(walker.origin(wake), Origin::Pending);
+            let thread = self.roster.thread(id);
+            (whole.end > span.end || pending && whole.end == span.end).then(|| Hang {
+                comm: self.roster.name(thread.name_at(span.end)).clone(),
+                tid: thread.tid,
+                state,
+                length: span.end - whole.start.max(span.start),
+                throughout: whole.start <= span.start
+                    || self.life(id).span().is_some_and(|life| life.start == whole.start),
+                stack: segment.stack,
+            })
+        };
+        let mut hangs: Vec<_> = self.roster.ids().filter_map(hang).collect();
+        hangs.sort_by_key(|hang| (Reverse(hang.length), hang.tid));
+        hangs
+    }
+}

@@ -1,0 +1,101 @@
+//! The threads' states over time, with their wakeups and the critical path.
+
+use holdup_model::{Arrow, Label, Mark, Name, Slice, StackId, Stacks, Timeline, Tone, Track};
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::Why;
+use super::ledger::Ledger;
+use super::walk::Walker;
+use crate::sched::{Origin, Schedule, Span, State};
+
+impl Schedule {
+    /// The subjects' tracks come first, then those on the critical path, then the rest.
+    pub fn timeline(&self, why: &Why, stacks: &Stacks) -> Timeline {
+        let walker = Walker::new(self, stacks);
+        let mut ledger = Ledger::default();
+        ledger.path = Some(Vec::new());
+        for (id, spans) in &why.subjects {
+            spans.iter().for_each(|&span| walker.walk(*id, span, &mut ledger));
+        }
+        let mut paths = FxHashMap::<_, Vec<Span>>::default();
+        for (id, span) in ledger.path.take().unwrap_or_default() {
+            paths.entry(id).or_default().push(span);
+        }
+        let is_shown = |&id: &_| self.life(id).during(why.span).next().is_some();
+        let mut shown: Vec<_> = self.roster.ids().filter(is_shown).collect();
+        shown.sort_by_cached_key(|id| {
+            (!why.subjects.iter().any(|subject| subject.0 == *id), !paths.contains_key(id), *id)
+        });
+        let rows: FxHashMap<_, _> = shown.iter().copied().zip(0..).collect();
+
+        let mut labels = IndexSet::<Label, FxBuildHasher>::default();
+        let mut known = FxHashMap::default();
+        let (mut tracks, mut arrows) = (Vec::new(), Vec::new());
+        for (&id, to) in shown.iter().zip(0..) {
+            let mut slices = Vec::new();
+            for (whole, segment) in self.life(id).whole_during(why.span) {
+                let Some(Span { start, end }) = whole.overlap(why.span) else { continue };
+                let (tone, stack, wake) = match segment.state {
+                    _ if segment.suspect => (Tone::Alert, StackId::EMPTY, None),
+                    State::Running => (Tone::Running, StackId::EMPTY, None),
+                    State::Runnable(_) => (Tone::Runnable, segment.stack, None),
+                    State::Blocked(_, wake) => (Tone::Blocked, segment.stack, Some(wake)),
+                };
+                let origin = wake.map(|wake| walker.origin(wake));
+                let label = *known.entry((tone, stack, wake)).or_insert_with(|| {
+                    labels.insert_full(Label { name: self.label(tone, origin), tone, stack }).0
+                        as u32
+                });
+                slices.push(Slice { start, end, label });
+                if let Some(Origin::Thread { thread, .. }) = origin.filter(|_| whole.end == end) {
+                    arrows.extend(rows.get(thread).map(|&from| Arrow { time: end, from, to }));
+                }
+            }
+            let thread = self.roster.thread(id);
+            tracks.push(Track {
+                name: self.roster.name(thread.last_name()).clone(),
+                pid: thread.pid,
+                tid: Some(thread.tid),
+                slices,
+                path: merged(paths.remove(&id).unwrap_or_default()),
+            });
+            if let Some((parent, time)) = thread.birth
+                && (why.span.start..why.span.end).contains(&time)
+            {
+                arrows.extend(rows.get(&parent).map(|&from| Arrow { time, from, to }));
+            }
+        }
+        arrows.sort_unstable();
+        Timeline { labels: labels.into_iter().collect(), tracks, arrows }
+    }
+
+    fn label(&self, tone: Tone, origin: Option<&Origin>) -> Name {
+        match (tone, origin) {
+            (_, Some(&Origin::Thread { thread, .. })) => {
+                let name = self.roster.name(self.roster.thread(thread).last_name());
+                format!("waits for {}", name.as_str()).into()
+            }
+            (_, Some(Origin::Interrupt { label, .. })) => {
+                format!("waits for {}", label.as_str()).into()
+            }
+            (Tone::Running, _) => "running".into(),
+            (Tone::Runnable, _) => "runnable".into(),
+            (Tone::Blocked, _) => "blocked".into(),
+            _ => "events lost".into(),
+        }
+    }
+}
+
+/// Several subjects can wait for one thread at once.
+fn merged(mut spans: Vec<Span>) -> Vec<Mark> {
+    spans.sort_unstable();
+    let mut marks: Vec<Mark> = Vec::new();
+    for Span { start, end } in spans {
+        match marks.last_mut() {
+            Some(last) if start <= last.end => last.end = last.end.max(end),
+            _ => marks.push(Mark { start, end }),
+        }
+    }
+    marks
+}

@@ -1,0 +1,84 @@
+//! The time that each thread spent under one function.
+//!
+//! Off the CPU the stack says so exactly. On the CPU, time counts for the sample that ends it,
+//! which is right on average even where a thread runs in bursts far shorter than the samples' period.
+
+use holdup_model::{Name, StackId, Stacks};
+
+use super::WhyError;
+use super::frames::{self, Marked};
+use crate::sched::{Schedule, Span, State, ThreadId};
+
+/// Each thread that has time to keep, with that time in order. Without a function, all of it.
+pub(super) fn kept(
+    schedule: &Schedule,
+    window: Span,
+    function: Option<&str>,
+    stacks: &Stacks,
+) -> Result<Vec<(ThreadId, Vec<Span>)>, WhyError> {
+    let marked = function.map(|name| Marked::new(stacks, |location| frames::calls(location, name)));
+    let spans = |id| match &marked {
+        Some(marked) => under(schedule, id, window, marked),
+        None => Vec::from_iter(schedule.life(id).span().and_then(|life| life.overlap(window))),
+    };
+    let all = schedule.roster.ids().map(|id| (id, spans(id)));
+    let kept: Vec<_> = all.filter(|(_, spans)| !spans.is_empty()).collect();
+    match function {
+        _ if !kept.is_empty() => Ok(kept),
+        Some(name) => Err(WhyError::NoFunction { wanted: name.into(), alike: alike(name, stacks) }),
+        None => Err(WhyError::Empty),
+    }
+}
+
+fn under(schedule: &Schedule, id: ThreadId, window: Span, marked: &Marked) -> Vec<Span> {
+    let life = schedule.life(id);
+    let mut spans: Vec<Span> = Vec::new();
+    let mut keep = |span: Span| match (span.overlap(window), spans.last_mut()) {
+        (Some(span), Some(last)) if last.end == span.start => last.end = span.end,
+        (span, _) => spans.extend(span),
+    };
+    let mut samples = &life.samples[..];
+    let mut segments = life.whole_during(window).peekable();
+    while let Some((whole, segment)) = segments.next() {
+        if segment.suspect {
+            continue;
+        }
+        if segment.state != State::Running {
+            if marked.has(segment.stack) {
+                keep(whole);
+            }
+            continue;
+        }
+        let mut start = whole.start;
+        let mut was_under = marked.has(segment.stack);
+        while let Some(&(end, stack)) = samples.first().filter(|sample| sample.0 <= whole.end) {
+            samples = &samples[1..];
+            if end > start {
+                was_under = marked.has(stack);
+                if was_under {
+                    keep(Span { start, end });
+                }
+                start = end;
+            }
+        }
+        // Under the function at both ends, and nothing seen between: one stay.
+        let leaves_at = segments.peek().map_or(StackId::EMPTY, |next| next.1.stack);
+        let next_sample = samples.first().map(|sample| marked.has(sample.1));
+        let at_the_end = segments.peek().is_none() && was_under;
+        if (was_under && marked.has(leaves_at)) || next_sample.unwrap_or(at_the_end) {
+            keep(Span { start, end: whole.end });
+        }
+    }
+    spans
+}
+
+fn alike(wanted: &str, stacks: &Stacks) -> Vec<Name> {
+    let wanted = wanted.to_lowercase();
+    let symbols = stacks.locations().iter().flat_map(|location| &location.symbols);
+    let is_alike =
+        |name: &&Name| strsim::jaro_winkler(&name.as_str().to_lowercase(), &wanted) > 0.87;
+    let mut names: Vec<_> = symbols.map(|s| &s.function).filter(is_alike).cloned().collect();
+    names.sort();
+    names.dedup();
+    names
+}
