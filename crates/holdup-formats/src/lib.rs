@@ -14,6 +14,7 @@ pub mod perf_data;
 pub mod perf_text;
 pub mod print;
 mod record;
+pub mod recording;
 pub mod ring;
 mod samples;
 mod sched;

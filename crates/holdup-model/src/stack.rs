@@ -31,6 +31,13 @@ pub struct Module {
     pub build_id: Option<Box<[u8]>>,
 }
 
+impl Module {
+    /// In hexadecimal, as `file` and debuginfod have it.
+    pub fn build_id_text(&self) -> Option<String> {
+        Some(self.build_id.as_ref()?.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Space {
     #[default]

@@ -6,7 +6,7 @@ use std::path::Path;
 use holdup_model::Unit;
 
 use crate::style::{FAINT, WARNING};
-use crate::{Report, Weighted, flame, folded, json};
+use crate::{Report, Weighted, flame, folded, json, perfetto, pprof};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -14,10 +14,17 @@ pub enum Format {
     Json,
     Folded,
     FlameGraph,
+    Pprof,
+    Perfetto,
 }
 
-const ENDINGS: &[(&str, Format)] =
-    &[(".json", Format::Json), (".folded", Format::Folded), (".svg", Format::FlameGraph)];
+const ENDINGS: &[(&str, Format)] = &[
+    (".json", Format::Json),
+    (".folded", Format::Folded),
+    (".svg", Format::FlameGraph),
+    (".pb.gz", Format::Pprof),
+    (".pftrace", Format::Perfetto),
+];
 
 impl Format {
     /// The format that a file's ending names. Any other ending is text.
@@ -78,6 +85,12 @@ pub fn write(report: &dyn Report, format: Format, out: &mut dyn Write) -> Result
         Format::FlameGraph if let Some(changes) = report.changes() => changes.flame_graph(out)?,
         Format::Folded => folded::write(&weighted(report)?, out)?,
         Format::FlameGraph => flame::write(&weighted(report)?, out)?,
+        Format::Pprof => pprof::write(&weighted(report)?, &report.loss().notes, out)?,
+        Format::Perfetto => {
+            let missing = RenderError::Shape { kind: report.kind(), shape: "timeline" };
+            let (timeline, stacks) = report.timeline().ok_or(missing)?;
+            perfetto::write(&timeline, stacks, out)?;
+        }
     }
     Ok(())
 }

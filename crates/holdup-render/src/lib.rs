@@ -13,9 +13,12 @@ mod grid;
 mod histogram;
 pub mod json;
 mod latency;
+mod perfetto;
+mod pprof;
 mod report;
 mod stacks;
 pub mod style;
+mod why;
 
 pub use diff::{DiffReport, Side, StackChanges};
 pub use doctor::{Diagnosis, DoctorReport};
@@ -26,3 +29,4 @@ pub use functions::{Column, FunctionsLayout, FunctionsReport, FunctionsRun};
 pub use latency::{LatencyReport, LatencyRun};
 pub use report::{Report, Weighted};
 pub use stacks::StacksReport;
+pub use why::WhyReport;

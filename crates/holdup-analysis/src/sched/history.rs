@@ -49,10 +49,6 @@ impl Life {
             .take_while(move |(segment, _)| segment.start < span.end)
             .map(|(segment, end)| (Span { start: segment.start, end }, segment))
     }
-
-    pub fn last(&self) -> Option<&Segment> {
-        self.segments.last()
-    }
 }
 
 /// Who had a CPU from each time on. `None` where the trace does not say.

@@ -29,12 +29,14 @@ pub struct Why {
     pub hangs: Vec<Hang>,
     /// There were too many distinct chains, so some lack their middle.
     pub shortened: bool,
+    /// How many traces were merged into it.
+    pub traces: usize,
     pub(super) subjects: Vec<(ThreadId, Vec<Span>)>,
 }
 
 impl Why {
     pub fn subjects(&self) -> &[ThreadTimes] {
-        &self.threads[..self.subjects.len()]
+        &self.threads[..self.threads.partition_point(|thread| thread.is_subject)]
     }
 
     pub fn total(&self) -> Nanos {

@@ -7,6 +7,7 @@ mod finding;
 mod frames;
 mod hot;
 mod ledger;
+mod merge;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -26,7 +27,7 @@ pub use subject::WhyError;
 pub use trigger::Trigger;
 use walk::Walker;
 
-use crate::sched::{Origin, Schedule, Span, State, ThreadId};
+use crate::sched::{Schedule, Span, State, ThreadId, Wake};
 
 /// How many of the worst stalls are explained one by one.
 const STALLS_EXPLAINED: usize = 20;
@@ -55,6 +56,10 @@ impl Schedule {
         let span = traced.overlap(query.window).ok_or(WhyError::Empty)?;
         let kept = within::kept(self, span, query.within.as_deref(), stacks)?;
         let times = |(id, spans): &(ThreadId, Vec<Span>)| self.times(*id, spans);
+        let at_the_end = |(id, spans): &(ThreadId, Vec<Span>)| {
+            spans.last().filter(|last| last.end == span.end).map(|_| *id)
+        };
+        let survivors: Vec<_> = kept.iter().filter_map(at_the_end).collect();
         let mut threads: Vec<_> = kept.iter().map(times).collect();
         let (chosen, guessed) = subject::choose(self, query, &kept, &threads)?;
         let mut subjects = Vec::new();
@@ -87,8 +92,9 @@ impl Schedule {
             stalls,
             stall_count,
             longest,
-            hangs: self.hangs(&walker, span),
+            hangs: self.hangs(&survivors, span),
             shortened: ledger.is_full(),
+            traces: 1,
             subjects,
         })
     }
@@ -173,13 +179,13 @@ impl Schedule {
         }
     }
 
-    /// The threads that are blocked at the end of `span`, longest first.
-    fn hangs(&self, walker: &Walker<'_>, span: Span) -> Vec<Hang> {
+    /// Those of `threads` that are blocked at the end of `span`, longest first.
+    fn hangs(&self, threads: &[ThreadId], span: Span) -> Vec<Hang> {
         let last_moment = Span { start: span.end - Nanos(1), end: span.end };
-        let hang = |id| {
+        let hang = |&id: &ThreadId| {
             let (whole, segment) = self.life(id).whole_during(last_moment).last()?;
             let State::Blocked(state, wake) = segment.state else { return None };
-            let pending = matches!(walker.origin(wake), Origin::Pending);
+            let pending = *self.roster.wake(wake) == Wake::Pending;
             let thread = self.roster.thread(id);
             (whole.end > span.end || pending && whole.end == span.end).then(|| Hang {
                 comm: self.roster.name(thread.name_at(span.end)).clone(),
@@ -191,7 +197,7 @@ impl Schedule {
                 stack: segment.stack,
             })
         };
-        let mut hangs: Vec<_> = self.roster.ids().filter_map(hang).collect();
+        let mut hangs: Vec<_> = threads.iter().filter_map(hang).collect();
         hangs.sort_by_key(|hang| (Reverse(hang.length), hang.tid));
         hangs
     }

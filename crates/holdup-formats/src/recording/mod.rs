@@ -1,0 +1,60 @@
+//! holdup's own recordings, as docs/recording-format.md specifies them.
+//!
+//! Every version that was ever written stays readable. A block needs only the blocks before it,
+//! so a file that was cut can be read up to its last whole block.
+
+mod events;
+mod read;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod window;
+mod wire;
+mod write;
+
+use holdup_model::Name;
+pub use read::read;
+pub use window::Window;
+pub use write::Writer;
+
+pub const MAGIC: &[u8; 8] = b"HOLDUP\r\n";
+const VERSION: u32 = 1;
+/// The most that a block may hold, packed or unpacked.
+const MAX_BLOCK: usize = 16 << 20;
+
+/// Where and when a recording was made.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    pub host: Name,
+    pub kernel: Name,
+    /// The recording's clock starts at 0. This is that moment in nanoseconds since 1970.
+    pub started_unix: u64,
+    /// The same moment on `CLOCK_MONOTONIC`.
+    pub started_monotonic: u64,
+}
+
+/// The first byte of each record.
+mod tag {
+    pub const HEADER: u8 = 1;
+    pub const MODULE: u8 = 2;
+    pub const LOCATION: u8 = 3;
+    pub const STACK: u8 = 4;
+    pub const NOTE: u8 = 5;
+    pub const COMPLETE: u8 = 6;
+
+    pub const SWITCH: u8 = 16;
+    pub const WAKING: u8 = 17;
+    pub const FORK: u8 = 18;
+    pub const NAMED: u8 = 19;
+    pub const SAMPLE: u8 = 20;
+    pub const LOST: u8 = 21;
+    pub const BEGIN: u8 = 22;
+    pub const TRACED: u8 = 23;
+    pub const EXEC: u8 = 24;
+    pub const RAN: u8 = 25;
+    pub const IRQS_OFF: u8 = 26;
+    pub const END: u8 = 27;
+
+    /// From here on a record starts with its length, so that older readers can skip it.
+    pub const OPTIONAL: u8 = 128;
+}

@@ -1,0 +1,96 @@
+//! Modules, locations and stacks as records, and back. Each is numbered by its place in the file.
+
+use holdup_model::{Gap, Location, LocationId, Module, ModuleId, Space, StackId, Stacks, Symbol};
+
+use super::tag;
+use super::wire::{Decoder, Encoder, Parsed};
+
+/// A gap's number is its place here.
+const GAPS: [Option<Gap>; 4] = [None, Some(Gap::Cut), Some(Gap::Broken), Some(Gap::Lost)];
+const MAX_INLINED: usize = 128;
+const MAX_DEPTH: u16 = 2048;
+
+impl Encoder {
+    pub fn module(&mut self, module: &Module) {
+        let build_id = module.build_id.as_deref().unwrap_or_default();
+        self.tag(tag::MODULE).text(module.path.as_str()).blob(build_id);
+    }
+
+    pub fn location(&mut self, location: &Location) {
+        let gap = GAPS.iter().take_while(|&&gap| gap != location.gap).count();
+        let symbols = &location.symbols[..location.symbols.len().min(MAX_INLINED)];
+        self.tag(tag::LOCATION).number(location.space == Space::Kernel).number(gap as u64);
+        self.maybe(location.module.map(|module| module.0)).maybe(location.offset);
+        self.number(symbols.len() as u64);
+        for Symbol { function, offset, file, line } in symbols {
+            self.text(function.as_str()).maybe(*offset).maybe_text(file.as_ref()).maybe(*line);
+        }
+    }
+
+    pub fn stack(&mut self, (callers, location): (StackId, LocationId)) {
+        self.tag(tag::STACK).number(callers.0).number(location.0);
+    }
+}
+
+/// From the file's numbers to the ids of a `Stacks`, which may hold other files' too.
+pub(super) struct Tables {
+    modules: Vec<ModuleId>,
+    locations: Vec<LocationId>,
+    /// With their depths.
+    stacks: Vec<(StackId, u16)>,
+}
+
+fn defined<T: Copy>(table: &[T], number: u32) -> Parsed<T> {
+    table.get(number as usize).copied().ok_or("a record refers to one that has not come")
+}
+
+impl Tables {
+    pub fn new() -> Self {
+        Self { modules: Vec::new(), locations: Vec::new(), stacks: vec![(StackId::EMPTY, 0)] }
+    }
+
+    pub fn stack(&self, number: u32) -> Parsed<StackId> {
+        Ok(defined(&self.stacks, number)?.0)
+    }
+
+    pub fn add_module(&mut self, from: &mut Decoder<'_>, stacks: &mut Stacks) -> Parsed<()> {
+        let path = from.text()?;
+        let build_id = Some(from.blob()?).filter(|id| !id.is_empty()).map(Into::into);
+        self.modules.push(stacks.add_module(Module { path, build_id }));
+        Ok(())
+    }
+
+    pub fn add_location(&mut self, from: &mut Decoder<'_>, stacks: &mut Stacks) -> Parsed<()> {
+        let space = if from.number()? == 0 { Space::User } else { Space::Kernel };
+        let gap = *GAPS.get(from.small()? as usize).ok_or("a stack's gap is unknown")?;
+        let module =
+            from.maybe_small()?.map(|number| defined(&self.modules, number)).transpose()?;
+        let offset = from.maybe()?;
+        let count = from.small()? as usize;
+        if count > MAX_INLINED {
+            return Err("a location has more than 128 functions");
+        }
+        let symbol = |_| {
+            Ok(Symbol {
+                function: from.text()?,
+                offset: from.maybe()?,
+                file: from.maybe_text()?,
+                line: from.maybe_small()?,
+            })
+        };
+        let symbols = (0..count).map(symbol).collect::<Parsed<_>>()?;
+        let location = Location { space, module, offset, address: None, symbols, gap };
+        self.locations.push(stacks.add_location(location));
+        Ok(())
+    }
+
+    pub fn add_stack(&mut self, from: &mut Decoder<'_>, stacks: &mut Stacks) -> Parsed<()> {
+        let (callers, depth) = defined(&self.stacks, from.small()?)?;
+        let location = defined(&self.locations, from.small()?)?;
+        if depth == MAX_DEPTH {
+            return Err("a stack is more than 2048 calls deep");
+        }
+        self.stacks.push((stacks.push(callers, location), depth + 1));
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! What is written is read back, and nothing else upsets the reader.
+
+use std::num::NonZeroU32;
+
+use holdup_model::{
+    Cpu, Event, EventKind, Gap, Location, LockId, Loss, Module, Nanos, Pid, Space, StackId, Stacks,
+    Symbol, TaskState, Tid, Timestamp, WakeContext,
+};
+use proptest::prelude::*;
+
+use super::{Header, Window, Writer, read};
+use crate::ReadError;
+
+fn stacks() -> Stacks {
+    let mut stacks = Stacks::default();
+    let module =
+        stacks.add_module(Module { path: "/bin/é".into(), build_id: Some([1, 2].into()) });
+    let symbol =
+        Symbol { function: "f".into(), offset: Some(0), file: Some("a.c".into()), line: Some(7) };
+    let (module, offset) = (Some(module), Some(0x1234));
+    let code = Location { module, offset, symbols: vec![symbol; 2], ..Location::default() };
+    stacks.add([
+        Location::gap(Space::User, Gap::Cut),
+        code,
+        Location::named(Space::Kernel, "k".into()),
+    ]);
+    stacks
+}
+
+fn event(time: u64, tid: u32, kind: EventKind) -> Event {
+    Event { time: Timestamp(time), cpu: Cpu(0), tid: Tid(tid), kind }
+}
+
+fn switch(next: u32, state: TaskState) -> EventKind {
+    EventKind::Switch { next: Tid(next), state, stack: StackId(3), lock: None }
+}
+
+fn one_of_each() -> Vec<Event> {
+    let (stack, lock) = (StackId(3), NonZeroU32::new(9).map(LockId));
+    let kinds = [
+        EventKind::Begin { subject: Some(Tid(5)) },
+        EventKind::Named { pid: Some(Pid(0)), comm: "a\n</script>".into() },
+        EventKind::Traced { state: Some(TaskState::Runnable), stack },
+        EventKind::Exec { command: "cc -c a.c".into() },
+        EventKind::Switch { next: Tid(u32::MAX), state: TaskState::Dead, stack, lock },
+        EventKind::Waking { target: Tid(2), context: WakeContext::Irq(Some("eth0".into())), stack },
+        EventKind::Waking { target: Tid(2), context: WakeContext::Softirq(None), stack },
+        EventKind::Fork { child: Tid(6) },
+        EventKind::Sample { stack, period: Nanos(1_000_000) },
+        EventKind::Ran { from: Timestamp(10), to: Timestamp(500) },
+        EventKind::IrqsOff { length: Nanos(77), stack },
+        EventKind::Lost { count: 4 },
+        EventKind::End,
+    ];
+    kinds.into_iter().zip(0..).map(|(kind, n)| event(1000 + (n ^ 1) * 300, 5, kind)).collect()
+}
+
+fn header() -> Header {
+    Header {
+        host: "db1".into(),
+        kernel: "6.1".into(),
+        started_unix: u64::MAX,
+        started_monotonic: 1,
+    }
+}
+
+/// One block for each event.
+fn written(events: &[Event]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes, &header()).unwrap();
+    writer.define(&stacks()).unwrap();
+    for event in events {
+        writer.event(event).and_then(|()| writer.flush()).unwrap();
+    }
+    writer.note("Mind this.").unwrap();
+    assert_eq!(writer.finish().unwrap(), bytes.len() as u64);
+    bytes
+}
+
+fn events_of(mut bytes: &[u8]) -> Result<(Vec<Event>, Loss), ReadError> {
+    let mut events = Vec::new();
+    read(&mut bytes, &mut Stacks::default(), &mut events).map(|(_, loss)| (events, loss))
+}
+
+#[test]
+fn everything_comes_back() {
+    let (bytes, mut events, mut found) = (written(&one_of_each()), Vec::new(), Stacks::default());
+    let loss = Loss { events: 4, notes: vec!["Mind this.".into()] };
+    assert_eq!(read(&mut &bytes[..], &mut found, &mut events).unwrap(), (header(), loss));
+    assert_eq!(events, one_of_each());
+    let stacks = stacks();
+    assert_eq!((found.modules(), found.locations()), (stacks.modules(), stacks.locations()));
+    assert_eq!(found.nodes(), stacks.nodes());
+}
+
+#[test]
+fn a_file_cut_anywhere_gives_its_whole_blocks_and_says_so() {
+    let (all, bytes) = (one_of_each(), written(&one_of_each()));
+    let mut most = 0;
+    for length in 0..bytes.len() {
+        match events_of(&bytes[..length]) {
+            Ok((events, loss)) => {
+                assert!(all.starts_with(&events) && events.len() >= most);
+                assert!(loss.notes[0].starts_with("The recording is cut"));
+                most = events.len();
+            }
+            Err(error) => assert!(most == 0 && error.to_string().contains("cut before"), "{error}"),
+        }
+    }
+    assert_eq!(most, all.len());
+}
+
+#[test]
+fn damage_names_its_block_and_a_newer_version_is_refused() {
+    let mut bytes = written(&one_of_each());
+    bytes[34] ^= 1;
+    assert!(matches!(events_of(&bytes), Err(ReadError::Damaged { offset: 12, .. })));
+    bytes[8] = 2;
+    assert!(events_of(&bytes).unwrap_err().to_string().contains("version 2"));
+}
+
+#[test]
+fn a_window_starts_with_the_state_that_the_earlier_events_left() {
+    let mut window = Window::new(Nanos(1000));
+    let named = || EventKind::Named { pid: None, comm: "hung".into() };
+    window.push(&event(0, 0, EventKind::Begin { subject: None }));
+    window.push(&event(0, 1, named()));
+    for tid in [1, 2, 3] {
+        window.push(&event(0, tid, EventKind::Traced { state: None, stack: StackId::EMPTY }));
+    }
+    window.push(&event(5, 1, switch(0, TaskState::Sleeping)));
+    window.push(&event(6, 2, switch(0, TaskState::Dead)));
+    let sample = |time| event(time, 3, EventKind::Sample { stack: StackId(1), period: Nanos(1) });
+    (10..=100_000).for_each(|time| window.push(&sample(time)));
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes, &header()).unwrap();
+    writer.define(&stacks()).and_then(|()| window.save(&mut writer)).and(writer.finish()).unwrap();
+    let start = [
+        event(99_000, 0, EventKind::Begin { subject: None }),
+        event(99_000, 1, named()),
+        event(99_000, 1, EventKind::Traced { state: Some(TaskState::Sleeping), stack: StackId(3) }),
+        event(99_000, 3, EventKind::Traced { state: None, stack: StackId::EMPTY }),
+    ];
+    let expected: Vec<_> = start.into_iter().chain((99_000..=100_000).map(sample)).collect();
+    assert_eq!(events_of(&bytes).unwrap().0, expected);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(6),
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_records_give_known_stacks_or_an_error(records in proptest::collection::vec(0..30u8, 0..60)) {
+        let packed = zstd::bulk::compress(&records, 1).unwrap();
+        let lengths = [packed.len(), records.len()].map(|length| (length as u32).to_le_bytes());
+        let bytes = [&written(&[])[..12], lengths.as_flattened(), &packed].concat();
+        let (mut stacks, mut events) = (Stacks::default(), Vec::new());
+        let _ = read(&mut &bytes[..], &mut stacks, &mut events);
+        for event in events {
+            if let EventKind::Sample { stack, .. } | EventKind::Switch { stack, .. } = event.kind {
+                prop_assert!(stack.0 as usize <= stacks.nodes().len());
+            }
+        }
+    }
+}

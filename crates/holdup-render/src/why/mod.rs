@@ -1,0 +1,86 @@
+//! The `why` report.
+
+mod json;
+mod place;
+mod text;
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use holdup_analysis::sched::Schedule;
+use holdup_analysis::why::{CauseKind, Unknown, Why};
+use holdup_model::{Loss, Nanos, Stacks, Timeline};
+use serde_json::Value;
+
+use crate::{Folding, Report, Weighted};
+
+pub struct WhyReport<'a> {
+    why: &'a Why,
+    /// Where the finding came from, unless it was merged from several.
+    schedule: Option<&'a Schedule>,
+    stacks: &'a Stacks,
+    loss: Loss,
+}
+
+impl<'a> WhyReport<'a> {
+    pub fn new(
+        why: &'a Why,
+        schedule: Option<&'a Schedule>,
+        stacks: &'a Stacks,
+        mut loss: Loss,
+    ) -> Self {
+        if why.guessed {
+            let subject = &why.subjects()[0];
+            loss.note(format!(
+                "No thread was named, so this is about {} (tid {}); --thread NAME|TID picks another.",
+                subject.comm, subject.tid
+            ));
+        }
+        let unknown = |reason| {
+            let causes = why.causes.iter().filter(|c| c.kind == CauseKind::Unknown(reason));
+            Some(causes.map(|cause| cause.time).sum::<Nanos>()).filter(|&time| time > Nanos::ZERO)
+        };
+        if let Some(time) = unknown(Unknown::Lost) {
+            loss.note(format!(
+                "Events are missing during {time} of this time. It counts under the last state seen, and its cause is unknown."
+            ));
+        }
+        if why.shortened {
+            loss.note(
+                "There were too many different chains: the later ones show only their two ends.",
+            );
+        }
+        Self { why, schedule, stacks, loss }
+    }
+}
+
+impl Report for WhyReport<'_> {
+    fn kind(&self) -> &'static str {
+        "why"
+    }
+
+    fn loss(&self) -> &Loss {
+        &self.loss
+    }
+
+    fn text(&self, out: &mut dyn Write) -> io::Result<()> {
+        text::write(self.why, self.stacks, out)
+    }
+
+    fn json(&self) -> Value {
+        json::document(self.why, self.stacks)
+    }
+
+    fn weighted(&self) -> Option<Weighted<'_>> {
+        Some(Weighted {
+            title: "Wall time",
+            stacks: self.stacks,
+            profile: Cow::Borrowed(&self.why.profile),
+            folding: Folding::default(),
+        })
+    }
+
+    fn timeline(&self) -> Option<(Timeline, &Stacks)> {
+        Some((self.schedule?.timeline(self.why, self.stacks), self.stacks))
+    }
+}

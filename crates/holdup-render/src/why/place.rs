@@ -1,0 +1,126 @@
+//! A stack in a line: the call that waits, then the user's own frames, innermost first.
+
+use holdup_analysis::why::{Cause, CauseKind, is_own};
+use holdup_model::{Frame, Name, Space, StackId, Stacks};
+
+pub(super) const CALLED_BY: &str = " < ";
+/// Longer names, as C++ and Rust have them, lose their middle.
+const WIDEST_FUNCTION: usize = 56;
+
+/// Every sleeper's stack ends in these.
+const SCHEDULER: [&str; 9] = [
+    "schedule",
+    "__schedule",
+    "preempt_schedule",
+    "context_switch",
+    "perf_trace_",
+    "trace_event_raw_event",
+    "__traceiter_",
+    "rt_mutex_schedule",
+    "__cond_resched",
+];
+
+pub(super) fn shorten(text: &str, width: usize) -> String {
+    let length = text.chars().count();
+    if length <= width {
+        return text.to_owned();
+    }
+    let tail = width.saturating_sub(3) * 2 / 3;
+    let head: String = text.chars().take(width.saturating_sub(3) - tail).collect();
+    head + "..." + &text.chars().skip(length - tail).collect::<String>()
+}
+
+fn function(frame: &Frame<'_>) -> String {
+    shorten(&frame.function().to_string(), WIDEST_FUNCTION)
+}
+
+fn with_line(frame: &Frame<'_>) -> String {
+    let source = frame.symbol.and_then(|symbol| Some((symbol.file.as_ref()?, symbol.line?)));
+    match source.filter(|_| is_own(frame)) {
+        Some((path, line)) => {
+            let file = Name::from(path.as_str().rsplit('/').next().unwrap_or_default());
+            format!("{} ({file}:{line})", function(frame))
+        }
+        None => function(frame),
+    }
+}
+
+fn is_scheduler(frame: &Frame<'_>) -> bool {
+    let name = frame.function();
+    frame.location.space == Space::Kernel && SCHEDULER.iter().any(|s| name.as_str().starts_with(s))
+}
+
+/// The frames worth reading, innermost first.
+fn telling(stacks: &Stacks, stack: StackId) -> Vec<Frame<'_>> {
+    let all: Vec<_> = stacks.frames(stack).rev().skip_while(is_scheduler).collect();
+    let Some(own) = all.iter().position(is_own) else { return all };
+    let call =
+        all[..own].last().filter(|call| call.symbol.is_some() && call.location.gap.is_none());
+    let mut kept: Vec<_> = all[own..].iter().copied().filter(is_own).collect();
+    // Of a stripped program's offsets one is enough, since they are for a debugger.
+    let mut index = 0;
+    kept.retain(|frame| std::mem::replace(&mut index, 1) == 0 || frame.symbol.is_some());
+    call.copied().into_iter().chain(kept).collect()
+}
+
+/// The function to name in a title.
+pub(super) fn innermost(stacks: &Stacks, stack: StackId) -> Option<String> {
+    let frames = telling(stacks, stack);
+    let named = frames.iter().find(|frame| is_own(frame) && frame.symbol.is_some());
+    named.or(frames.first()).map(function)
+}
+
+/// Every telling frame, after the kernel function that sleeps.
+pub(super) fn in_full(stacks: &Stacks, stack: StackId) -> Vec<String> {
+    let frames = telling(stacks, stack);
+    let is_kernel = |frame: &Frame<'_>| frame.location.space == Space::Kernel;
+    let sleeps_in = stacks.frames(stack).rev().find(|frame| !is_scheduler(frame));
+    let kernel =
+        sleeps_in.filter(|frame| is_kernel(frame) && !frames.first().is_some_and(is_kernel));
+    kernel.iter().chain(&frames).map(with_line).collect()
+}
+
+/// As many frames as fit, and at least the first of the user's own.
+pub(super) fn brief(stacks: &Stacks, stack: StackId, width: usize) -> String {
+    let mut line = String::new();
+    let frames = telling(stacks, stack);
+    let needed = frames.iter().position(is_own).map_or(1, |own| own + 1);
+    for (index, frame) in frames.iter().enumerate() {
+        let text = with_line(frame);
+        if index >= needed && line.chars().count() + CALLED_BY.len() + text.chars().count() > width
+        {
+            break;
+        }
+        line += if index == 0 { "" } else { CALLED_BY };
+        line += &text;
+    }
+    line
+}
+
+/// What one thread of a chain did: `waits in read < main (a.c:3)`.
+pub(super) fn doing(cause: &Cause, index: usize, stacks: &Stacks, width: usize) -> String {
+    let link = &cause.chain[index];
+    let verb = match cause.kind {
+        _ if link.unborn => return "is not started yet".to_owned(),
+        _ if index + 1 < cause.chain.len() => "waits",
+        CauseKind::Running => "runs",
+        CauseKind::Runnable => "is ready",
+        CauseKind::Timer => "sleeps",
+        _ => "waits",
+    };
+    match brief(stacks, link.stack, width.saturating_sub(verb.len() + " in ".len())) {
+        frames if frames.is_empty() => verb.to_owned(),
+        frames => format!("{verb} in {frames}"),
+    }
+}
+
+/// As many kernel functions as fit, and at least two.
+pub(super) fn kernel(stacks: &Stacks, stack: StackId, width: usize) -> String {
+    let mut used = 0;
+    let names = stacks.frames(stack).rev().map(|frame| function(&frame)).enumerate();
+    let fitting = names.take_while(|(index, name)| {
+        used += name.len() + CALLED_BY.len();
+        *index < 2 || used <= width
+    });
+    fitting.map(|(_, name)| name).collect::<Vec<_>>().join(CALLED_BY)
+}
