@@ -6,7 +6,7 @@ use std::path::Path;
 use holdup_model::Unit;
 
 use crate::style::{FAINT, WARNING};
-use crate::{Report, Weighted, flame, folded, json, perfetto, pprof};
+use crate::{Report, Weighted, flame, folded, json, page, perfetto, pprof};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -14,6 +14,7 @@ pub enum Format {
     Json,
     Folded,
     FlameGraph,
+    Page,
     Pprof,
     Perfetto,
 }
@@ -22,6 +23,7 @@ const ENDINGS: &[(&str, Format)] = &[
     (".json", Format::Json),
     (".folded", Format::Folded),
     (".svg", Format::FlameGraph),
+    (".html", Format::Page),
     (".pb.gz", Format::Pprof),
     (".pftrace", Format::Perfetto),
 ];
@@ -36,7 +38,7 @@ impl Format {
 
     /// Whether the output itself says what was lost. If not, show [`Format::footer`] beside it.
     pub fn shows_loss(self) -> bool {
-        matches!(self, Self::Text | Self::Json)
+        matches!(self, Self::Text | Self::Json | Self::Page)
     }
 
     /// What was lost, and the share of the weight whose stacks are whole.
@@ -85,6 +87,7 @@ pub fn write(report: &dyn Report, format: Format, out: &mut dyn Write) -> Result
         Format::FlameGraph if let Some(changes) = report.changes() => changes.flame_graph(out)?,
         Format::Folded => folded::write(&weighted(report)?, out)?,
         Format::FlameGraph => flame::write(&weighted(report)?, out)?,
+        Format::Page => page::write(report, out)?,
         Format::Pprof => pprof::write(&weighted(report)?, &report.loss().notes, out)?,
         Format::Perfetto => {
             let missing = RenderError::Shape { kind: report.kind(), shape: "timeline" };

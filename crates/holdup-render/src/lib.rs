@@ -13,6 +13,7 @@ mod grid;
 mod histogram;
 pub mod json;
 mod latency;
+mod page;
 mod perfetto;
 mod pprof;
 mod report;

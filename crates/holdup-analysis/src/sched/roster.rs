@@ -123,18 +123,19 @@ impl Roster {
         child.unnamed = child.names == [(Timestamp(0), name)];
     }
 
-    /// The name that a new thread gives itself holds from its birth.
-    pub fn rename(&mut self, id: ThreadId, time: Timestamp, name: &Name) {
+    /// The name that a new thread gives itself holds from its birth. Returns whether the name is new.
+    pub fn rename(&mut self, id: ThreadId, time: Timestamp, name: &Name) -> bool {
         let name = self.intern(name);
         let thread = &mut self.threads[id.index()];
         if thread.last_name() == name {
-            return;
+            return false;
         }
         if std::mem::take(&mut thread.unnamed) {
             thread.names[0].1 = name;
         } else {
             thread.names.push((time, name));
         }
+        true
     }
 
     fn intern(&mut self, name: &Name) -> NameId {

@@ -115,7 +115,10 @@ impl Tracker {
                 self.fork(id, child);
             }
             EventKind::Named { pid, ref comm } if id != ThreadId::IDLE => {
-                self.roster.rename(id, self.now(), comm);
+                let is_running = self.open[id.index()].phase == Phase::Running;
+                if self.roster.rename(id, self.now(), comm) && is_running {
+                    self.end(id, State::Running, false, Phase::Running);
+                }
                 let known = &mut self.roster.threads[id.index()].pid;
                 *known = pid.or(*known);
             }

@@ -20,8 +20,8 @@ pub struct OutputArgs {
     #[arg(long)]
     pub json: bool,
 
-    /// Write there, in the format that the ending names: .json, .folded, .svg, or else text.
-    /// May be repeated
+    /// Write there, in the format that the ending names: .json, .folded, .svg, .html, .pb.gz
+    /// (pprof), .pftrace (Perfetto), or else text. May be repeated
     #[arg(short, long, value_name = "FILE")]
     pub output: Vec<PathBuf>,
 }

@@ -1,0 +1,47 @@
+// What src/page/data.rs writes into the page.
+
+type Row = Record<string, unknown>;
+
+interface Frame { function: string; file?: string; line?: number; kernel?: boolean }
+interface Link { comm: string; tid?: number; command?: string; summary: string; stack: Frame[] }
+interface Cause { ns: number; kind: string; summary: string; via: string[]; chain: Link[] }
+interface Stall {
+  ns: number;
+  start_ns: number;
+  comm: string;
+  causes: Cause[];
+  irqs_off: { summary: string }[];
+}
+interface WhyReport {
+  summary: string;
+  total_ns: number;
+  causes: Cause[];
+  stalls: Stall[];
+  threads: Row[];
+  still_blocked: Row[];
+}
+interface Bucket { section: string; from_us: number; to_us: number; count: number }
+
+interface FlameData {
+  title: string;
+  is_time: boolean;
+  names: string[];
+  nodes: [parent: number, name: number, ofWaker: number, value: number][];
+}
+
+interface TimelineData {
+  origin: number;
+  length: number;
+  is_cut: boolean;
+  labels: { name: string; tone: string; frames: string[] }[];
+  tracks: { name: string; tid: number | null; slices: number[]; path: number[] }[];
+  arrows: number[];
+}
+
+interface PageData {
+  report: Row & { kind: string; lost: number; notes: string[] };
+  text: string;
+  footer: string;
+  flame: FlameData | null;
+  timeline: TimelineData | null;
+}
