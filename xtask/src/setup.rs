@@ -14,6 +14,8 @@ const PACKAGES: &[&str] = &[
     "g++ gcc-multilib libc6-dbg",
     // Peers.
     "libbpf-tools linux-perf trace-cmd strace",
+    // Real programs to trace, and the readers of what holdup writes.
+    "redis-server chromium golang-go nodejs npm python3-venv",
     // Linters.
     "shellcheck",
 ];

@@ -10,6 +10,11 @@ pub trait Collector {
     /// Takes in what the kernel has gathered.
     fn drain(&mut self);
 
+    /// Whether the run should end although its target has not.
+    fn is_done(&self) -> bool {
+        false
+    }
+
     /// For the status line.
     fn progress(&self) -> String;
 }

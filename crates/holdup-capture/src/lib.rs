@@ -8,6 +8,7 @@ pub mod latency;
 pub mod offwake;
 pub mod perf;
 pub mod requirements;
+pub mod sched;
 mod target;
 pub mod tracefs;
 

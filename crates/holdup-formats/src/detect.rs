@@ -13,6 +13,7 @@ pub enum Kind {
     PerfText,
     Summed(Layout),
     TraceStat,
+    Recording,
     /// holdup's own `--json` output.
     Json,
 }
@@ -27,6 +28,7 @@ impl Kind {
             Self::PerfText => "perf's text",
             Self::Summed(Layout::Folded) => "folded stacks",
             Self::Summed(Layout::Bcc) => "bcc's stacks",
+            Self::Recording => "a holdup recording",
             Self::TraceStat => "a trace_stat table",
             Self::Json => "a JSON report, which only --diff reads",
         }
@@ -37,6 +39,9 @@ impl Kind {
 pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
     let refuse = |why: &str| Err(ReadError::Refused(why.to_owned()));
     match head {
+        _ if head.starts_with(crate::recording::MAGIC) => {
+            return Ok((Kind::Recording, Survey::default()));
+        }
         [0x1f, 0x8b, ..] => return refuse("it is packed with gzip; give it the ending .gz"),
         [0xfd, b'7', b'z', ..] => return refuse("it is packed with xz; give it the ending .xz"),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => {

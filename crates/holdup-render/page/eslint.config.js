@@ -10,4 +10,5 @@ export default [
     languageOptions: { globals: globals.browser },
     rules: { "no-restricted-properties": ["error", ...markup], "no-eval": "error", "prefer-const": "error" },
   },
+  { files: ["test/*"], languageOptions: { globals: globals.node } },
 ];

@@ -6,7 +6,7 @@ use std::path::Path;
 use holdup_model::Unit;
 
 use crate::style::{FAINT, WARNING};
-use crate::{Report, Weighted, flame, folded, json, page, perfetto, pprof};
+use crate::{Hosts, Report, Weighted, flame, folded, json, page, perfetto, pprof};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -88,7 +88,7 @@ pub fn write(report: &dyn Report, format: Format, out: &mut dyn Write) -> Result
         Format::Folded => folded::write(&weighted(report)?, out)?,
         Format::FlameGraph => flame::write(&weighted(report)?, out)?,
         Format::Page => page::write(report, out)?,
-        Format::Pprof => pprof::write(&weighted(report)?, &report.loss().notes, out)?,
+        Format::Pprof => write_pprof(report, &[], out)?,
         Format::Perfetto => {
             let missing = RenderError::Shape { kind: report.kind(), shape: "timeline" };
             let (timeline, stacks) = report.timeline().ok_or(missing)?;
@@ -96,6 +96,15 @@ pub fn write(report: &dyn Report, format: Format, out: &mut dyn Write) -> Result
         }
     }
     Ok(())
+}
+
+/// As [`write`], with a `host` label on each sample.
+pub fn write_pprof(
+    report: &dyn Report,
+    hosts: &Hosts,
+    out: &mut dyn Write,
+) -> Result<(), RenderError> {
+    Ok(pprof::write(&weighted(report)?, hosts, &report.loss().notes, out)?)
 }
 
 fn weighted(report: &dyn Report) -> Result<Weighted<'_>, RenderError> {

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use holdup_model::{LocationId, Stacks, Unit, WeightedStack};
+use holdup_model::{LocationId, Name, Stacks, Unit, WeightedStack};
 use indexmap::IndexSet;
 use prost::Message;
 
@@ -111,6 +111,9 @@ mod proto {
     }
 }
 
+/// Where a profile's rows came from, in their order: each machine, if known, and how many rows.
+pub type Hosts = [(Option<Name>, usize)];
+
 /// Every mapping starts at 0, so that an address is the module's own.
 const MAPPING_SIZE: u64 = 1 << 47;
 
@@ -139,9 +142,15 @@ impl Tables {
         proto::Line { function, line: line.into() }
     }
 
-    fn sample(&mut self, stacks: &Stacks, row: &WeightedStack) -> proto::Sample {
+    fn sample(
+        &mut self,
+        stacks: &Stacks,
+        row: &WeightedStack,
+        host: Option<&Name>,
+    ) -> proto::Sample {
         let mut places = Vec::new();
         let mut labels = vec![self.label("thread", &row.comm)];
+        labels.extend(host.map(|host| self.label("host", host)));
         if let Some(waker) = &row.waker {
             places.extend(stacks.walk(waker.stack).map(Place::Code));
             places.push(Place::Thread(self.string(format_args!("-> {}", waker.comm))));
@@ -190,6 +199,7 @@ impl Tables {
 
 pub(crate) fn write(
     weighted: &Weighted<'_>,
+    hosts: &Hosts,
     notes: &[String],
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -201,7 +211,9 @@ pub(crate) fn write(
     };
     let kind = tables.string(weighted.title.to_lowercase().replace(' ', "_"));
     let value = proto::ValueType { kind, unit: tables.string(unit) };
-    let samples = weighted.profile.rows.iter().map(|row| tables.sample(stacks, row)).collect();
+    let mut hosts = hosts.iter().flat_map(|(host, rows)| std::iter::repeat_n(host.as_ref(), *rows));
+    let rows = weighted.profile.rows.iter();
+    let samples = rows.map(|row| tables.sample(stacks, row, hosts.next().flatten())).collect();
     let places = std::mem::take(&mut tables.places);
     let locations =
         places.iter().zip(1..).map(|(at, id)| tables.location(stacks, id, at)).collect();

@@ -10,7 +10,9 @@ use rustc_hash::FxHashMap;
 use crate::binary::Binary;
 use crate::debug_file::mini_debug_info;
 use crate::dwarf::Dwarf;
+use crate::elf::Elf;
 use crate::perf_map::{self, MapFile, PerfMap};
+use crate::root::open_regular;
 use crate::symtab::SymbolTable;
 
 /// Everything that one binary says about its addresses.
@@ -37,6 +39,11 @@ impl Names {
                 .find_map(|file| Dwarf::read(file, debug.supplement.as_ref())),
             build_id: elf.build_id().map(Into::into),
         }
+    }
+
+    /// A file's build id, without reading its tables.
+    pub fn build_id_of(path: &Path) -> Option<Box<[u8]>> {
+        Some(Elf::open(open_regular(path).ok()?)?.build_id()?.into())
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {

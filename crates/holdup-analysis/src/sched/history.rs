@@ -91,7 +91,6 @@ pub struct Schedule {
     owners: FxHashMap<Cpu, Owners>,
     /// Every wakeup of a thread that waited for the lock.
     handoffs: FxHashMap<LockId, Vec<(Timestamp, WakeId)>>,
-    lost_events: u64,
 }
 
 impl Schedule {
@@ -100,9 +99,8 @@ impl Schedule {
         self.span
     }
 
-    /// The sum of the `Lost` events.
-    pub fn lost_events(&self) -> u64 {
-        self.lost_events
+    pub fn has_threads(&self) -> bool {
+        self.lives.iter().any(|life| life.span().is_some())
     }
 
     pub(crate) fn life(&self, id: ThreadId) -> &Life {
@@ -139,8 +137,8 @@ impl History {
     pub fn finish(mut self) -> Schedule {
         self.tracker.finish();
         self.collect();
-        let Tracker { roster, span, subject, lost_events, .. } = self.tracker;
-        Schedule { roster, span, subject, lost_events, ..self.schedule }
+        let Tracker { roster, span, subject, .. } = self.tracker;
+        Schedule { roster, span, subject, ..self.schedule }
     }
 
     fn collect(&mut self) {

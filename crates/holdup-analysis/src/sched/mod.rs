@@ -8,7 +8,7 @@ mod tracker;
 pub use blocked::BlockedTime;
 pub(crate) use history::Segment;
 pub use history::{History, Schedule};
-pub(crate) use roster::{NameId, Origin, Roster, ThreadId, Wake, WakeId};
+pub(crate) use roster::{NameId, Origin, ThreadId, Wake, WakeId};
 pub(crate) use tracker::State;
 
 use holdup_model::{Nanos, Timestamp};

@@ -65,7 +65,6 @@ pub(super) struct Tracker {
     /// From the first event to the latest.
     pub span: Option<Span>,
     pub subject: Option<ThreadId>,
-    pub lost_events: u64,
     /// Only announced threads and their children are traced.
     selective: bool,
     losses: u64,
@@ -122,10 +121,16 @@ impl Tracker {
                 let known = &mut self.roster.threads[id.index()].pid;
                 *known = pid.or(*known);
             }
-            EventKind::Lost { count } => {
-                self.losses += 1;
-                self.lost_events = self.lost_events.saturating_add(count);
+            // Its switch-in is missing, and this shows where the doubt ends.
+            EventKind::Sample { .. }
+                if matches!(
+                    self.open[id.index()].phase,
+                    Phase::Runnable(_) | Phase::Blocked(..)
+                ) =>
+            {
+                self.seen_running(id, event.cpu, false);
             }
+            EventKind::Lost { .. } => self.losses += 1,
             EventKind::Begin { subject } => {
                 self.selective = true;
                 self.subject = subject.map(|tid| self.id(tid));

@@ -27,7 +27,8 @@ const SYSTEM_PREFIXES: [&str; 10] = [
     "__rust_",
 ];
 
-/// Whether a frame is the user's own code, and not the kernel's or a language's library.
+/// Whether a frame is the user's own code, and not the kernel's, a language's library's, or a
+/// helper inlined from a header.
 pub fn is_own(frame: &Frame<'_>) -> bool {
     let starts = |text: Option<&str>, prefixes: &[&str]| {
         text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
@@ -38,6 +39,7 @@ pub fn is_own(frame: &Frame<'_>) -> bool {
     frame.location.space == Space::User
         && frame.location.gap.is_none()
         && function != Some("_start")
+        && !(frame.inlined && source.is_some_and(|file| file.ends_with(".h")))
         && !starts(library, &SYSTEM_LIBRARIES)
         && !starts(source, &SYSTEM_SOURCES)
         && !starts(function, &SYSTEM_PREFIXES)

@@ -85,17 +85,22 @@ impl Resolver {
 
     /// What `take_waker` saw, ready for `holdup_analysis::waker`. `None` if it never ran.
     pub fn waker(&mut self, seen: &wire::Waker) -> Option<(Waker, WakeContext)> {
-        let context = match seen.kind & 0xff {
-            wire::WAKER_THREAD => WakeContext::Task,
-            wire::WAKER_INTERRUPT => WakeContext::Irq(None),
-            wire::WAKER_DEVICE => WakeContext::Irq(self.irq_name(seen.kind >> 8)),
-            _ => return None,
-        };
+        let context = self.wake_context(seen.kind)?;
         let stack = self.stack(seen.user, seen.kernel);
         Some((
             Waker { comm: Name::from_bytes(&seen.comm), tid: Some(Tid(seen.tid)), stack },
             context,
         ))
+    }
+
+    /// For the `kind` that `take_waker` gave.
+    pub fn wake_context(&mut self, kind: u32) -> Option<WakeContext> {
+        match kind & 0xff {
+            wire::WAKER_THREAD => Some(WakeContext::Task),
+            wire::WAKER_INTERRUPT => Some(WakeContext::Irq(None)),
+            wire::WAKER_DEVICE => Some(WakeContext::Irq(self.irq_name(kind >> 8))),
+            _ => None,
+        }
     }
 
     fn irq_name(&mut self, number: u32) -> Option<Name> {

@@ -54,8 +54,12 @@ fn is_scheduler(frame: &Frame<'_>) -> bool {
 fn telling(stacks: &Stacks, stack: StackId) -> Vec<Frame<'_>> {
     let all: Vec<_> = stacks.frames(stack).rev().skip_while(is_scheduler).collect();
     let Some(own) = all.iter().position(is_own) else { return all };
-    let call =
-        all[..own].last().filter(|call| call.symbol.is_some() && call.location.gap.is_none());
+    let is_a_call = |frame: &&Frame<'_>| {
+        frame.symbol.is_some()
+            && frame.location.gap.is_none()
+            && frame.location.space == Space::User
+    };
+    let call = all[..own].last().filter(is_a_call);
     let mut kept: Vec<_> = all[own..].iter().copied().filter(is_own).collect();
     // Of a stripped program's offsets one is enough, since they are for a debugger.
     let mut index = 0;

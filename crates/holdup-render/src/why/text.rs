@@ -14,7 +14,7 @@ const WIDTH: usize = 100;
 const INDENT: usize = 16;
 const CAUSES: usize = 5;
 /// In percent: the least that is listed, and the least that is shown with its chain.
-const LISTED: u64 = 1;
+const LISTED: u64 = 2;
 const DETAILED: u64 = 5;
 /// The lines that all chains together may take.
 const CHAIN_LINES: usize = 14;

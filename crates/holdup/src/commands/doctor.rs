@@ -5,6 +5,7 @@ use holdup_capture::CaptureError;
 use holdup_capture::latency::{KernelTracer, Timer};
 use holdup_capture::offwake::Offwake;
 use holdup_capture::requirements::{self, Requirement};
+use holdup_capture::sched::Scheduler;
 use holdup_model::Name;
 use holdup_render::{Diagnosis, DoctorReport};
 
@@ -24,7 +25,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let stacks =
         |command, probe| diagnose(command, requirements::bpf(), requirements::names(), probe);
     let diagnoses = vec![
-        stacks("offwake", Offwake::probe as fn() -> _),
+        stacks("why, record", Scheduler::probe as fn() -> _),
+        stacks("offwake", Offwake::probe),
         diagnose("irqsoff (timer)", requirements::bpf(), Vec::new(), Timer::probe),
         diagnose("irqsoff (tracer)", Vec::new(), Vec::new(), KernelTracer::probe),
         diagnose("report, print", Vec::new(), Vec::new(), || Ok(())),

@@ -6,14 +6,18 @@ mod generate;
 mod irqsoff;
 mod offwake;
 mod print;
+mod record;
 mod report;
+mod why;
 
 use crate::exit::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Why(why::Args),
     Offwake(offwake::Args),
     Irqsoff(irqsoff::Args),
+    Record(record::Args),
     Report(report::Args),
     Print(print::Args),
     Doctor(doctor::Args),
@@ -23,9 +27,11 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Why(args) => why::run(&args),
             Self::Offwake(args) => offwake::run(&args),
             Self::Irqsoff(args) => irqsoff::run(&args),
             Self::Print(args) => print::run(&args),
+            Self::Record(args) => record::run(&args),
             Self::Report(args) => report::run(&args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Generate(args) => generate::run(&args),

@@ -123,6 +123,10 @@ impl Input {
             }
             (Kind::FtraceText, _) => self.read(|stream| ftrace::read(stream, sink)),
             (Kind::PerfText, _) => self.read(|stream| perf_text::read(stream, sink)),
+            (Kind::Recording, _) => bail!(
+                "{} is a holdup recording, which gives the why, stacks and syscalls views",
+                self.name.as_str()
+            ),
             (kind, _) => bail!("{} has no events: it is {}", self.name.as_str(), kind.describe()),
         }
     }

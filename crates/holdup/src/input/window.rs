@@ -1,5 +1,6 @@
 //! `--from` and `--to`: the part of a trace that is wanted.
 
+use holdup_analysis::sched::Span;
 use holdup_formats::{Body, Header, Record, RecordSink};
 use holdup_model::{Nanos, ParseDurationError, Timestamp};
 
@@ -30,6 +31,10 @@ impl Window {
 
     pub fn is_whole(self) -> bool {
         self.from.is_none() && self.to.is_none()
+    }
+
+    pub fn span(self) -> Span {
+        Span { start: self.from.unwrap_or(Span::ALL.start), end: self.to.unwrap_or(Span::ALL.end) }
     }
 
     pub fn holds(self, time: Timestamp) -> bool {

@@ -119,7 +119,7 @@ impl Session {
         let _ = rustix::process::setpriority_process(None, READER_PRIORITY);
         loop {
             let (source, tick) = collector.pause();
-            if !self.wait(&[source], tick)? {
+            if collector.is_done() || !self.wait(&[source], tick)? {
                 return Ok(());
             }
             collector.drain();

@@ -3,15 +3,16 @@
 mod destination;
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anstream::{AutoStream, StripStream};
-use anyhow::{Context, Result};
-use holdup_render::{Format, Report};
+use anyhow::{Context, Result, bail};
+use holdup_model::Name;
+use holdup_render::{Format, Hosts, Report};
 
 pub use destination::Destination;
 
-use crate::exit::is_closed_pipe;
+use crate::exit::{Usage, is_closed_pipe};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -29,20 +30,41 @@ pub struct OutputArgs {
 pub struct Outputs {
     pub stdout: Option<Format>,
     pub files: Vec<(Format, Destination)>,
+    /// The machine that the report is about, unless it is from a file.
+    pub host: Option<Name>,
 }
 
 impl OutputArgs {
     /// Checks that every file can be written. Call it before any tracing starts.
     pub fn open(&self) -> Result<Outputs> {
-        let stdout = if self.json {
-            Some(Format::Json)
-        } else {
-            self.output.is_empty().then_some(Format::Text)
-        };
-        let files =
-            self.output.iter().map(|path| Ok((Format::of(path), Destination::check(path)?)));
-        Ok(Outputs { stdout, files: files.collect::<Result<_>>()? })
+        if let Some(path) = self.output.iter().find(|path| is_recording(path)) {
+            bail!(Usage(format!(
+                "only record and why write recordings such as {}",
+                path.display()
+            )));
+        }
+        Ok(self.open_with_recordings()?.0)
     }
+
+    /// For a command that can write `.holdup` files, which are not reports.
+    pub fn open_with_recordings(&self) -> Result<(Outputs, Vec<Destination>)> {
+        let (recordings, reports): (Vec<_>, Vec<_>) =
+            self.output.iter().partition(|path| is_recording(path));
+        let stdout =
+            if self.json { Some(Format::Json) } else { reports.is_empty().then_some(Format::Text) };
+        let files =
+            reports.into_iter().map(|path| Ok((Format::of(path), Destination::check(path)?)));
+        let host = Some(Name::from_bytes(rustix::system::uname().nodename().to_bytes()));
+        let recordings = recordings.into_iter().map(|path| Destination::check(path));
+        Ok((
+            Outputs { stdout, files: files.collect::<Result<_>>()?, host },
+            recordings.collect::<Result<_>>()?,
+        ))
+    }
+}
+
+fn is_recording(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "holdup")
 }
 
 impl Outputs {
@@ -56,10 +78,14 @@ impl Outputs {
         formats.filter(|format| **format == Format::Text).for_each(|format| *format = layout);
     }
 
-    /// Tries every output even if one fails, since a live run cannot be repeated.
     pub fn write(&self, report: &dyn Report) -> Result<()> {
+        self.write_from(report, &[(self.host.clone(), usize::MAX)])
+    }
+
+    /// Tries every output even if one fails, since a live run cannot be repeated.
+    pub fn write_from(&self, report: &dyn Report, hosts: &Hosts) -> Result<()> {
         let mut results: Vec<_> =
-            self.files.iter().map(|(format, to)| write_file(report, *format, to)).collect();
+            self.files.iter().map(|(format, to)| write_file(report, *format, hosts, to)).collect();
         results.extend(self.stdout.map(|format| write_stdout(report, format)));
         if !self.formats().all(Format::shows_loss) && self.stdout != Some(Format::Text) {
             let _ = Format::footer(report, &mut anstream::stderr());
@@ -68,7 +94,7 @@ impl Outputs {
     }
 }
 
-fn write_file(report: &dyn Report, format: Format, to: &Destination) -> Result<()> {
+fn write_file(report: &dyn Report, format: Format, hosts: &Hosts, to: &Destination) -> Result<()> {
     let pending = to.begin()?;
     let file: &mut dyn Write = &mut BufWriter::new(pending.file()?);
     let mut write = || -> Result<()> {
@@ -76,6 +102,7 @@ fn write_file(report: &dyn Report, format: Format, to: &Destination) -> Result<(
             Format::Text => {
                 holdup_render::write(report, format, &mut StripStream::new(&mut *file))?
             }
+            Format::Pprof => holdup_render::write_pprof(report, hosts, file)?,
             _ => holdup_render::write(report, format, file)?,
         }
         Ok(file.flush()?)

@@ -1,20 +1,25 @@
 //! `holdup report`: opens the files, picks a view, and hands them to that view's module.
 
+mod debug_files;
 mod diff;
 mod events;
 mod functions;
 mod latency;
+mod schedule;
 mod stacks;
 mod view;
+mod why;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::funcs::TableArgs;
-use crate::exit::{Gate, Outcome};
+use super::why::Question;
+use crate::exit::{Gate, Outcome, Usage};
 use crate::input::{Input, InputArgs};
-use crate::output::OutputArgs;
+use crate::output::{OutputArgs, Outputs};
+use debug_files::DebugArgs;
 use view::View;
 
 const HELP: &str = "\
@@ -62,11 +67,17 @@ pub struct Args {
     stacks: stacks::StacksArgs,
 
     #[command(flatten)]
+    question: Question,
+
+    #[command(flatten)]
+    debug: DebugArgs,
+
+    #[command(flatten)]
     output: OutputArgs,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let outputs = args.output.open()?;
+    let outputs = Outputs { host: None, ..args.output.open()? };
     if args.diff {
         return diff::run(args, &outputs);
     }
@@ -75,7 +86,12 @@ pub fn run(args: &Args) -> Result<Outcome> {
         inputs.extend(Input::open_all(path, &args.input)?);
     }
     let implied = (args.stacks.folded || args.stacks.event.is_some()).then_some(View::Stacks);
-    match args.view.or(implied).unwrap_or_else(|| View::offered_by(&inputs[0])[0]) {
+    let asked = args.view.or(implied).or(args.question.is_asked().then_some(View::Why));
+    if args.question.is_asked() && asked != Some(View::Why) {
+        bail!(Usage("--thread, --within and --min belong to the why view".into()));
+    }
+    match asked.unwrap_or_else(|| View::offered_by(&inputs[0])[0]) {
+        View::Why => why::run(args, inputs, &outputs),
         View::Functions => functions::run(args, inputs, &outputs),
         View::Latency => latency::run(args, inputs, &outputs),
         View::Stacks => stacks::run(args, inputs, outputs),

@@ -5,9 +5,9 @@ use holdup_analysis::waker;
 use holdup_formats::summed::Sums;
 use holdup_formats::{Kind, Weights};
 use holdup_model::{Loss, Stacks, WakeContext};
-use holdup_render::{Folding, Format, StacksReport};
+use holdup_render::{Folding, Format, Hosts, StacksReport};
 
-use super::{Args, View};
+use super::{Args, View, schedule};
 use crate::exit::{Outcome, Usage};
 use crate::input::Input;
 use crate::output::Outputs;
@@ -32,11 +32,12 @@ pub struct Summed {
     stacks: Stacks,
     weights: Weights,
     loss: Loss,
+    hosts: Box<Hosts>,
 }
 
 impl Summed {
     pub fn report(&self, args: &Args) -> StacksReport<'_> {
-        let Self { stacks, weights: Weights { title, profile }, loss } = self;
+        let Self { stacks, weights: Weights { title, profile }, loss, .. } = self;
         let folding = Folding { delimited: args.stacks.delimited, waker_first: false };
         StacksReport { title, stacks, profile, loss, folding, run: None }
     }
@@ -51,7 +52,8 @@ pub fn run(args: &Args, inputs: Vec<Input>, mut outputs: Outputs) -> Result<Outc
     if args.stacks.folded {
         outputs.stdout = Some(Format::Folded);
     }
-    outputs.write(&read(args, inputs)?.report(args))?;
+    let summed = read(args, inputs)?;
+    outputs.write_from(&summed.report(args), &summed.hosts)?;
     Ok(Outcome::default())
 }
 
@@ -59,14 +61,19 @@ pub fn read(args: &Args, inputs: Vec<Input>) -> Result<Summed> {
     let mut stacks = Stacks::default();
     if inputs.iter().any(|input| matches!(input.kind, Kind::Summed(_))) {
         let (weights, loss) = sums(inputs, &mut stacks)?;
-        return Ok(Summed { stacks, weights, loss });
+        return Ok(Summed { stacks, weights, loss, hosts: Box::default() });
+    }
+    let has_waits = |input: &Input| input.kind == Kind::Recording || input.survey.switches > 0;
+    if args.stacks.event.is_none() && inputs.iter().all(has_waits) {
+        let (weights, loss, hosts) = schedule::off_cpu(args, inputs, &mut stacks)?;
+        return Ok(Summed { stacks, weights, loss, hosts });
     }
     let Ok([input]) = <[Input; 1]>::try_from(inputs) else {
         bail!(Usage("the stacks view reads one trace at a time; fold each with -o .folded, and those add up".into()));
     };
     let event = args.stacks.event.as_deref();
     match (input.samples(&mut stacks, event)?, event) {
-        (Some((weights, loss)), _) => Ok(Summed { stacks, weights, loss }),
+        (Some((weights, loss)), _) => Ok(Summed { stacks, weights, loss, hosts: Box::default() }),
         (None, Some(event)) => {
             bail!("the file has no stacks of {event}; --view events lists what it has")
         }

@@ -29,6 +29,7 @@ impl View {
         let survey = &input.survey;
         match input.kind {
             Kind::TraceStat | Kind::Json => vec![Self::Functions],
+            Kind::Recording => vec![Self::Why, Self::Stacks],
             Kind::Summed(_) => vec![Self::Stacks],
             Kind::FtraceText | Kind::TraceDat | Kind::PerfData | Kind::PerfText => {
                 let views = [

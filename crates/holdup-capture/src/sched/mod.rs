@@ -1,0 +1,175 @@
+//! Scheduler events and CPU samples of a target, in order, with whole stacks.
+//!
+//! The events' clock starts at 0 with `Begin`. Whatever is lost shows as a `Lost` event in its place.
+
+mod decode;
+mod wire;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use aya::programs::PerfEvent;
+use holdup_model::{Event, EventKind, Loss, Nanos, Stacks, Tid, Timestamp};
+use holdup_symbols::Namer;
+use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
+
+use self::decode::Decoder;
+use crate::bpf::{self, Spec, object_bytes};
+use crate::engine::Engine;
+use crate::{CaptureError, Collector, EngineOptions, Target, perf};
+
+#[derive(Clone, Copy, Debug)]
+pub struct SchedulerOptions {
+    pub engine: EngineOptions,
+    /// Between samples, unless there are to be none.
+    pub period: Option<Nanos>,
+    /// Trace outside threads from the moment that they wake a traced one.
+    pub follow: bool,
+}
+
+pub struct Scheduler {
+    /// Dropped first, so that no timer outlives the hooks.
+    samplers: Vec<OwnedFd>,
+    engine: Engine,
+    decoder: Decoder,
+    loss: Loss,
+}
+
+impl Scheduler {
+    pub fn start(target: &Target, options: SchedulerOptions) -> Result<Self, CaptureError> {
+        // Other people's command lines may hold secrets.
+        let wanted = [options.follow, matches!(target, Target::Launched(_))].map(u8::from);
+        let constants = vec![("wanted", &wanted[..])];
+        let spec = Spec { bytes: object_bytes!("sched"), constants, sizes: Vec::new() };
+        let mut engine = Engine::load(spec, target, options.engine)?;
+        engine.attach_irq_hooks()?;
+        engine.object.attach("sched_exec", "sched_process_exec")?;
+        engine.object.attach("sched_waking", "sched_waking")?;
+        engine.object.attach("sched_switch", "sched_switch")?;
+        if options.follow {
+            engine.object.attach("sched_follow", "sys_exit")?;
+        }
+        let (samplers, decoder, loss) = Default::default();
+        let mut scheduler = Self { samplers, engine, decoder, loss };
+        if let Some(period) = options.period {
+            scheduler.sample(period)?;
+        }
+        scheduler.decoder.origin = scheduler.engine.start()?;
+        let subject = match target {
+            Target::Launched(pid) => Some(Tid(pid.0)),
+            Target::Processes(pids) => pids.first().map(|pid| Tid(pid.0)),
+            Target::Threads(tids) => tids.first().copied(),
+            Target::All | Target::Cgroup(_) => None,
+        };
+        scheduler.decoder.push(Tid::IDLE, EventKind::Begin { subject });
+        scheduler.drain();
+        Ok(scheduler)
+    }
+
+    /// Whether the kernel takes the hooks. They trace nothing.
+    pub fn probe() -> Result<(), CaptureError> {
+        let period = Some(Nanos::from_millis(1_000));
+        let options = SchedulerOptions { engine: EngineOptions::default(), period, follow: true };
+        Self::start(&Target::Threads(Vec::new()), options).map(drop)
+    }
+
+    fn sample(&mut self, period: Nanos) -> Result<(), CaptureError> {
+        const NAME: &str = "sched_sample";
+        let program: &mut PerfEvent = bpf::program(&mut self.engine.object.ebpf, NAME)?;
+        program.load().map_err(bpf::load_failure(NAME))?;
+        let program = program.fd().map_err(CaptureError::of(NAME))?.as_fd().as_raw_fd();
+        let mut attributes = perf_event_attr::default();
+        attributes.type_ = PERF_TYPE_SOFTWARE;
+        attributes.config = PERF_COUNT_SW_CPU_CLOCK.into();
+        attributes.sample_period = period.0;
+        attributes.set_exclude_idle(1);
+        let spared = [perf::cpus("isolated"), perf::cpus("nohz_full")].concat();
+        for cpu in perf::cpus("online") {
+            if spared.contains(&cpu) {
+                self.loss.note(
+                    "Isolated and nohz_full CPUs were not sampled, so running there has no stacks.",
+                );
+                continue;
+            }
+            let event = perf::open(attributes, cpu)?;
+            // SAFETY: both descriptors are open, and the request takes no pointer.
+            if unsafe { perf_event_open_sys::ioctls::SET_BPF(event.as_raw_fd(), program as u32) }
+                < 0
+            {
+                return Err(CaptureError::of("cannot attach the sampler")(
+                    io::Error::last_os_error(),
+                ));
+            }
+            self.samplers.push(event);
+        }
+        self.decoder.period = period;
+        Ok(())
+    }
+
+    /// The moment on `CLOCK_MONOTONIC` that events count as 0.
+    pub fn origin(&self) -> Timestamp {
+        self.decoder.origin
+    }
+
+    /// The events since the last call, and the stacks that they use. User frames have no names yet.
+    pub fn take(&mut self) -> (Vec<Event>, &Stacks) {
+        (std::mem::take(&mut self.decoder.events), &self.engine.resolver.stacks)
+    }
+
+    /// For other collectors to add their stacks to.
+    pub fn stacks(&mut self) -> &mut Stacks {
+        &mut self.engine.resolver.stacks
+    }
+
+    /// Adds another collector's event, whose time is on `CLOCK_MONOTONIC`.
+    pub fn add(&mut self, event: Event) {
+        self.decoder.events.push(Event { time: self.decoder.relative(event.time), ..event });
+    }
+
+    /// Names user frames in a copy of the stacks, on any thread.
+    pub fn namer(&self) -> Namer {
+        self.engine.namer()
+    }
+
+    /// Ends the trace. The last events are then ready to `take`.
+    pub fn stop(&mut self) -> Result<(), CaptureError> {
+        let ended = self.engine.stop()?;
+        self.samplers.clear();
+        self.drain();
+        self.decoder.advance(ended);
+        self.decoder.lost(self.engine.loss().events);
+        self.decoder.push(Tid::IDLE, EventKind::End);
+        Ok(())
+    }
+
+    /// All that was lost so far.
+    pub fn loss(&self) -> Loss {
+        let mut loss = self.engine.loss();
+        loss.merge(self.loss.clone());
+        loss
+    }
+
+    /// Detaches the hooks, then names every frame.
+    pub fn finish(self) -> (Stacks, Loss) {
+        let (stacks, mut loss) = self.engine.finish();
+        loss.merge(self.loss);
+        (stacks, loss)
+    }
+}
+
+impl Collector for Scheduler {
+    fn pause(&self) -> (BorrowedFd<'_>, Duration) {
+        self.engine.pause()
+    }
+
+    fn drain(&mut self) {
+        self.engine.drain(|kind, record, resolver| {
+            self.decoder.record(kind, record, resolver);
+        });
+    }
+
+    fn progress(&self) -> String {
+        format!("{} switches, {}", self.decoder.switches, self.engine.progress())
+    }
+}

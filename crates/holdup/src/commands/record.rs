@@ -1,0 +1,105 @@
+//! `holdup record`: save scheduling, wakeups and samples now, and analyse them later or elsewhere.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use holdup_analysis::why::Query;
+use holdup_model::Nanos;
+use holdup_render::Format;
+use indicatif::DecimalBytes;
+
+use super::why::{Keep, Recorder, Tracing, TracingArgs};
+use crate::exit::{Outcome, Usage, notice};
+use crate::live::{Session, StopArgs, TargetArgs};
+use crate::output::Destination;
+
+const EXAMPLES: &str = "Examples:
+  sudo holdup record -o build.holdup -- make -j4     a command, with its children
+  sudo holdup record -o db.holdup -p 1234 --for 30s  a running process
+  sudo holdup record -o stall.holdup -p 1234 --last 10s --trigger 200ms --within handle_request
+                                                     the ten seconds up to a slow request
+  holdup report db.holdup                            read one, without root";
+
+/// Save scheduling, wakeups and samples to a file, for holdup report
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The recording to write
+    #[arg(short, long, value_name = "FILE.holdup")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    stop: StopArgs,
+
+    /// Keep only this much of the latest, in memory, and save it at the end
+    #[arg(long, value_name = "DURATION", help_heading = "Flight recorder")]
+    last: Option<Nanos>,
+
+    /// End when a stall is longer than this
+    #[arg(long, value_name = "DURATION", requires = "last", help_heading = "Flight recorder")]
+    trigger: Option<Nanos>,
+
+    /// Only stalls of this thread count [default: the target's main thread]
+    #[arg(long, value_name = "NAME|TID", requires = "trigger", help_heading = "Flight recorder")]
+    thread: Option<String>,
+
+    /// A stall is a stay under this function, in any thread. Otherwise it is any stay off the CPU
+    #[arg(long, value_name = "FUNCTION", requires = "trigger", help_heading = "Flight recorder")]
+    within: Option<String>,
+
+    #[command(flatten)]
+    target: TargetArgs,
+
+    #[command(flatten)]
+    tracing: TracingArgs,
+}
+
+impl Args {
+    fn keep(&self) -> Result<Keep> {
+        let Some(last) = self.last else { return Ok(Keep::All) };
+        if last <= self.trigger.unwrap_or_default() {
+            bail!(Usage(
+                "--last must be longer than --trigger and than zero, or it cannot hold a stall"
+                    .into()
+            ));
+        }
+        let (thread, within) = (self.thread.clone(), self.within.clone());
+        Ok(Keep::Last(
+            last,
+            self.trigger.map(|min| Query { thread, within, min, ..Query::default() }),
+        ))
+    }
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let (subject, keep, path) = (args.target.required()?, args.keep()?, args.output.display());
+    if Format::of(&args.output) != Format::Text {
+        bail!(Usage(format!(
+            "record writes only .holdup files; holdup why or holdup report writes {path}"
+        )));
+    }
+    let to = Destination::check(&args.output)?;
+    let mut session = Session::prepare(subject, args.stop.limit)?;
+    let mut tracing = Tracing::start(session.target(), &args.tracing)?;
+    tracing.recorder = Some(Recorder::start(to, keep, &tracing.scheduler)?);
+    session.run(&mut tracing)?;
+    let recorded = tracing.stop()?;
+    let outcome = session.finish();
+    let Some(recorded) = recorded.transpose()? else { return Ok(outcome) };
+
+    recorded.loss.notes.iter().for_each(notice);
+    match (recorded.stall, args.trigger) {
+        (Some((comm, tid, length)), _) => {
+            notice(format_args!("{comm} (tid {tid}) stalled for {length}"))
+        }
+        (None, Some(trigger)) => notice(format_args!("no stall was longer than {trigger}")),
+        (None, None) => {}
+    }
+    let what = match args.last.filter(|&last| last < recorded.length) {
+        Some(last) => format!("the last {last} of {}", recorded.length),
+        None => format!("{} switches in {}", recorded.switches, recorded.length),
+    };
+    let (size, lost) = (DecimalBytes(recorded.bytes), recorded.loss.events);
+    notice(format_args!("saved {what} to {path} ({size}); {lost} events lost"));
+    Ok(outcome)
+}

@@ -1,0 +1,60 @@
+//! Scheduler events from any file that has them, and the `stacks` view that they give.
+
+use anyhow::{Result, bail};
+use holdup_analysis::sched::BlockedTime;
+use holdup_formats::{Kind, Weights, recording};
+use holdup_model::{Loss, Name, Nanos, Profile, Sink, Stacks, Unit};
+use holdup_render::Hosts;
+
+use super::{Args, View};
+use crate::input::Input;
+
+/// Reads all of the file, since a wait in the window may start before it and end after it.
+/// Returns the machine that it came from, where it says.
+pub fn read(
+    args: &Args,
+    input: Input,
+    stacks: &mut Stacks,
+    sink: &mut dyn Sink,
+    loss: &mut Loss,
+) -> Result<Option<Name>> {
+    let first_new = stacks.locations().len();
+    let (host, lost) = match input.kind {
+        Kind::Recording => {
+            let (header, lost) = input.read(|stream| recording::read(stream, stacks, sink))?;
+            (Some(header.host), lost)
+        }
+        _ => (None, input.events(stacks, sink)?.ok_or_else(|| View::Why.lacking())?),
+    };
+    loss.merge(lost);
+    args.debug.name(stacks, first_new, loss)?;
+    Ok(host)
+}
+
+/// The waits of all the files, one after another.
+pub fn off_cpu(
+    args: &Args,
+    inputs: Vec<Input>,
+    stacks: &mut Stacks,
+) -> Result<(Weights, Loss, Box<Hosts>)> {
+    let (mut rows, mut loss, mut hosts) = (Vec::new(), Loss::default(), Vec::new());
+    let mut unpaired = Nanos::ZERO;
+    for input in inputs {
+        let mut waits = BlockedTime::new(args.input.window.span());
+        let host = read(args, input, stacks, &mut waits, &mut loss)?;
+        let (part, left_out) = waits.finish(stacks);
+        hosts.push((host, part.rows.len()));
+        rows.extend(part.rows);
+        unpaired += left_out;
+    }
+    if rows.is_empty() && !args.input.window.is_whole() {
+        bail!("no thread waited between --from and --to");
+    }
+    if unpaired > Nanos::ZERO {
+        loss.note(format!(
+            "{unpaired} of waiting is left out, because events are missing from it."
+        ));
+    }
+    let profile = Profile { unit: Unit::Nanoseconds, rows };
+    Ok((Weights { title: "Off-CPU time".into(), profile }, loss, hosts.into()))
+}

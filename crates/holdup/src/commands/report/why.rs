@@ -1,0 +1,44 @@
+//! The `why` view, of recordings and of other tools' scheduler traces.
+
+use anyhow::{Result, anyhow};
+use holdup_analysis::sched::History;
+use holdup_analysis::why::WhyError;
+use holdup_model::{Loss, Stacks};
+
+use super::{Args, View, schedule};
+use crate::commands::why::Answers;
+use crate::exit::Outcome;
+use crate::input::Input;
+use crate::output::Outputs;
+
+pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome> {
+    let (mut stacks, mut loss, mut hosts) = (Stacks::default(), Loss::default(), Vec::new());
+    let mut answers = Answers::new(&args.question, args.input.window.span());
+    let mut refusal = None;
+    for input in inputs {
+        let (name, mut history) = (input.name.clone(), History::default());
+        let host = schedule::read(args, input, &mut stacks, &mut history, &mut loss)?;
+        let schedule = history.finish();
+        let span = schedule
+            .span()
+            .filter(|_| schedule.has_threads())
+            .ok_or_else(|| View::Why.lacking())?;
+        match answers.add(schedule, &mut stacks) {
+            Ok(rows) => hosts.push((host, rows)),
+            Err(error) => {
+                loss.note(format!("{name} is left out: {error}."));
+                refusal.get_or_insert(match error {
+                    WhyError::Empty => {
+                        anyhow!("{error}; the trace runs from {} to {}", span.start, span.end)
+                    }
+                    error => error.into(),
+                });
+            }
+        }
+    }
+    if let Some(error) = refusal.filter(|_| answers.is_empty()) {
+        return Err(error);
+    }
+    let longest = answers.write(&stacks, loss, |report| outputs.write_from(report, &hosts))?;
+    Ok(args.gate.judge(longest, Outcome::default()))
+}

@@ -1,0 +1,75 @@
+//! `holdup why`: where a thread's wall time went, and the root cause of each wait.
+
+mod irqs_off;
+mod question;
+mod recorder;
+mod tracing;
+
+use anyhow::{Result, bail};
+use holdup_analysis::sched::{History, Span};
+
+pub use self::question::{Answers, Question};
+pub use self::recorder::{Keep, Recorder};
+pub use self::tracing::{Tracing, TracingArgs};
+use crate::exit::{Gate, Outcome, Usage};
+use crate::live::{Session, StopArgs, TargetArgs};
+use crate::output::OutputArgs;
+
+const EXAMPLES: &str = "Examples:
+  sudo holdup why -- make -j4                        a command's critical path
+  sudo holdup why -p 1234 --for 2s                   where a hung process hangs
+  sudo holdup why -p 1234 --within handle_request    a server's slow requests, until Ctrl-C
+  sudo holdup why -p 1234 --thread audio --follow    one thread, and whoever wakes it
+  sudo holdup why -o why.html -o why.holdup -- ./job a page to explore, and a recording";
+
+/// Explain where a thread's wall time went, following each wait to its root cause
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    stop: StopArgs,
+
+    #[command(flatten)]
+    gate: Gate,
+
+    #[command(flatten)]
+    question: Question,
+
+    #[command(flatten)]
+    target: TargetArgs,
+
+    #[command(flatten)]
+    tracing: TracingArgs,
+
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let subject = args.target.required()?;
+    let (outputs, mut recordings) = args.output.open_with_recordings()?;
+    if recordings.len() > 1 {
+        bail!(Usage("give only one .holdup file".into()));
+    }
+    let mut session = Session::prepare(subject, args.stop.limit)?;
+    let mut tracing = Tracing::start(session.target(), &args.tracing)?;
+    tracing.history = Some(History::default());
+    if let Some(to) = recordings.pop() {
+        tracing.recorder = Some(Recorder::start(to, Keep::All, &tracing.scheduler)?);
+    }
+    session.run(&mut tracing)?;
+    let recorded = tracing.stop()?;
+    let outcome = session.finish();
+
+    let schedule = tracing.history.take().unwrap_or_default().finish();
+    let (mut stacks, loss) = tracing.finish();
+    let mut answers = Answers::new(&args.question, Span::ALL);
+    if let Err(error) = answers.add(schedule, &mut stacks) {
+        // The run cannot be repeated, so what it did show is not thrown away.
+        answers.write_unfiltered(&mut stacks, loss, |report| outputs.write(report))?;
+        return Err(error.into());
+    }
+    let longest = answers.write(&stacks, loss, |report| outputs.write(report))?;
+    recorded.transpose()?;
+    Ok(args.gate.judge(longest, outcome))
+}

@@ -1,0 +1,92 @@
+//! What `why` is asked, on the command line of a live run or of `report`, and its answer.
+
+use anyhow::Result;
+use holdup_analysis::sched::{Schedule, Span};
+use holdup_analysis::why::{Query, Why, WhyError};
+use holdup_model::{Loss, Nanos, Stacks};
+use holdup_render::{Report, WhyReport};
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Subject")]
+pub struct Question {
+    /// Explain this thread, or all threads of this name [default: the target's main thread]
+    #[arg(long, value_name = "NAME|TID")]
+    pub thread: Option<String>,
+
+    /// Keep only the time under this function, in whichever threads call it
+    #[arg(long, value_name = "FUNCTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub within: Option<String>,
+
+    /// List only stalls of at least this length [default: 1ms]
+    #[arg(long, value_name = "DURATION")]
+    pub min: Option<Nanos>,
+}
+
+impl Question {
+    pub fn is_asked(&self) -> bool {
+        self.thread.is_some() || self.within.is_some() || self.min.is_some()
+    }
+}
+
+/// One question, put to one trace after another.
+pub struct Answers {
+    query: Query,
+    why: Option<Why>,
+    latest: Option<Schedule>,
+}
+
+impl Answers {
+    pub fn new(Question { thread, within, min }: &Question, window: Span) -> Self {
+        let min = min.unwrap_or(Query::default().min);
+        let query = Query { thread: thread.clone(), within: within.clone(), min, window };
+        Self { query, why: None, latest: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.why.is_none()
+    }
+
+    /// Returns how many rows the profile gained.
+    pub fn add(&mut self, schedule: Schedule, stacks: &mut Stacks) -> Result<usize, WhyError> {
+        let found = schedule.why(&self.query, stacks);
+        if found.is_ok() || self.is_empty() {
+            self.latest = Some(schedule);
+        }
+        let found = found?;
+        let rows = found.profile.rows.len();
+        match &mut self.why {
+            Some(why) => why.merge(found, stacks),
+            None => self.why = Some(found),
+        }
+        Ok(rows)
+    }
+
+    /// Returns the longest stall.
+    pub fn write(
+        &self,
+        stacks: &Stacks,
+        loss: Loss,
+        to: impl FnOnce(&dyn Report) -> Result<()>,
+    ) -> Result<Nanos> {
+        let why = self.why.as_ref().ok_or(WhyError::Empty)?;
+        let schedule = self.latest.as_ref().filter(|_| why.traces == 1);
+        to(&WhyReport::new(why, schedule, stacks, loss))?;
+        Ok(why.longest)
+    }
+
+    /// For a trace in which the thread or the function was not found.
+    pub fn write_unfiltered(
+        mut self,
+        stacks: &mut Stacks,
+        mut loss: Loss,
+        to: impl FnOnce(&dyn Report) -> Result<()>,
+    ) -> Result<()> {
+        (self.query.thread, self.query.within) = (None, None);
+        self.latest
+            .take()
+            .into_iter()
+            .try_for_each(|schedule| self.add(schedule, stacks).map(drop))?;
+        loss.note("Nothing matched --thread or --within, so this report is without them.");
+        self.write(stacks, loss, to).map(drop)
+    }
+}

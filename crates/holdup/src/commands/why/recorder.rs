@@ -1,0 +1,202 @@
+//! Saves events to a recording on a thread of its own, so that neither debug information nor a
+//! slow disk keeps the kernel's buffer waiting.
+//!
+//! That thread has its own copy of the stacks, with the same ids, and names each frame before it is written.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use holdup_analysis::why::{Query, Trigger};
+use holdup_capture::sched::Scheduler;
+use holdup_formats::recording::{Header, Window, Writer};
+use holdup_model::{
+    Event, EventKind, Location, LocationId, Loss, Module, Name, Nanos, Sink, StackId, Stacks, Tid,
+    Timestamp,
+};
+use holdup_symbols::Namer;
+
+use crate::output::Destination;
+
+/// A crash loses about this much.
+const FLUSH: Duration = Duration::from_millis(250);
+/// If this many batches wait, the reader waits too, and the kernel counts what it then drops.
+const BACKLOG: usize = 4096;
+
+pub enum Keep {
+    All,
+    /// Only the end, which comes when a stall answers the query.
+    Last(Nanos, Option<Query>),
+}
+
+pub struct Recorded {
+    pub bytes: u64,
+    /// Of the whole run, of which only the end may have been kept.
+    pub switches: u64,
+    pub length: Nanos,
+    pub loss: Loss,
+    /// The stall that set off the trigger.
+    pub stall: Option<(Name, Tid, Nanos)>,
+}
+
+/// Events, and what the stacks have gained since the batch before.
+#[derive(Default)]
+struct Batch {
+    modules: Vec<Module>,
+    locations: Vec<Location>,
+    nodes: Vec<(StackId, LocationId)>,
+    events: Vec<Event>,
+    /// On the events' clock.
+    sent: Timestamp,
+    loss: Loss,
+}
+
+pub struct Recorder {
+    batches: SyncSender<Batch>,
+    /// How many modules, locations and stacks have been sent.
+    sent: [usize; 3],
+    origin: Timestamp,
+    triggered: Arc<AtomicBool>,
+    thread: JoinHandle<Result<Recorded>>,
+}
+
+impl Recorder {
+    pub fn start(to: Destination, keep: Keep, scheduler: &Scheduler) -> Result<Self> {
+        let (origin, system) = (scheduler.origin(), rustix::system::uname());
+        let now = Nanos::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let header = Header {
+            host: Name::from_bytes(system.nodename().to_bytes()),
+            kernel: Name::from_bytes(system.release().to_bytes()),
+            started_unix: (now - (holdup_capture::now() - origin)).0,
+            started_monotonic: origin.0,
+        };
+        let (batches, received) = mpsc::sync_channel(BACKLOG);
+        let triggered = Arc::new(AtomicBool::new(false));
+        let (store, trigger) = match keep {
+            Keep::All => (Store::File(create(&to, &header)?), None),
+            Keep::Last(length, query) => {
+                // By then its start is still in the window, with some time before it.
+                let patience = Nanos(length.0 / 4 * 3);
+                (
+                    Store::Window(Window::new(length)),
+                    query.map(|query| (Trigger::new(query), patience)),
+                )
+            }
+        };
+        let scribe = Scribe {
+            to,
+            header,
+            store,
+            trigger,
+            namer: scheduler.namer(),
+            triggered: Arc::clone(&triggered),
+        };
+        let thread = thread::Builder::new().name("holdup".into()).spawn(|| scribe.run(received))?;
+        Ok(Self { batches, sent: [0; 3], origin, triggered, thread })
+    }
+
+    pub fn send(&mut self, events: Vec<Event>, stacks: &Stacks) {
+        let (modules, locations, nodes) = (stacks.modules(), stacks.locations(), stacks.nodes());
+        let sent = std::mem::replace(&mut self.sent, [modules.len(), locations.len(), nodes.len()]);
+        // It fails only if the thread has failed, which `finish` reports.
+        let _ = self.batches.send(Batch {
+            modules: modules[sent[0]..].to_vec(),
+            locations: locations[sent[1]..].to_vec(),
+            nodes: nodes[sent[2]..].to_vec(),
+            events,
+            sent: Timestamp((holdup_capture::now() - self.origin).0),
+            loss: Loss::default(),
+        });
+    }
+
+    /// Whether the trigger has fired, or writing has failed.
+    pub fn is_done(&self) -> bool {
+        self.triggered.load(Ordering::Relaxed) || self.thread.is_finished()
+    }
+
+    pub fn finish(self, loss: Loss) -> Result<Recorded> {
+        let _ = self.batches.send(Batch { loss, ..Batch::default() });
+        drop(self.batches);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+/// The file takes its name at once, so that a crash leaves it where the user will look.
+fn create(to: &Destination, header: &Header) -> Result<Writer<File>> {
+    let pending = to.begin_with_mode(0o600)?;
+    let writer = Writer::new(pending.file()?, header).with_context(|| to.failure())?;
+    pending.commit().map(|()| writer)
+}
+
+enum Store {
+    File(Writer<File>),
+    Window(Window),
+}
+
+struct Scribe {
+    to: Destination,
+    header: Header,
+    store: Store,
+    /// With how long a stall that goes on may last before it counts.
+    trigger: Option<(Trigger, Nanos)>,
+    namer: Namer,
+    triggered: Arc<AtomicBool>,
+}
+
+impl Scribe {
+    fn run(mut self, batches: Receiver<Batch>) -> Result<Recorded> {
+        let cut = || format!("{} (what was written so far can be read)", self.to.failure());
+        let (mut stacks, mut flushed) = (Stacks::default(), Instant::now());
+        let mut recorded = Recorded {
+            bytes: 0,
+            switches: 0,
+            length: Nanos::ZERO,
+            loss: Loss::default(),
+            stall: None,
+        };
+        for Batch { modules, locations, nodes, events, sent, loss } in batches {
+            modules.into_iter().for_each(|module| _ = stacks.add_module(module));
+            locations.into_iter().for_each(|location| _ = stacks.add_location(location));
+            nodes.into_iter().for_each(|(callers, location)| _ = stacks.push(callers, location));
+            self.namer.name(&mut stacks, &mut recorded.loss);
+            recorded.loss.merge(loss);
+            let switches =
+                events.iter().filter(|event| matches!(event.kind, EventKind::Switch { .. }));
+            recorded.switches += switches.count() as u64;
+            recorded.length = events.last().map_or(recorded.length, |last| Nanos(last.time.0));
+            if let Some((trigger, patience)) =
+                self.trigger.as_mut().filter(|_| recorded.stall.is_none())
+            {
+                events.iter().for_each(|event| trigger.event(event, &stacks));
+                recorded.stall = trigger.fired(sent, *patience);
+                self.triggered.store(recorded.stall.is_some(), Ordering::Relaxed);
+            }
+            match &mut self.store {
+                Store::Window(window) => events.iter().for_each(|event| window.push(event)),
+                Store::File(writer) => {
+                    writer.define(&stacks).with_context(cut)?;
+                    events.iter().try_for_each(|event| writer.event(event)).with_context(cut)?;
+                    if flushed.elapsed() >= FLUSH {
+                        flushed = Instant::now();
+                        writer.flush().with_context(cut)?;
+                    }
+                }
+            }
+        }
+        let mut writer = match self.store {
+            Store::File(writer) => writer,
+            Store::Window(window) => {
+                let mut writer = create(&self.to, &self.header)?;
+                writer.define(&stacks).and_then(|()| window.save(&mut writer)).with_context(cut)?;
+                writer
+            }
+        };
+        recorded.loss.notes.iter().try_for_each(|note| writer.note(note)).with_context(cut)?;
+        recorded.bytes = writer.finish().with_context(cut)?;
+        Ok(recorded)
+    }
+}

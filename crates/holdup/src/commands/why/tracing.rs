@@ -1,0 +1,122 @@
+//! The live run that `why` and `record` share: the collector, and where its events go.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use holdup_analysis::sched::History;
+use holdup_capture::sched::{Scheduler, SchedulerOptions};
+use holdup_capture::{Collector, EngineOptions, Target};
+use holdup_model::{Loss, Nanos, Sink, Stacks};
+
+use super::irqs_off::IrqsOff;
+use super::recorder::{Recorded, Recorder};
+use crate::live::{StackArgs, size};
+
+/// About 1 GB of history. The machine may be short of memory already.
+const MAX_EVENTS: usize = 20_000_000;
+/// Primes, so that samples do not fall in step with a program's own timers.
+const FREQUENCY: u32 = 997;
+const FREQUENCY_FOR_MANY: u32 = 199;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tracing")]
+pub struct TracingArgs {
+    /// Also trace outside threads, from the moment that they wake a traced one
+    #[arg(long)]
+    follow: bool,
+
+    /// Samples a second on each CPU, or 0 for none [default: 997, or 199 with -a and --cgroup]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=20_000))]
+    frequency: Option<u32>,
+
+    /// The size of the buffer between the kernel and holdup
+    #[arg(long, value_name = "SIZE", value_parser = size, default_value = "32M")]
+    buffer: u32,
+
+    #[command(flatten)]
+    stacks: StackArgs,
+}
+
+pub struct Tracing {
+    pub scheduler: Scheduler,
+    pub history: Option<History>,
+    pub recorder: Option<Recorder>,
+    irqs_off: Option<IrqsOff>,
+    remembered: usize,
+    loss: Loss,
+}
+
+impl Tracing {
+    pub fn start(target: &Target, args: &TracingArgs) -> Result<Self> {
+        let is_many = matches!(target, Target::All | Target::Cgroup(_));
+        let frequency =
+            args.frequency.unwrap_or(if is_many { FREQUENCY_FOR_MANY } else { FREQUENCY });
+        let options = SchedulerOptions {
+            engine: EngineOptions { ring_size: args.buffer, ..args.stacks.options() },
+            period: 1_000_000_000u64.checked_div(frequency.into()).map(Nanos),
+            follow: args.follow,
+        };
+        let mut loss = Loss::default();
+        let irqs_off = (*target == Target::All).then(|| IrqsOff::start(&mut loss)).flatten();
+        let scheduler = Scheduler::start(target, options)?;
+        Ok(Self { scheduler, history: None, recorder: None, irqs_off, remembered: 0, loss })
+    }
+
+    fn pass_on(&mut self) {
+        let (events, stacks) = self.scheduler.take();
+        if let Some(history) = &mut self.history {
+            self.remembered += events.len();
+            events.iter().for_each(|event| history.event(event, stacks));
+        }
+        if let Some(recorder) = &mut self.recorder {
+            recorder.send(events, stacks);
+        }
+    }
+
+    /// Ends the trace. The inner result is the recording's, if there is one.
+    pub fn stop(&mut self) -> Result<Option<Result<Recorded>>> {
+        if let Some(irqs_off) = self.irqs_off.take() {
+            irqs_off.stop(&mut self.scheduler, &mut self.loss);
+        }
+        self.scheduler.stop()?;
+        self.pass_on();
+        let mut loss = self.scheduler.loss();
+        loss.merge(self.loss.clone());
+        Ok(self.recorder.take().map(|recorder| recorder.finish(loss)))
+    }
+
+    pub fn finish(self) -> (Stacks, Loss) {
+        let (stacks, mut loss) = self.scheduler.finish();
+        loss.merge(self.loss);
+        if self.remembered >= MAX_EVENTS {
+            loss.note("Tracing stopped at 20 million events, to spare memory; holdup record has no such limit.");
+        }
+        (stacks, loss)
+    }
+}
+
+impl Collector for Tracing {
+    fn pause(&self) -> (BorrowedFd<'_>, Duration) {
+        self.scheduler.pause()
+    }
+
+    fn drain(&mut self) {
+        self.scheduler.drain();
+        if let Some(irqs_off) = &mut self.irqs_off {
+            irqs_off.drain(&mut self.scheduler);
+        }
+        self.pass_on();
+    }
+
+    fn is_done(&self) -> bool {
+        match &self.history {
+            Some(_) => self.remembered >= MAX_EVENTS,
+            None => self.recorder.as_ref().is_some_and(Recorder::is_done),
+        }
+    }
+
+    fn progress(&self) -> String {
+        self.scheduler.progress()
+    }
+}

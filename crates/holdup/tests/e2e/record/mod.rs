@@ -1,0 +1,160 @@
+//! `holdup record`, and `holdup report` on its files.
+
+mod names;
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use holdup_lab::{Kernel, kernel, live, truth, workload};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::run::{Attached, HOLDUP, Run, assert_near, holdup, passes_through};
+use crate::why::{Server, alone, causes, list, number, stalls, sum, tracer};
+
+const NOBODY: u32 = 65534;
+/// `stalls chain`, recorded in the first version of the format.
+pub const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/record/v1.holdup");
+
+pub fn path(folder: &TempDir, name: &str) -> String {
+    folder.path().join(name).display().to_string()
+}
+
+pub fn record(file: &str, flags: &[&str], command: &[String]) -> Run {
+    let _alone = alone();
+    Run::of(tracer("record", &["-o", file]).args(flags).arg("--").args(command)).ok()
+}
+
+fn report(arguments: &[&str]) -> Value {
+    holdup(&[&["report", "--json"], arguments].concat()).ok().json()
+}
+
+fn is_cut(report: &Value) -> bool {
+    list(report, "notes").iter().any(|note| note.as_str().unwrap().starts_with("The recording is cut"))
+}
+
+#[test]
+fn a_recording_gives_the_live_answers_to_another_user_without_the_program() {
+    if !live() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+    let [program, reader, file] = ["stalls", "holdup", "run.holdup"].map(|name| path(&folder, name));
+    for (from, to) in [(&workload("stalls")[..], &program), (HOLDUP, &reader)] {
+        // Not from this process, whose other threads would inherit the open file and make it busy.
+        Run::of(Command::new("cp").args([from, to])).ok();
+    }
+    let mut command = tracer("why", &["--json", "-o", &file]);
+    command.env("SUDO_UID", NOBODY.to_string()).env("SUDO_GID", NOBODY.to_string());
+    let live = Run::of(command.args(["--", &program, "mutex"])).ok().json();
+    fs::remove_file(&program).unwrap();
+    let saved = fs::metadata(&file).unwrap();
+    assert_eq!((saved.uid(), saved.mode() & 0o777), (NOBODY, 0o600));
+    let read = Run::of(Command::new(reader).args(["report", "--json", &file]).uid(NOBODY).gid(NOBODY));
+    assert_eq!(read.ok().json(), live);
+    assert!(causes(&live).iter().any(|cause| passes_through(&cause["stack"], &["rebuild_index"])));
+}
+
+#[test]
+fn the_first_version_stays_readable_with_every_view_and_window() {
+    let whole = report(&[VERSION_1]);
+    let cause = &causes(&whole)[0];
+    assert_eq!(cause["via"], serde_json::json!(["stalls", "middle", "sleeper"]));
+    assert_near(number(cause, "ns"), 400_000_000, 5);
+
+    let part = report(&[VERSION_1, "--from", "0.2", "--to", "300ms"]);
+    assert_eq!((number(&part, "total_ns"), &causes(&part)[0]["via"]), (100_000_000, &cause["via"]));
+    holdup(&["report", VERSION_1, "--from", "60"]).refused(1, "the trace runs from 0");
+
+    let waits = report(&[VERSION_1, "--view", "stacks"]);
+    let relayed = list(&waits, "stacks").iter().filter(|row| row["comm"] == "middle" && row["waker"]["comm"] == "sleeper");
+    assert!(relayed.clone().all(|row| passes_through(&row["waker"]["stack"], &["nap"])));
+    assert!(relayed.count() > 0);
+
+    let twice = report(&[VERSION_1, VERSION_1]);
+    assert_eq!(number(&causes(&twice)[0], "ns"), 2 * number(cause, "ns"));
+}
+
+#[test]
+fn a_recording_that_was_killed_opens_and_says_so() {
+    if !live() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = path(&folder, "killed.holdup");
+    let (hung, _) = Server::start(&stalls(&["hang"]));
+    let recording = Attached::start(&mut tracer("record", &["-o", &file, "-p", &hung.pid()]));
+    let has_events = || {
+        std::thread::sleep(Duration::from_millis(100));
+        holdup(&["report", &file]).status == Some(0)
+    };
+    assert!((0..300).any(|_| has_events()));
+    assert_eq!(recording.signal(rustix::process::Signal::KILL).status, None);
+    let report = report(&[&file]);
+    assert!(is_cut(&report), "{report}");
+    assert!(passes_through(&causes(&report)[0]["stack"], &["main", "look_up"]), "{report}");
+}
+
+#[test]
+fn a_full_disk_is_an_error_and_leaves_what_was_written() {
+    if kernel() != Kernel::Host || !live() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let script = r#"mkdir small && mount -t tmpfs -o size=1500k none small || exit
+        "$0" record -o small/run.holdup -- "$1" 100000000; echo "status $?"; cp small/run.holdup ."#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script, HOLDUP, &workload("pingpong")]).current_dir(&folder);
+    let _alone = alone();
+    let run = Run::of(&mut command).ok();
+    assert!(run.stdout.ends_with("status 1\n") && run.stderr.contains("No space left"), "{}", run.stderr);
+    let report = report(&[&path(&folder, "run.holdup")]);
+    assert!(is_cut(&report) && !causes(&report).is_empty(), "{report}");
+}
+
+#[test]
+fn a_storm_of_switches_is_recorded_whole_in_a_few_bytes_each() {
+    if kernel() != Kernel::Host || !live() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = path(&folder, "storm.holdup");
+    let switches = truth(&record(&file, &[], &[workload("pingpong"), "100000".into()]).stderr, "switches");
+    assert!(fs::metadata(&file).unwrap().len() <= 16 * switches);
+    let waits = report(&[&file, "--view", "stacks"]);
+    assert_eq!(waits["lost"], 0);
+    assert_near(sum(list(&waits, "stacks"), "count"), switches, 1);
+}
+
+#[test]
+fn the_flight_recorder_saves_the_window_around_a_stall() {
+    if !live() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = path(&folder, "flight.holdup");
+    let flags = ["--last", "2s", "--trigger", "150ms", "--within", "handle_request"];
+    let run = record(&file, &flags, &stalls(&["pool", "1000000"]));
+    assert!(run.stderr.contains("worker (tid"), "{}", run.stderr);
+    let stall = &report(&[&file, "--within", "handle_request"])["stalls"][0];
+    assert!(passes_through(&stall["causes"][0]["stack"], &["flush_log"]), "{stall}");
+
+    record(&file, &["--last", "100ms"], &stalls(&["pool", "60"]));
+    let last = report(&[&file]);
+    assert_eq!(number(&last, "end_ns") - number(&last, "start_ns"), 100_000_000);
+    assert_eq!(list(&last, "threads").iter().filter(|thread| thread["comm"] == "worker").count(), 4);
+    assert!(!is_cut(&last));
+}
+
+#[test]
+fn mistakes_are_refused_before_anything_is_traced() {
+    let run = |flags: &[&str]| holdup(&[&["record"], flags, &["--", "true"]].concat());
+    run(&["-o", "x.html"]).refused(2, "only .holdup");
+    run(&["-o", "x.holdup", "--last", "1s", "--trigger", "2s"]).refused(2, "--last must be longer");
+    assert!(!Path::new("x.holdup").exists());
+}

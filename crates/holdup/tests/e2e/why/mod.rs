@@ -1,0 +1,106 @@
+//! `holdup why` on planted stalls and on real programs.
+
+mod guest;
+mod planted;
+mod real;
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use holdup_lab::{Kernel, kernel, truth, workload};
+use serde_json::Value;
+
+use crate::run::{HOLDUP, Run, spawn};
+
+/// A planted cause comes first only if the other tests' workloads keep off its CPU.
+pub fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `why` or `record`, with as many samples as this machine can afford.
+pub fn tracer(command: &str, flags: &[&str]) -> Command {
+    let mut tracer = Command::new(HOLDUP);
+    tracer.arg(command).args(flags);
+    if kernel() != Kernel::Host {
+        tracer.args(["-F", "97"]);
+    }
+    tracer
+}
+
+/// The words that run `stalls` ahead of whatever else the host is doing.
+pub fn stalls(arguments: &[&str]) -> Vec<String> {
+    let urgently = if kernel() == Kernel::Host { &["chrt", "--rr", "1"][..] } else { &[] };
+    let program = workload("stalls");
+    [urgently, &[&program], arguments].concat().into_iter().map(String::from).collect()
+}
+
+pub fn why(flags: &[&str], arguments: &[&str]) -> Run {
+    let _alone = alone();
+    Run::of(tracer("why", flags).arg("--").args(stalls(arguments))).ok()
+}
+
+/// A process of ours that ends with the test.
+pub struct Server(pub Child);
+
+impl Server {
+    /// Returns once it has printed a line, and that line.
+    pub fn start(words: &[String]) -> (Self, String) {
+        let (mut server, mut line) = (Self(spawn(Command::new(&words[0]).args(&words[1..]))), String::new());
+        BufReader::new(server.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        (server, line.trim().to_owned())
+    }
+
+    pub fn pid(&self) -> String {
+        self.0.id().to_string()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn list<'a>(value: &'a Value, key: &str) -> &'a [Value] {
+    value[key].as_array().unwrap_or_else(|| panic!("no {key} in {value}"))
+}
+
+pub fn number(value: &Value, key: &str) -> u64 {
+    value[key].as_u64().unwrap_or_else(|| panic!("no {key} in {value}"))
+}
+
+pub fn sum<'a>(values: impl IntoIterator<Item = &'a Value>, key: &str) -> u64 {
+    values.into_iter().map(|value| number(value, key)).sum()
+}
+
+/// The report's causes, once its totals are seen to add up.
+#[track_caller]
+pub fn causes(report: &Value) -> &[Value] {
+    let threads = list(report, "threads");
+    for thread in threads {
+        let parts = ["running_ns", "runnable_ns", "blocked_ns"].map(|key| number(thread, key));
+        assert_eq!(parts.iter().sum::<u64>(), number(thread, "wall_ns"));
+    }
+    let subjects = threads.iter().filter(|thread| list(report, "subjects").contains(&thread["tid"]));
+    assert_eq!(sum(list(report, "causes"), "ns"), sum(subjects, "wall_ns"));
+    list(report, "causes")
+}
+
+pub fn summaries(causes: &[Value]) -> String {
+    causes.iter().map(|cause| format!("{} {} {}\n", cause["ns"], cause["via"], cause["summary"])).collect()
+}
+
+/// The first cause, which must be of this kind and hold 85% of the planted time.
+#[track_caller]
+pub fn first_cause(run: &Run, kind: &str, via: &[&str]) -> Value {
+    let (report, planted) = (run.json(), truth(&run.stderr, "planted"));
+    let causes = causes(&report);
+    let (first, all) = (&causes[0], summaries(causes));
+    assert_eq!((&first["kind"], &first["via"]), (&kind.into(), &via.into()), "{all}");
+    assert!(number(first, "ns") * 100 >= planted * 85, "planted {planted}:\n{all}");
+    assert_eq!(report["lost"], 0);
+    first.clone()
+}
