@@ -19,7 +19,7 @@ impl IrqsOff {
                 loss.note(format!("Sections with interrupts off were not looked for: {error}."))
             })
             .ok()?;
-        timer.watch(Timer::default_threshold(timer.period()));
+        timer.watch(timer.period());
         Some(Self(timer))
     }
 
