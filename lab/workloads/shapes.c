@@ -65,7 +65,7 @@ FRAME static void fork_in_path(long path, int depth)
 	if (depth == 0) {
 		uint64_t before = switches(RUSAGE_THREAD);
 		while (switches(RUSAGE_THREAD) == before)
-			rest(20);
+			rest(40);
 	} else if (path & 1) {
 		fork_in_path(path >> 1, depth - 1);
 		__asm__ volatile("nop");
@@ -151,11 +151,10 @@ int main(int argc, char **argv)
 			raises(SIGUSR2);
 		}
 	} else if (!strcmp(which, "paths")) {
-		uint64_t before = switches(RUSAGE_THREAD), start = now_ns();
+		uint64_t before = off_cpu_ns();
 		for (long path = 0; path < atol(argv[2]); path++)
 			fork_in_path(path, 16);
-		truth("elapsed_ns", now_ns() - start);
-		truth("switches", switches(RUSAGE_THREAD) - before);
+		truth("off_cpu_ns", off_cpu_ns() - before);
 	} else if (!strcmp(which, "libraries")) {
 		for (int i = 3; i < argc; i++)
 			in_library(argv[i], atoi(argv[2]));

@@ -127,6 +127,11 @@ int main(int argc, char **argv)
 			sleep_ms(ROUND_MS * 7 / 10);
 		}
 		pthread_join(thread, NULL);
+	} else if (!strcmp(argv[1], "bustle")) {
+		uint64_t before = now_ns();
+		for (int i = 0; i < 1500; i++)
+			sleep_ms(1);
+		truth("elapsed_ns", now_ns() - before);
 	} else if (!strcmp(argv[1], "names")) {
 		const char *names[] = { "a\x95z", "two\nlines", "semi;colon", "\x1b[31mred", "</script>", "x-1 [002]", "y-", "# hash 1" };
 		for (int i = 0; i < sizeof names / sizeof *names; i++)

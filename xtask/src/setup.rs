@@ -11,6 +11,7 @@ const PACKAGES: &[&str] = &[
     // The BPF objects.
     "clang-19 llvm-19 libbpf-dev",
     // Workloads, and what they are unwound and named with.
+    "binutils libcap2-bin libxml2-utils python3 golang-go",
     "g++ gcc-multilib libc6-dbg",
     // Peers.
     "libbpf-tools linux-perf trace-cmd strace",

@@ -10,13 +10,13 @@
 
 #define MEMO_BUCKETS (1 << 16)
 #define MEMO_WAYS 4
-#define MEMO_LISTS (1 << 15)
+#define MEMO_LISTS (1 << 14)
 #define LIST_STEPS 32
 #define MAX_NODES 64
 
 // A step below this is a word's index from the base. From here on it is an index into pt_regs,
 // which starts one word early, at the return address into the kernel's entry code.
-#define REGISTER_STEP 0xff00
+#define REGISTER_STEP 0xffffff00
 
 // An entry's payload: an id with these flags, or else a list's length and index.
 #define MEMO_FINAL (1ull << 63)
@@ -35,7 +35,7 @@ struct bucket {
 };
 
 struct list {
-	u16 steps[LIST_STEPS];
+	u32 steps[LIST_STEPS];
 };
 
 struct {

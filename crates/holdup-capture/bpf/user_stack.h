@@ -19,7 +19,7 @@ enum {
 
 struct extent {
 	u64 from, to;
-	// A signal handler on an alternate stack also needs the stack that it interrupted.
+	// The stack's outer end, if it is too long to copy or a signal handler has left it.
 	u64 other_from, other_to;
 	u64 flags;
 };
@@ -63,8 +63,13 @@ INLINE void measure_stack(struct task_struct *task, struct extent *extent)
 		top = sp + FOREIGN_COPY;
 	}
 	if (top - sp > settings.max_copy) {
+		// The bulk is often one frame with a huge array, which the unwinder steps over.
+		if (!extent->flags) {
+			extent->other_to = top;
+			extent->other_from = top - settings.max_copy / 4;
+		}
+		top = sp + settings.max_copy - (extent->flags ? 0 : settings.max_copy / 4);
 		extent->flags = COPY_CUT;
-		top = sp + settings.max_copy;
 	}
 	extent->to = top;
 }

@@ -88,7 +88,7 @@ impl SymbolTable {
         let name = self.name(entry);
         let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
         let exported = matches!(entry.binding, STB_GLOBAL | STB_WEAK);
-        (entry.size > 0, exported, std::cmp::Reverse((underscores, name.len(), name.to_vec())))
+        (entry.size > 0, exported, std::cmp::Reverse((underscores, name.len())), name.to_vec())
     }
 
     /// Each function's address, name and whether it is an ifunc. Among aliases, the best is last.

@@ -6,7 +6,7 @@ use std::fs;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
 
-use aya::maps::{Map, MapData};
+use aya::maps::{Map, MapData, MapError};
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 
@@ -109,13 +109,15 @@ impl Object {
         run().map(drop).map_err(CaptureError::of("cannot list the threads"))
     }
 
-    /// Takes a map out of the object, as one of aya's typed maps.
-    pub fn take<M: TryFrom<Map, Error = aya::maps::MapError>>(
-        &mut self,
-        name: &str,
-    ) -> Result<M, CaptureError> {
-        let map = self.ebpf.map(name).and_then(duplicate).ok_or_else(|| missing(name))?;
-        M::try_from(map).map_err(CaptureError::of(format!("cannot use the BPF map {name}")))
+    /// A second handle to a map, as one of aya's typed maps. The object's own stays open for
+    /// programs that are loaded later.
+    pub fn take<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, CaptureError> {
+        let Some(Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::PerCpuHashMap(data) | Map::RingBuf(data)) = self.ebpf.map(name)
+        else {
+            return Err(missing(name));
+        };
+        let handle = || M::try_from(Map::from_map_data(MapData::from_fd(data.fd().as_fd().try_clone_to_owned()?)?)?);
+        handle().map_err(CaptureError::of(format!("cannot use the BPF map {name}")))
     }
 
     /// Maps an array with `BPF_F_MMAPABLE` into our memory.
@@ -149,19 +151,6 @@ impl Object {
             .filter_map(|(_, program)| of(program))
             .sum()
     }
-}
-
-/// A second handle, so that the object's own stays open for programs that are loaded later.
-fn duplicate(map: &Map) -> Option<Map> {
-    let (Map::Array(data)
-    | Map::HashMap(data)
-    | Map::PerCpuArray(data)
-    | Map::PerCpuHashMap(data)
-    | Map::RingBuf(data)) = map
-    else {
-        return None;
-    };
-    Map::from_map_data(MapData::from_fd(data.fd().as_fd().try_clone_to_owned().ok()?).ok()?).ok()
 }
 
 /// A program of the object, as one of aya's typed programs.

@@ -143,7 +143,7 @@ impl KernelStacks {
             places.dedup();
             places.first()?;
             checks.extend(
-                places.iter().map(|place| Check { step: (place - 1) as u16, value: frame }),
+                places.iter().map(|place| Check { step: (place - 1) as u32, value: frame }),
             );
             callee = frame;
         }
@@ -157,7 +157,7 @@ impl KernelStacks {
 mod tests {
     use super::*;
 
-    fn steps(kernel: &mut KernelStacks, words: &[u64]) -> Option<Vec<u16>> {
+    fn steps(kernel: &mut KernelStacks, words: &[u64]) -> Option<Vec<u32>> {
         Some(kernel.locate(1, &[10, 20, 30], words)?.1.iter().map(|check| check.step).collect())
     }
 

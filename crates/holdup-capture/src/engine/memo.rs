@@ -5,13 +5,13 @@
 //! overwritten misses once and is learned again.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 const WAYS: usize = 4;
 const LIST_STEPS: usize = 32;
 
 /// From here on a step is a word of `pt_regs`. The first is the word below it.
-pub const REGISTER_STEP: u16 = 0xff00;
+pub const REGISTER_STEP: u32 = 0xffff_ff00;
 
 const FINAL: u64 = 1 << 63;
 pub const INTERRUPT: u64 = 1 << 32;
@@ -20,7 +20,7 @@ pub const WANTS_COPY: u64 = 1 << 33;
 /// A word that the hook must read, and the value that it must find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Check {
-    pub step: u16,
+    pub step: u32,
     pub value: u64,
 }
 
@@ -38,7 +38,7 @@ fn mix(hash: u64, check: &Check) -> u64 {
     hash ^ (hash >> 32)
 }
 
-impl<T: Deref<Target = [[AtomicU64; 2]]>, L: Deref<Target = [[AtomicU16; LIST_STEPS]]>>
+impl<T: Deref<Target = [[AtomicU64; 2]]>, L: Deref<Target = [[AtomicU32; LIST_STEPS]]>>
     Memos<T, L>
 {
     pub fn new(table: T, lists: L) -> Self {
@@ -53,7 +53,7 @@ impl<T: Deref<Target = [[AtomicU64; 2]]>, L: Deref<Target = [[AtomicU16; LIST_ST
             let (mut list, length) =
                 known.map_or((0, 0), |payload| (payload as u32 as usize, (payload >> 32) as usize));
             let same =
-                |(step, check): &(&AtomicU16, &Check)| step.load(Ordering::Relaxed) == check.step;
+                |(step, check): &(&AtomicU32, &Check)| step.load(Ordering::Relaxed) == check.step;
             let mut shared =
                 self.lists[list].iter().zip(checks).take(length).take_while(same).count();
             if shared == 0 {
@@ -112,7 +112,7 @@ mod tests {
 
     use super::*;
 
-    type Owned = Memos<Vec<[AtomicU64; 2]>, Vec<[AtomicU16; LIST_STEPS]>>;
+    type Owned = Memos<Vec<[AtomicU64; 2]>, Vec<[AtomicU32; LIST_STEPS]>>;
 
     fn memos(entries: usize, lists: usize) -> Owned {
         Memos::new(
@@ -131,7 +131,7 @@ mod tests {
             }
             for step in &memos.lists[payload as u32 as usize][..(payload >> 32) as usize] {
                 let step = step.load(Ordering::Relaxed);
-                hash = mix(hash, &Check { step, value: memory[usize::from(step)] });
+                hash = mix(hash, &Check { step, value: memory[step as usize] });
             }
         }
     }
@@ -141,7 +141,7 @@ mod tests {
         let steps = std::iter::successors(Some(0), |&at| {
             Some(at + memory[at] as usize).filter(|&next| next < memory.len())
         });
-        let checks: Vec<_> = steps.map(|at| Check { step: at as u16, value: memory[at] }).collect();
+        let checks: Vec<_> = steps.map(|at| Check { step: at as u32, value: memory[at] }).collect();
         let answer = checks.iter().fold(0, mix) >> 33;
         (checks, answer)
     }

@@ -1,7 +1,7 @@
 //! Answers the hooks' copies with memos, and turns the names that hooks use into stacks.
 
 use std::fs;
-use std::sync::atomic::{AtomicU16, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use holdup_model::{
     Gap, Location, Loss, Name, Pid, Space, StackId, Stacks, Tid, WakeContext, Waker,
@@ -23,7 +23,7 @@ const FIRST_ID: u32 = STACK_LOST + 1;
 /// More unfinished copies than any machine has hooks running: their records did not fit in the ring.
 const MAX_PENDING: usize = 4096;
 
-pub type MappedMemos = Memos<Mapped<[AtomicU64; 2]>, Mapped<[AtomicU16; 32]>>;
+pub type MappedMemos = Memos<Mapped<[AtomicU64; 2]>, Mapped<[AtomicU32; 32]>>;
 
 #[derive(Default)]
 pub struct Counts {

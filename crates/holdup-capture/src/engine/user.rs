@@ -60,14 +60,14 @@ fn checks(record: &UserStack, inputs: &[Input]) -> Option<Vec<Check>> {
         match *input {
             Input::Register(register, value) => {
                 checks.push(Check {
-                    step: REGISTER_STEP + 1 + PtRegs::index(register) as u16,
+                    step: REGISTER_STEP + 1 + PtRegs::index(register) as u32,
                     value,
                 });
             }
             Input::Slot(address, Some(value)) => {
                 let distance = address.checked_sub(base).filter(|distance| distance % 8 == 0)?;
                 checks.push(Check {
-                    step: u16::try_from(distance / 8).ok().filter(|&step| step < REGISTER_STEP)?,
+                    step: u32::try_from(distance / 8).ok().filter(|&step| step < REGISTER_STEP)?,
                     value,
                 });
             }

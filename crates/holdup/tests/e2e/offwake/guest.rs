@@ -1,0 +1,111 @@
+//! What needs a machine of its own: the whole system, a disk, CPUs that come and go.
+
+use std::fs;
+
+use holdup_lab::guest::{self, DISK, TRACEFS};
+use holdup_lab::truth;
+
+use super::{Report, count, nanos, offwake, waker};
+use crate::attach::{Attached, Waiting};
+use crate::run::{assert_near, functions, passes_through};
+
+#[test]
+fn the_whole_system_has_no_idle_target_and_no_wait_longer_than_the_trace() {
+    if !guest::any() {
+        return;
+    }
+    let _two = guest::two_cpus();
+    let waiting = Waiting::start("waits", &["migrate"]);
+    let holdup = Attached::start(&["offwake", "--json"]);
+    let slept = truth(&waiting.finish(), "slept_ns");
+    let report = Report::of(holdup.interrupt());
+    assert_near(nanos(&report.under(&["hop_between_cpus", "nap"])), slept, 10);
+
+    let duration = report.json["duration_ns"].as_u64().unwrap();
+    for row in report.all() {
+        let comm = row["comm"].as_str().unwrap();
+        assert!(
+            !comm.starts_with("swapper") && comm != "holdup" && waker(row) != "[unknown]",
+            "{row}"
+        );
+        let thread: Vec<_> =
+            report.all().into_iter().filter(|other| other["tid"] == row["tid"]).collect();
+        assert!(nanos(&thread) <= duration + 1000 * thread.len() as u64, "{row}");
+        let frames = [&row["stack"], &row["waker"]["stack"]].into_iter().flat_map(functions);
+        assert!(
+            !frames
+                .into_iter()
+                .any(|name| name.contains("bpf_trace_") || name.contains("bpf_prog_")),
+            "{row}"
+        );
+    }
+    assert_eq!(waker(report.of_thread("kthreadd")[0]), "[waiting]");
+    assert!(report.json["whole_share"].as_f64() > Some(0.99), "{}", report.summary());
+}
+
+#[test]
+fn a_disk_is_the_waker_of_fsync() {
+    if guest::any() {
+        let report = offwake(&[], "waits", &["fsync", &format!("{DISK}/synced")]);
+        let waits = report.blocked_under(&["main", "sync_file", "io_schedule"]);
+        let by_disk: Vec<_> = waits.iter().copied().filter(|row| waker(row) == "[disk]").collect();
+        assert!(
+            count(&by_disk) > 0
+                && by_disk.iter().all(|row| passes_through(&row["waker"]["stack"], &["bio_endio"]))
+        );
+        // The rest are finished by ext4's own workers.
+        assert!(
+            waits.iter().all(|row| waker(row) == "[disk]" || waker(row).starts_with("kworker/")),
+            "{}",
+            report.summary()
+        );
+    }
+}
+
+#[test]
+fn a_cpu_that_goes_and_comes_back_loses_no_names() {
+    if !guest::any() {
+        return;
+    }
+    let _two = guest::two_cpus();
+    let holdup = Attached::start(&["offwake", "--json", "-u"]);
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(500));
+    let one = guest::one_cpu();
+    pause();
+    drop(one);
+    pause();
+    let pinned = ["-c", "1", &holdup_lab::workload("shapes"), "who"];
+    assert!(std::process::Command::new("taskset").args(pinned).status().unwrap().success());
+    Report::of(holdup.interrupt()).blocked_under(&[
+        "_start",
+        "main",
+        "first_program",
+        "do_nanosleep",
+    ]);
+}
+
+#[test]
+fn kernel_stacks_stay_right_under_function_graph() {
+    if !guest::any() {
+        return;
+    }
+    let set = |file: &str, value: &str| fs::write(format!("{TRACEFS}/{file}"), value).unwrap();
+    set("set_ftrace_filter", "vfs_read vfs_write pipe_read pipe_write");
+    set("current_tracer", "function_graph");
+    let report = std::panic::catch_unwind(|| offwake(&["--verify-stacks"], "pingpong", &["300"]));
+    set("current_tracer", "nop");
+    set("set_ftrace_filter", "\n");
+    let report = report.unwrap();
+    assert!(report.note("differed").unwrap().ends_with(": 0 differed."));
+    report.blocked_under(&["exchange", "ksys_read", "vfs_read", "pipe_read", "schedule"]);
+}
+
+#[test]
+fn kernel_stacks_are_remembered_although_their_offset_is_random() {
+    if guest::any() {
+        let report = offwake(&["--verify-stacks", "-K"], "pingpong", &["1000"]);
+        let note = report.note("differed").unwrap();
+        let checked: u64 = note.split(' ').nth(1).unwrap().parse().unwrap();
+        assert!(checked > 2000 && note.ends_with(": 0 differed."), "{note}");
+    }
+}

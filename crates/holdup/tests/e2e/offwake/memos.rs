@@ -1,0 +1,136 @@
+//! A remembered stack is never the wrong one. Each case runs from memos, where the counts must be
+//! the planted ones, and again with every memo checked against a full unwind.
+
+use holdup_lab::{live, workload};
+
+use super::{Report, count, offwake_command};
+
+/// How often `shapes` repeats each sleep.
+const REPEATS: u64 = 20;
+
+fn assert_counts(command: &[&str], expected: &[(&[&str], u64)]) -> Report {
+    let verified = offwake_command(&["--verify-stacks"], command);
+    let note = verified.note("remembered stacks").unwrap();
+    let checked: u64 = note.split(' ').nth(1).unwrap().parse().unwrap();
+    assert!(checked >= REPEATS && note.ends_with(": 0 differed."), "{note}");
+
+    let report = offwake_command(&[], command);
+    for (path, sleeps) in expected {
+        // On a busy machine a timer can expire before its thread has gone to sleep.
+        let seen = count(&report.blocked_under(&[path, &["do_nanosleep"][..]].concat()));
+        assert!(
+            (sleeps * 3 / 4..=*sleeps).contains(&seen),
+            "{seen} of {sleeps} in {path:?}\n{}",
+            report.summary()
+        );
+    }
+    report
+}
+
+fn truths<'a>(report: &'a Report, prefix: &str) -> Vec<&'a str> {
+    report
+        .stderr
+        .lines()
+        .filter(|line| line.starts_with(prefix))
+        .filter_map(|line| line.rsplit(' ').next())
+        .collect()
+}
+
+#[test]
+fn equal_depths_alloca_and_signal_frames_are_told_apart() {
+    if live() {
+        let expected: [(&[&str], _); 4] = [
+            (&["main", "left", "rest"], REPEATS),
+            (&["main", "right", "rest"], REPEATS),
+            (&["main", "large_outer", "small_inner", "rest"], REPEATS),
+            // Half of them on an alternate stack.
+            (&["main", "raises", "raise", "__restore_rt", "handler", "rest"], 2 * REPEATS),
+        ];
+        assert_counts(&[&workload("shapes"), "confusable"], &expected);
+    }
+}
+
+#[test]
+fn another_library_at_the_same_address_has_its_own_names() {
+    if live() {
+        let [shapes, a, b] = ["shapes", "plugin_a.so", "plugin_b.so"].map(workload);
+        let report = assert_counts(
+            &[&shapes, "libraries", "20", &a, &b, &a],
+            &[(&["inside_a"], 40), (&["inside_b"], 20)],
+        );
+        let addresses = truths(&report, "truth /");
+        assert_eq!(addresses[0], addresses[1], "the plant did not work");
+    }
+}
+
+#[test]
+fn another_program_at_the_same_addresses_after_exec_has_its_own_names() {
+    if live() {
+        let command = ["setarch", "-R", &workload("shapes"), "who", &workload("shapes_twin")];
+        assert_counts(
+            &command,
+            &[(&["main", "first_program"], REPEATS), (&["main", "other_program"], REPEATS)],
+        );
+    }
+}
+
+#[test]
+fn another_program_with_the_same_pid_has_its_own_names() {
+    if !live() {
+        return;
+    }
+    // holdup is inside the namespace too, so that the ids that it sees are the reused ones.
+    let [shapes, twin] = ["shapes", "shapes_twin"].map(workload);
+    for flags in [&[][..], &["--verify-stacks"]] {
+        let mut command = std::process::Command::new("unshare");
+        command
+            .args(["--pid", "--fork", "--mount-proc", crate::run::HOLDUP, "offwake", "--json"])
+            .args(flags);
+        let report = Report::of(crate::run::Run::of(command.args([
+            "--",
+            &shapes,
+            "twins-one-pid",
+            &shapes,
+            &twin,
+        ])));
+        assert_eq!(truths(&report, "truth child"), ["100"; 4], "the plant did not work");
+        for (comm, name) in [("shapes", "first_program"), ("shapes_twin", "other_program")] {
+            assert!(
+                report
+                    .blocked_under(&["main", name])
+                    .iter()
+                    .all(|row| row["comm"] == comm && row["tid"] == 100)
+            );
+        }
+        assert!(report.note("differed").is_none_or(|note| note.ends_with(": 0 differed.")));
+    }
+}
+
+#[test]
+fn callers_hidden_by_a_return_probe_are_told_apart() {
+    if !live() {
+        return;
+    }
+    let shapes = workload("shapes");
+    for flags in [&[][..], &["--verify-stacks"]] {
+        let waiting = crate::attach::Waiting::start("shapes", &["confusable"]);
+        let probes = crate::attach::Attached::start(&[
+            "funcs",
+            &format!("{shapes}:rest"),
+            "-p",
+            &waiting.pid(),
+        ]);
+        let holdup = crate::attach::Attached::start(
+            &[&["offwake", "--json", "-p", &waiting.pid()], flags].concat(),
+        );
+        waiting.finish();
+        assert!(probes.finish().ok().stdout.contains("rest"));
+        let report = Report::of(holdup.finish());
+        for caller in ["left", "right"] {
+            let seen =
+                count(&report.blocked_under(&["_start", "main", caller, "rest", "do_nanosleep"]));
+            assert!((REPEATS * 3 / 4..=REPEATS).contains(&seen), "{}", report.summary());
+        }
+        assert!(report.note("differed").is_none_or(|note| note.ends_with(": 0 differed.")));
+    }
+}

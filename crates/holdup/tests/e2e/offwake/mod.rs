@@ -1,0 +1,116 @@
+//! `holdup offwake`, and the stack engine under it, against planted truth.
+
+mod guest;
+mod loss;
+mod memos;
+mod names;
+mod output;
+mod programs;
+mod refusals;
+mod stacks;
+mod targets;
+mod wakers;
+
+use holdup_lab::{Kernel, kernel, live, workload};
+use serde_json::Value;
+
+use crate::run::{Run, functions, holdup, passes_through};
+
+/// A finished run with `--json`.
+struct Report {
+    json: Value,
+    stderr: String,
+}
+
+/// Traces a workload from its start.
+fn offwake(flags: &[&str], program: &str, args: &[&str]) -> Report {
+    offwake_command(flags, &[&[workload(program).as_str()], args].concat())
+}
+
+fn offwake_command(flags: &[&str], command: &[&str]) -> Report {
+    Report::of(holdup(&[&["offwake", "--json"], flags, &["--"], command].concat()))
+}
+
+/// For what does not depend on the kernel, and would only be slow in a guest.
+fn live_on_host() -> bool {
+    kernel() == Kernel::Host && live()
+}
+
+impl Report {
+    #[track_caller]
+    fn of(run: Run) -> Self {
+        let run = run.ok();
+        Self { json: run.json(), stderr: run.stderr }
+    }
+
+    fn all(&self) -> Vec<&Value> {
+        self.json["stacks"].as_array().unwrap().iter().collect()
+    }
+
+    /// The rows whose sleeper passes through these functions. There must be some.
+    #[track_caller]
+    fn under(&self, names: &[&str]) -> Vec<&Value> {
+        let rows: Vec<_> =
+            self.all().into_iter().filter(|row| passes_through(&row["stack"], names)).collect();
+        assert!(!rows.is_empty(), "no stack has {names:?}:\n{}", self.summary());
+        rows
+    }
+
+    /// Like `under`, without the time that the thread was merely preempted there.
+    #[track_caller]
+    fn blocked_under(&self, names: &[&str]) -> Vec<&Value> {
+        let rows: Vec<_> =
+            self.under(names).into_iter().filter(|row| waker(row) != "[preempted]").collect();
+        assert!(!rows.is_empty(), "nothing blocked under {names:?}:\n{}", self.summary());
+        rows
+    }
+
+    fn of_thread(&self, comm: &str) -> Vec<&Value> {
+        self.all().into_iter().filter(|row| row["comm"] == comm).collect()
+    }
+
+    fn truth(&self, key: &str) -> u64 {
+        holdup_lab::truth(&self.stderr, key)
+    }
+
+    fn note(&self, phrase: &str) -> Option<&str> {
+        self.json["notes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(Value::as_str)
+            .find(|note| note.contains(phrase))
+    }
+
+    fn summary(&self) -> String {
+        let line = |row: &&Value| {
+            format!(
+                "{} {} {:?} <- {}\n",
+                row["value"],
+                row["comm"],
+                functions(&row["stack"]),
+                waker(row)
+            )
+        };
+        self.all().iter().rev().take(30).map(line).collect::<String>()
+            + &self.json["notes"].to_string()
+    }
+}
+
+fn waker(row: &Value) -> &str {
+    row["waker"]["comm"].as_str().unwrap_or_default()
+}
+
+fn nanos(rows: &[&Value]) -> u64 {
+    rows.iter().map(|row| row["value"].as_u64().unwrap() * 1000).sum()
+}
+
+fn count(rows: &[&Value]) -> u64 {
+    rows.iter().map(|row| row["count"].as_u64().unwrap()).sum()
+}
+
+fn is_whole(stack: &Value) -> bool {
+    !functions(stack)
+        .iter()
+        .any(|name| ["[stack cut]", "[unwind failed]", "[stack lost]"].contains(name))
+}
