@@ -40,7 +40,8 @@ struct shared {
 	u32 last_ticket;
 	u64 lost_events;
 	u64 lost_threads;
-	u64 unused_too[5];
+	u64 unseen_switches;
+	u64 unused_too[4];
 
 	// Changed when code is mapped. Address spaces that share one only cause each other misses.
 	u32 generations[GENERATIONS];

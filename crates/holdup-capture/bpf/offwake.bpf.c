@@ -4,6 +4,8 @@
 struct task_own {
 	// When it left the CPU, or zero while it is on one.
 	u64 since;
+	// Its CPU time at that moment.
+	u64 ran;
 	u32 user, kernel;
 	u32 preempted, unused;
 	char comm[16];
@@ -104,6 +106,13 @@ INLINE void end_wait(struct shared *shared, struct task_state *state, u64 now, u
 	add_wait(shared, &record, own->preempted);
 }
 
+// Some kernels skip the hook for some switches. The thread's CPU time says when it came back.
+INLINE void end_unseen_wait(struct shared *shared, struct task_struct *task, struct task_state *state, u64 now)
+{
+	__sync_fetch_and_add(&shared->unseen_switches, 1);
+	end_wait(shared, state, now - (task->se.sum_exec_runtime - state->own.ran), WAKER_UNSEEN);
+}
+
 HOOK("tp_btf/sched_switch", offwake_switch, u64 *ctx)
 {
 	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
@@ -120,6 +129,9 @@ HOOK("tp_btf/sched_switch", offwake_switch, u64 *ctx)
 	u32 state = (u8)ctx[0] ? TASK_RUNNING : prev->__state;
 	if (leaving) {
 		struct task_own *own = &leaving->own;
+		if (own->since)
+			end_unseen_wait(shared, prev, leaving, now);
+		own->ran = prev->se.sum_exec_runtime;
 		own->since = !(state & TASK_DEAD) && is_wanted(prev, state) ? now : 0;
 		if (!own->since)
 			return 0;
@@ -155,6 +167,7 @@ INLINE void on_existing(struct shared *shared, struct task_struct *task, struct 
 	// The hooks are live, and know better if the thread has run meanwhile.
 	if (task->on_cpu || __sync_val_compare_and_swap(&own->since, 0, shared->started))
 		return;
+	own->ran = task->se.sum_exec_runtime;
 	own->kernel = kernel;
 	own->user = user;
 	own->preempted = found == TASK_RUNNING;

@@ -30,10 +30,11 @@ impl MapFile {
                 .lines()
                 .find_map(|line| line.strip_prefix(key)?.rsplit('\t').next()?.parse().ok())
         };
-        let root = if status.is_empty() { Root::own() } else { Root::of(pid) };
+        let inner_pid = last("NSpid:").map_or(pid, Pid);
+        // An exited process has no root. Ours will do, unless it was in a container.
+        let root = live.then(|| Root::of(pid).ok()).flatten().or_else(|| Root::own().ok().filter(|_| inner_pid == pid));
         let mut map = Self {
-            root: root.ok(),
-            inner_pid: last("NSpid:").map_or(pid, Pid),
+            root, inner_pid,
             owner: last("Uid:"),
             file: None,
         };

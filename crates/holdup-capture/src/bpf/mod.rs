@@ -111,12 +111,25 @@ impl Object {
 
     /// A second handle to a map, as one of aya's typed maps. The object's own stays open for
     /// programs that are loaded later.
-    pub fn take<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, CaptureError> {
-        let Some(Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::PerCpuHashMap(data) | Map::RingBuf(data)) = self.ebpf.map(name)
+    pub fn take<M: TryFrom<Map, Error = MapError>>(
+        &mut self,
+        name: &str,
+    ) -> Result<M, CaptureError> {
+        let Some(
+            Map::Array(data)
+            | Map::HashMap(data)
+            | Map::PerCpuArray(data)
+            | Map::PerCpuHashMap(data)
+            | Map::RingBuf(data),
+        ) = self.ebpf.map(name)
         else {
             return Err(missing(name));
         };
-        let handle = || M::try_from(Map::from_map_data(MapData::from_fd(data.fd().as_fd().try_clone_to_owned()?)?)?);
+        let handle = || {
+            M::try_from(Map::from_map_data(MapData::from_fd(
+                data.fd().as_fd().try_clone_to_owned()?,
+            )?)?)
+        };
         handle().map_err(CaptureError::of(format!("cannot use the BPF map {name}")))
     }
 

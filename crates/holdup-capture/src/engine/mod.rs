@@ -263,6 +263,9 @@ impl Engine {
         // The kernel skips a hook that interrupts itself.
         loss.events += self.lost_events()
             + self.object.statistic("recursion_misses", |name| !name.starts_with("engine_"));
+        if let switches @ 1.. = self.shared().unseen_switches.load(Relaxed) {
+            loss.note(format!("The kernel did not report {switches} returns to a CPU. Their times come from the threads' CPU time."));
+        }
         if let threads @ 1.. = self.shared().lost_threads.load(Relaxed) {
             loss.note(format!(
                 "{threads} threads were not traced: the kernel had no memory for their state."

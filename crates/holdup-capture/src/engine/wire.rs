@@ -51,6 +51,7 @@ pub struct Shared {
     last_ticket: AtomicU32,
     pub lost_events: AtomicU64,
     pub lost_threads: AtomicU64,
+    pub unseen_switches: AtomicU64,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]

@@ -18,7 +18,8 @@ fn assert_whole(report: &Report) {
     });
     assert!(
         nanos(&blocked) > 100_000_000 && nanos(&whole) * 100 >= nanos(&blocked) * 99,
-        "{:?}", rest.last().map(|row| [&row["stack"], &row["waker"]["stack"]].map(functions))
+        "{:?}",
+        rest.last().map(|row| [&row["stack"], &row["waker"]["stack"]].map(functions))
     );
 }
 

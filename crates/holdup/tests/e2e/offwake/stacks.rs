@@ -21,9 +21,13 @@ fn stacks_are_whole_up_to_the_limits_and_marked_as_cut_beyond() {
         return;
     }
     // Large frames leave pages untouched, which a copy has to skip.
-    for (frames, bytes, whole) in
-        [("495", "16", true), ("600", "16", false), ("12", "20000", true), ("20", "20000", false), ("2", "1000000", false)]
-    {
+    for (frames, bytes, whole) in [
+        ("495", "16", true),
+        ("600", "16", false),
+        ("12", "20000", true),
+        ("20", "20000", false),
+        ("2", "1000000", false),
+    ] {
         let report = offwake(&[], "shapes", &["deep", frames, bytes]);
         let stack = &report.blocked_under(&["deep", "rest"])[0]["stack"];
         assert_eq!(
@@ -38,7 +42,8 @@ fn stacks_are_whole_up_to_the_limits_and_marked_as_cut_beyond() {
 #[test]
 fn one_huge_frame_is_stepped_over() {
     if live_on_host() {
-        offwake(&[], "shapes", &["deep", "1", "1000000"]).blocked_under(&["_start", "main", "deep", "rest"]);
+        offwake(&[], "shapes", &["deep", "1", "1000000"])
+            .blocked_under(&["_start", "main", "deep", "rest"]);
     }
 }
 
