@@ -14,7 +14,7 @@ const PACKAGES: &[&str] = &[
     "binutils libcap2-bin libxml2-utils python3 golang-go",
     "g++ gcc-multilib libc6-dbg",
     // Peers.
-    "libbpf-tools linux-perf trace-cmd strace",
+    "bpftrace libbpf-tools linux-perf trace-cmd strace",
     // Real programs to trace, and the readers of what holdup writes.
     "redis-server chromium golang-go nodejs npm python3-venv",
     // Linters.

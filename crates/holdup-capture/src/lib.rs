@@ -4,6 +4,7 @@ mod bpf;
 mod collector;
 mod engine;
 mod error;
+pub mod funcs;
 pub mod latency;
 pub mod offwake;
 pub mod perf;

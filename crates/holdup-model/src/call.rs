@@ -2,7 +2,7 @@
 //!
 //! A source reports what its lines or records say and pairs nothing. What it lacks is `None`.
 
-use crate::{Cpu, Nanos, Tid, Timestamp};
+use crate::{Cpu, FunctionTable, Nanos, Tid, Timestamp};
 
 /// A function's name, interned by a [`CallSink`]. Ids count from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,4 +66,7 @@ pub trait CallSink {
     fn thread(&mut self, tid: Tid, comm: &[u8]);
 
     fn event(&mut self, event: &CallEvent);
+
+    /// The table so far. Calls that are still open are cut.
+    fn table(&self) -> FunctionTable;
 }

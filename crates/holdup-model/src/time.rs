@@ -41,6 +41,7 @@ impl fmt::Display for Timestamp {
 
 impl Sub for Timestamp {
     type Output = Nanos;
+    #[inline]
     fn sub(self, earlier: Self) -> Nanos {
         Nanos(self.0.saturating_sub(earlier.0))
     }
@@ -48,6 +49,7 @@ impl Sub for Timestamp {
 
 impl Add<Nanos> for Timestamp {
     type Output = Self;
+    #[inline]
     fn add(self, length: Nanos) -> Self {
         Self(self.0.saturating_add(length.0))
     }
@@ -55,6 +57,7 @@ impl Add<Nanos> for Timestamp {
 
 impl Sub<Nanos> for Timestamp {
     type Output = Self;
+    #[inline]
     fn sub(self, length: Nanos) -> Self {
         Self(self.0.saturating_sub(length.0))
     }
@@ -62,12 +65,14 @@ impl Sub<Nanos> for Timestamp {
 
 impl Add for Nanos {
     type Output = Self;
+    #[inline]
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
 }
 
 impl AddAssign for Nanos {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
     }
@@ -75,6 +80,7 @@ impl AddAssign for Nanos {
 
 impl Sub for Nanos {
     type Output = Self;
+    #[inline]
     fn sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }

@@ -42,7 +42,9 @@ impl Binary {
     pub fn open(path: &Path) -> io::Result<Self> {
         let elf = Elf::open(open_regular(path)?)
             .ok_or_else(|| io::Error::other("it is not an ELF file"))?;
-        Ok(Self { debug: DebugFiles::find(&elf, &fs::canonicalize(path)?, &[Root::own()?]), elf })
+        // A link under /proc opens a file that may have no path here.
+        let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        Ok(Self { debug: DebugFiles::find(&elf, &real, &[Root::own()?]), elf })
     }
 }
 

@@ -32,12 +32,11 @@ impl MapFile {
         };
         let inner_pid = last("NSpid:").map_or(pid, Pid);
         // An exited process has no root. Ours will do, unless it was in a container.
-        let root = live.then(|| Root::of(pid).ok()).flatten().or_else(|| Root::own().ok().filter(|_| inner_pid == pid));
-        let mut map = Self {
-            root, inner_pid,
-            owner: last("Uid:"),
-            file: None,
-        };
+        let root = live
+            .then(|| Root::of(pid).ok())
+            .flatten()
+            .or_else(|| Root::own().ok().filter(|_| inner_pid == pid));
+        let mut map = Self { root, inner_pid, owner: last("Uid:"), file: None };
         map.file = map.open();
         map
     }

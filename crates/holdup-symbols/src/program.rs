@@ -75,17 +75,15 @@ impl Program {
         sections.iter().any(|name| self.binary.elf.section_addresses(name).is_some())
     }
 
-    /// Whether it catches exceptions, or cleans up after them.
-    pub fn handles_exceptions(&self) -> bool {
-        self.binary.elf.section_addresses(".gcc_except_table").is_some()
-            || self.imports(b"__cxa_throw")
+    /// Whether it has a function whose name ends so.
+    pub fn defines(&self, ending: &[u8]) -> bool {
+        self.symbols.functions().any(|function| function.1.ends_with(ending))
     }
 
-    /// Whether it defines or calls a function whose name ends so.
+    /// Whether it takes such a function from a library.
     pub fn imports(&self, ending: &[u8]) -> bool {
         let names = self.binary.elf.section(".dynstr").unwrap_or_default();
-        let defined = self.symbols.functions().map(|function| function.1);
-        names.split(|&byte| byte == 0).chain(defined).any(|name| name.ends_with(ending))
+        names.split(|&byte| byte == 0).any(|name| name.ends_with(ending)) && !self.defines(ending)
     }
 
     /// The wanted functions that were inlined somewhere, and into which functions. `None` if there

@@ -1,5 +1,6 @@
 //! Benchmarks beside the peers, printed as Markdown tables. They trace only what they start.
 
+mod funcs;
 mod offwake;
 mod process;
 mod table;
@@ -13,8 +14,13 @@ use crate::{cargo, setup};
 
 type Benchmark = (&'static str, fn(&Bench) -> Result<()>);
 
-const BENCHMARKS: &[Benchmark] =
-    &[("switch", offwake::switch), ("start", offwake::start), ("scaling", offwake::scaling)];
+const BENCHMARKS: &[Benchmark] = &[
+    ("switch", offwake::switch),
+    ("hit", funcs::hit),
+    ("graph-text", funcs::graph_text),
+    ("start", offwake::start),
+    ("scaling", offwake::scaling),
+];
 
 #[derive(clap::Args)]
 pub struct BenchArgs {

@@ -28,6 +28,8 @@ struct Seen {
     switches: bool,
     scheduler: bool,
     interrupts: bool,
+    /// A thread was switched out twice in a row.
+    missed_switch: bool,
     gaps: bool,
     too_deep: bool,
 }
@@ -55,42 +57,6 @@ impl Profiler {
     pub fn with_switches_and_interrupts(mut self) -> Self {
         (self.seen.switches, self.seen.interrupts) = (true, true);
         self
-    }
-
-    /// The table so far. Calls that are still open are cut.
-    pub fn table(&self) -> FunctionTable {
-        let Seen { entries, switches, scheduler, interrupts, gaps, too_deep } = self.seen;
-        let only_ends = !entries && self.ends.as_cut().next().is_some();
-        let shown = Shown {
-            callees: entries,
-            sleep: entries && (switches || scheduler),
-            interrupts: entries && interrupts,
-        };
-        let sums = if only_ends { &self.ends } else { &self.sums };
-        let mut table = sums.table(&self.names, &self.comms, shown);
-
-        let open = self.threads.all.iter().flat_map(|thread| &thread.frames);
-        let open = open.map(|f| (Some(f.function), Cut { calls: 1, longest: self.age(f) }));
-        let ends = self.ends.as_cut().filter(|_| !only_ends).map(|(id, cut)| (Some(id), cut));
-        for (id, cut) in self.sums.cut.iter().map(|(&id, &cut)| (id, cut)).chain(open).chain(ends) {
-            let name = id.map(|id| self.names.name(id).clone()).unwrap_or_default();
-            let sum = table.cut.entry(name).or_default();
-            *sum = Cut { calls: sum.calls + cut.calls, longest: sum.longest.max(cut.longest) };
-        }
-
-        let timed = table.rows.values().any(|row| row.total.is_some());
-        let notes = [
-            (only_ends, "The trace holds only the ends of calls, as with tracing_thresh, so faster calls are missing.".into()),
-            (shown.sleep && !switches && timed, "The trace has no sched_switch events, so time off the CPU is the time in schedule(). A sleep whose schedule() was not traced counts as time on the CPU.".into()),
-            (gaps, "Events were lost. Calls that were open at a gap are counted as cut.".into()),
-            (too_deep, format!("Calls nested deeper than {MAX_DEPTH} are counted as cut.")),
-            (self.names.overflowed(), format!("Functions past the first {MAX_FUNCTIONS} share one row.")),
-        ];
-        notes
-            .into_iter()
-            .filter(|note| note.0)
-            .for_each(|note: (_, String)| table.loss.note(note.1));
-        table
     }
 
     fn age(&self, frame: &Frame) -> Nanos {
@@ -136,7 +102,7 @@ impl Profiler {
         self.seen.scheduler |= matches!(role, Role::Scheduler | Role::Resume);
         self.seen.interrupts |= matches!(role, Role::Interrupt(_)) || event.level > Level::Task;
         let calls = &mut self.threads.all[thread];
-        calls.resume(event.time);
+
         let path = self.sums.path(calls.frames.last().map_or(ROOT, |caller| caller.path), function);
         let mut frame = calls.frame(function, role, event.level);
         (frame.depth, frame.start, frame.path) = (depth, event.time, path);
@@ -184,9 +150,7 @@ impl Profiler {
             };
             self.cut_down_to(thread, at + 1);
         }
-        let calls = &mut self.threads.all[thread];
-        calls.resume(event.time);
-        if let Some(frame) = calls.frames.pop() {
+        if let Some(frame) = self.threads.all[thread].frames.pop() {
             self.close(thread, &frame, length, event.cpu);
         }
     }
@@ -213,9 +177,11 @@ impl Profiler {
     fn switch(&mut self, event: &CallEvent, prev: Tid, next: Tid) {
         self.seen.switches = true;
         let prev = self.threads.leaving(event.cpu, prev);
-        self.threads.all[prev].resume(event.time);
-        self.threads.all[prev].left = event.time;
-        let next = self.threads.on(event.cpu, Some(next));
+        let prev = &mut self.threads.all[prev];
+        self.seen.missed_switch |= prev.left.is_some() && !prev.frames.is_empty();
+        prev.left = event.time;
+        // `prev` keeps the CPU for a few more calls.
+        let next = self.threads.find(event.cpu, Some(next));
         self.threads.all[next].resume(event.time);
     }
 
@@ -291,5 +257,42 @@ impl CallSink for Profiler {
             CallKind::Lost => self.lose(Some(event.cpu)),
             CallKind::Break => self.lose(None),
         }
+    }
+
+    fn table(&self) -> FunctionTable {
+        let Seen { entries, switches, scheduler, interrupts, missed_switch, gaps, too_deep } =
+            self.seen;
+        let only_ends = !entries && self.ends.as_cut().next().is_some();
+        let shown = Shown {
+            callees: entries,
+            sleep: entries && (switches || scheduler),
+            interrupts: entries && interrupts,
+        };
+        let sums = if only_ends { &self.ends } else { &self.sums };
+        let mut table = sums.table(&self.names, &self.comms, shown);
+
+        let open = self.threads.all.iter().flat_map(|thread| &thread.frames);
+        let open = open.map(|f| (Some(f.function), Cut { calls: 1, longest: self.age(f) }));
+        let ends = self.ends.as_cut().filter(|_| !only_ends).map(|(id, cut)| (Some(id), cut));
+        for (id, cut) in self.sums.cut.iter().map(|(&id, &cut)| (id, cut)).chain(open).chain(ends) {
+            let name = id.map(|id| self.names.name(id).clone()).unwrap_or_default();
+            let sum = table.cut.entry(name).or_default();
+            *sum = Cut { calls: sum.calls + cut.calls, longest: sum.longest.max(cut.longest) };
+        }
+
+        let timed = table.rows.values().any(|row| row.total.is_some());
+        let notes = [
+            (only_ends, "The trace holds only the ends of calls, as with tracing_thresh, so faster calls are missing.".into()),
+            (shown.sleep && !switches && timed, "The trace has no sched_switch events, so time off the CPU is the time in schedule(). A sleep whose schedule() was not traced counts as time on the CPU.".into()),
+            (missed_switch, "Some threads come back without a sched_switch event. Those sleeps count as time on the CPU.".into()),
+(gaps, "Events were lost. Calls that were open at a gap are counted as cut.".into()),
+            (too_deep, format!("Calls nested deeper than {MAX_DEPTH} are counted as cut.")),
+            (self.names.overflowed(), format!("Functions past the first {MAX_FUNCTIONS} share one row.")),
+        ];
+        notes
+            .into_iter()
+            .filter(|note| note.0)
+            .for_each(|note: (_, String)| table.loss.note(note.1));
+        table
     }
 }

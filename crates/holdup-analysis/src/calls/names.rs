@@ -83,6 +83,7 @@ impl Names {
         &self.names[id.0 as usize]
     }
 
+    #[inline]
     pub fn role(&self, id: FunctionId) -> Role {
         self.roles[id.0 as usize]
     }

@@ -78,6 +78,17 @@ fn a_call_that_sleeps_and_migrates_is_one_call() {
 }
 
 #[test]
+fn calls_between_the_switch_event_and_the_switch_itself_do_not_end_the_sleep() {
+    for tid in [Some(7), None] {
+        let mut trace = Trace::new(tid);
+        trace.enter(0, 0, "read").enter(1, 1, "__traceiter_sched_switch").switch(2, 7, 8);
+        trace.exit(3, 1, "", 2).banner(7, 8).tid = tid.and(Some(8));
+        trace.switch(52, 8, 7).banner(8, 7).tid = tid;
+        assert_eq!(trace.exit(60, 0, "", 60).row("read").off_cpu, us(50));
+    }
+}
+
+#[test]
 fn a_migration_is_followed_without_the_task_column() {
     let mut trace = Trace::new(None);
     for (from, to, name) in [(0, 1, "schedule"), (1, 0, "")] {

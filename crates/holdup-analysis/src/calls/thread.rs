@@ -20,12 +20,14 @@ pub(super) struct Span {
 }
 
 impl Span {
+    #[inline]
     pub fn add(&mut self, other: Self) {
         self.length += other.length;
         self.off_cpu += other.off_cpu;
         self.interrupts += other.interrupts;
     }
 
+    #[inline]
     fn less(self, other: Self) -> Self {
         Self {
             length: self.length - other.length,
@@ -82,13 +84,14 @@ pub(super) struct Thread {
     /// `None` until the source says who is on a CPU.
     pub tid: Option<Tid>,
     pub frames: Vec<Frame>,
-    /// When it was switched out, if it has not run since.
+    /// When it was switched out, until it is switched in.
     pub left: Option<Timestamp>,
     interrupts: Vec<Interrupt>,
     /// Under `tracing_thresh`: depth, function and time of calls whose callers have not ended.
     returned: Vec<(u32, FunctionId, Nanos)>,
 }
 
+#[inline]
 fn bit(function: FunctionId) -> u64 {
     1 << (function.0 % 64)
 }
@@ -181,8 +184,7 @@ impl Thread {
         length - counted
     }
 
-    /// The thread is running at `now`.
-    #[inline]
+    /// The thread is switched in.
     pub fn resume(&mut self, now: Option<Timestamp>) {
         if let (Some(left), Some(now), Some(frame)) =
             (self.left.take(), now, self.frames.last_mut())

@@ -59,9 +59,14 @@ impl Threads {
         thread
     }
 
-    fn take_seat(&mut self, cpu: Cpu, tid: Option<Tid>) -> usize {
+    /// A new thread if `tid` is `None`, or has not been seen.
+    pub fn find(&mut self, cpu: Cpu, tid: Option<Tid>) -> usize {
         let known = tid.and_then(|tid| self.by_tid.get(&key(tid, cpu)).copied());
-        let thread = known.unwrap_or_else(|| self.add(cpu, tid));
+        known.unwrap_or_else(|| self.add(cpu, tid))
+    }
+
+    fn take_seat(&mut self, cpu: Cpu, tid: Option<Tid>) -> usize {
+        let thread = self.find(cpu, tid);
         *self.seat(cpu) = Some(Seat { thread, inferred: false });
         thread
     }

@@ -35,6 +35,7 @@ use self::overhead::Overhead;
 use self::processes::Processes;
 pub(crate) use self::resolver::Resolver;
 pub use self::setup::EngineOptions;
+pub(crate) use self::setup::in_initial_pid_namespace;
 use self::sideband::Sideband;
 use crate::bpf::{Mapped, Object, Spec};
 use crate::{CaptureError, Target, now, requirements};
@@ -81,9 +82,7 @@ impl Engine {
             .map(|sideband| Processes::new(spaces, sideband));
         let memos = Memos::new(object.map_array("memo_table")?, object.map_array("memo_lists")?);
         let mut loss = Loss::default();
-        if matches!(target, Target::All | Target::Cgroup(_))
-            && setup::pid_namespace() != setup::INITIAL_PID_NAMESPACE
-        {
+        if matches!(target, Target::All | Target::Cgroup(_)) && !in_initial_pid_namespace() {
             loss.note("holdup ran in a PID namespace, so only the threads inside it were traced.");
         }
         let engine = Self {

@@ -67,6 +67,10 @@ impl Resolver {
         }
     }
 
+    pub fn kernel_symbols(&self) -> &holdup_model::KernelSymbols {
+        &self.kernel.symbols
+    }
+
     /// The stack that a hook's two names stand for. Either may be zero, for none.
     pub fn stack(&mut self, user: u32, kernel: u32) -> StackId {
         let (user, kernel) = (self.half(user, Space::User), self.half(kernel, Space::Kernel));

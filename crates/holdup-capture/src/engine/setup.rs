@@ -100,8 +100,12 @@ pub(super) fn load(
     Ok(object)
 }
 
-pub(super) const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
+const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
 
-pub(super) fn pid_namespace() -> u32 {
+pub(crate) fn in_initial_pid_namespace() -> bool {
+    pid_namespace() == INITIAL_PID_NAMESPACE
+}
+
+fn pid_namespace() -> u32 {
     fs::metadata("/proc/self/ns/pid").map_or(INITIAL_PID_NAMESPACE, |found| found.ino() as u32)
 }

@@ -53,15 +53,7 @@ impl Guard {
             let why = "the top level of tracefs is in use by another holdup; let it finish first";
             return Err(CaptureError::Refused(why.into()));
         }
-        for path in unused.iter().filter(|path| root.has(path)) {
-            let value = setting(&root.read(path).map_err(|error| failure("read", path, error))?);
-            if let Some(first) = value.lines().next().filter(|&v| v != "0" && v != "nop") {
-                return Err(CaptureError::Refused(format!(
-                    "tracing is already in use: tracefs {path} holds {first}; \
-                     holdup will not disturb it, so clear that or wait for its owner"
-                )));
-            }
-        }
+        ensure_unused(root, unused)?;
         let janitor = Janitor::start(locked).map_err(CaptureError::of("fork"))?;
         Ok(Self { folder: open()?, is_top_level: true, janitor })
     }
@@ -69,7 +61,7 @@ impl Guard {
     /// As `echo VALUE > PATH`. For a list, give the words with spaces or newlines between them.
     /// At the top level the file must read back what it holds, and is restored in reverse order.
     pub fn set(&mut self, path: &str, value: &str) -> Result<(), CaptureError> {
-        if self.is_top_level {
+        if self.is_top_level && !self.janitor.restores(path) {
             let undo = Undo::Write { path: path.into(), value: setting(&self.read(path)?) };
             self.janitor.remember(undo).map_err(CaptureError::of("the tracefs guard has gone"))?;
         }
@@ -98,6 +90,19 @@ impl Guard {
     pub fn list(&self, path: &str) -> Result<Vec<String>, CaptureError> {
         self.folder.list_at(path)
     }
+}
+
+pub(super) fn ensure_unused(root: &Folder, settings: &[&str]) -> Result<(), CaptureError> {
+    for path in settings.iter().filter(|path| root.has(path)) {
+        let value = setting(&root.read(path).map_err(|error| failure("read", path, error))?);
+        if let Some(first) = value.lines().next().filter(|&v| v != "0" && v != "nop") {
+            return Err(CaptureError::Refused(format!(
+                "tracing is already in use: tracefs {path} holds {first}; \
+                     holdup will not disturb it, so clear that or wait for its owner"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Instances are left only if holdup and its janitor were both killed. A live one is locked.

@@ -79,6 +79,10 @@ impl Janitor {
         }
     }
 
+    pub fn restores(&self, wanted: &str) -> bool {
+        self.steps.iter().any(|step| matches!(step, Undo::Write { path, .. } if path == wanted))
+    }
+
     pub fn remember(&mut self, step: Undo) -> io::Result<()> {
         self.pipe.write_all(step.encode().as_bytes())?;
         self.steps.push(step);

@@ -59,6 +59,10 @@ impl Tracefs {
     pub fn list(&self, path: &str) -> Result<Vec<String>, CaptureError> {
         self.root.list_at(path)
     }
+    /// Refuses if one of these top-level settings shows that somebody is at work.
+    pub fn ensure_unused(&self, settings: &[&str]) -> Result<(), CaptureError> {
+        guard::ensure_unused(&self.root, settings)
+    }
 
     /// A buffer and settings of our own, with the kernel's default layout and `tracing_on` at 1.
     pub fn instance(&self) -> Result<Guard, CaptureError> {

@@ -1,11 +1,11 @@
 //! `holdup doctor`: each command's requirements, checked against this kernel and this user.
 
 use anyhow::Result;
-use holdup_capture::CaptureError;
 use holdup_capture::latency::{KernelTracer, Timer};
 use holdup_capture::offwake::Offwake;
 use holdup_capture::requirements::{self, Requirement};
 use holdup_capture::sched::Scheduler;
+use holdup_capture::{CaptureError, funcs};
 use holdup_model::Name;
 use holdup_render::{Diagnosis, DoctorReport};
 
@@ -29,6 +29,15 @@ pub fn run(args: &Args) -> Result<Outcome> {
         stacks("offwake", Offwake::probe),
         diagnose("irqsoff (timer)", requirements::bpf(), Vec::new(), Timer::probe),
         diagnose("irqsoff (tracer)", Vec::new(), Vec::new(), KernelTracer::probe),
+        stacks("funcs (uprobe)", funcs::probe_uprobes),
+        diagnose(
+            "funcs (fentry, kprobe)",
+            requirements::bpf(),
+            Vec::new(),
+            funcs::probe_kernel_hooks,
+        ),
+        diagnose("funcs (graph)", Vec::new(), Vec::new(), funcs::probe_graph),
+        diagnose("funcs (profiler)", Vec::new(), Vec::new(), funcs::probe_profiler),
         diagnose("report, print", Vec::new(), Vec::new(), || Ok(())),
     ];
     let kernel = Name::from_bytes(rustix::system::uname().release().to_bytes());

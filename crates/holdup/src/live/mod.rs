@@ -7,5 +7,5 @@ mod target;
 
 pub use launch::Caller;
 pub use session::{Session, StopArgs};
-pub use stacks::{StackArgs, size};
+pub use stacks::{StackArgs, percent, size};
 pub use target::{Subject, TargetArgs};

@@ -115,8 +115,7 @@ impl Session {
     /// Starts, and keeps the collector drained until the run is over.
     pub fn run(&mut self, collector: &mut impl Collector) -> Result<()> {
         self.start()?;
-        // After the fork, so that the command does not inherit it. A late memo costs stacks.
-        let _ = rustix::process::setpriority_process(None, READER_PRIORITY);
+        self.hurry();
         loop {
             let (source, tick) = collector.pause();
             if collector.is_done() || !self.wait(&[source], tick)? {
@@ -125,6 +124,11 @@ impl Session {
             collector.drain();
             self.show(|| collector.progress());
         }
+    }
+
+    /// Raises the reader's priority, since a late memo costs stacks. The command does not inherit it.
+    pub fn hurry(&self) {
+        let _ = rustix::process::setpriority_process(None, READER_PRIORITY);
     }
 
     /// Sleeps until a source is readable, or for `tick` at most. False once the run is over.

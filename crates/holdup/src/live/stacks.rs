@@ -34,7 +34,7 @@ impl StackArgs {
     }
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse().ok();
     number
         .filter(|&number| number > 0.0 && number <= 100.0)

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use holdup_analysis::calls::Profiler;
 use holdup_formats::{Calls, Kind, trace_stat};
-use holdup_model::{Detail, FunctionTable, Loss, Split};
+use holdup_model::{CallSink, Detail, FunctionTable, Loss, Split};
 use holdup_render::FunctionsReport;
 
 use super::{Args, View};

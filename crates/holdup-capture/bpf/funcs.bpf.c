@@ -1,0 +1,240 @@
+// The function profiler's hooks. funcs/bpf/wire.rs mirrors the layouts.
+#include "kernel.h"
+
+struct task_own {
+	u32 unused;
+};
+
+#include "kernel_stack.h"
+#include "user_stack.h"
+
+#include "call_frames.h"
+
+#define KERNEL_STACK_SIZE (16 * 1024)
+// A return pops its address, and on 32-bit x86 perhaps a word more.
+#define POPPED 8
+
+enum { RECORD_SLOW_CALL = FIRST_OWN_RECORD, RECORD_CHILD };
+
+struct slow_call {
+	u32 kind, function, tid, user, kernel, unused;
+	u64 ns;
+	char comm[16];
+};
+
+// Function ids by the address of a kernel function.
+MAP(addresses, HASH, u64, u32);
+
+// The current thread, if it is traced. User space forgets those that measured before the trace starts.
+INLINE struct thread *entering(u32 function)
+{
+	bool measuring = function >= job.functions;
+	if (!measuring && !tracing())
+		return NULL;
+	u64 address = bpf_get_current_task();
+	struct thread *thread = thread_at(address);
+	if (thread && (measuring || settings.target != TARGET_CGROUP))
+		return thread;
+	struct task_struct *task = bpf_get_current_task_btf();
+	// Interrupts mostly land on the idle task, so a system-wide profile needs it.
+	if (!measuring && !(settings.target == TARGET_ALL && !task->pid) && !traced_state(task))
+		return NULL;
+	if (thread || (thread = add_thread(address, ids_of(task))))
+		return thread;
+	struct shared *shared = shared_state();
+	if (shared)
+		count_lost_event(shared);
+	return NULL;
+}
+
+INLINE void send_slow_call(void *ctx, struct thread *thread, u32 function, u64 ns, bool in_user_code)
+{
+	struct task_state *state = state_of(bpf_get_current_task_btf());
+	struct slow_call record = { RECORD_SLOW_CALL, function, thread->ids.tid, .ns = ns };
+	record.kernel = in_user_code ? STACK_NONE : kernel_stack(ctx, state, NO_SITE);
+	record.user = user_stack(state);
+	bpf_get_current_comm(record.comm, sizeof(record.comm));
+	bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_NO_WAKEUP);
+}
+
+// `sp` is the least stack pointer that the call can have had at entry. `pid` may be zero for any.
+INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, bool in_user_code, bool stacks)
+{
+	bool measuring = function >= job.functions;
+	u64 address = bpf_get_current_task();
+	struct thread *thread = measuring || tracing() ? thread_at(address) : NULL;
+	if (!thread || (pid && pid != thread->ids.pid))
+		return 0;
+	if (!in_user_code && thread->skipped) {
+		thread->skipped--;
+		return 0;
+	}
+	u32 index = find_open(thread, thread->depth, function, sp);
+	if (index == NOT_OPEN)
+		return 0;
+	if (thread->depth > index + 1)
+		abandon_down_to(thread, index + 1, 0);
+	u64 ns = close_call(thread, now);
+	if (stacks && !measuring && is_among_slowest(function, ns))
+		send_slow_call(ctx, thread, function, ns, in_user_code);
+	if (!index && !thread->level && count_threads(0) > job.crowd)
+		remove_thread(address);
+	return 0;
+}
+
+// Drops the calls that longjmp or an exception has left. They lie below the stack pointer, or at it
+// unless they have jumped here and still wait for their return probe.
+GLOBAL int drop_left_calls(struct thread *thread, u64 sp)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	u64 word = 0, trampoline = BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
+	bpf_probe_read_user(&word, sizeof(word), (void *)sp);
+	u64 limit = sp + ((u32)word != (u32)trampoline);
+	for (int i = 0; i < MAX_DEPTH && thread && thread->depth && FRAME(thread, thread->depth - 1)->sp < limit; i++)
+		abandon(thread, 0);
+	return 0;
+}
+
+// A uprobe's cookie has the function's id and, above it, the process that it was placed for. Before
+// Linux 6.13 a return runs the probes of all processes.
+SEC("uprobe")
+int funcs_user_entry(struct pt_regs *regs)
+{
+	u64 cookie = bpf_get_attach_cookie(regs), sp = regs->sp;
+	struct thread *thread = entering(cookie);
+	if (!thread || (cookie >> 32 && cookie >> 32 != thread->ids.pid))
+		return 0;
+	u64 address_space = address_space_id(bpf_get_current_task_btf()->mm);
+	if (thread->address_space != address_space) {
+		thread->address_space = address_space;
+		abandon_down_to(thread, 0, 0);
+	}
+	thread->level = thread->skipped = 0;
+	if (thread->depth && FRAME(thread, thread->depth - 1)->sp <= sp)
+		drop_left_calls(thread, sp);
+	return open_call(thread, cookie, sp, true);
+}
+
+INLINE int leave_user_function(struct pt_regs *regs, bool stacks)
+{
+	u64 now = bpf_ktime_get_ns(), cookie = bpf_get_attach_cookie(regs);
+	return leave(regs, now, cookie, cookie >> 32, regs->sp - POPPED, true, stacks);
+}
+
+INLINE u32 *kernel_function(void *ctx)
+{
+	u64 address = bpf_get_func_ip(ctx);
+	return bpf_map_lookup_elem(&addresses, &address);
+}
+
+SEC("fentry")
+int funcs_fentry(void *ctx)
+{
+	u32 *function = kernel_function(ctx);
+	struct thread *thread = function ? entering(*function) : NULL;
+	return thread ? open_call(thread, *function, 0, false) : 0;
+}
+
+SEC("kprobe")
+int funcs_kprobe(struct pt_regs *regs)
+{
+	u32 *function = kernel_function(regs);
+	struct thread *thread = function ? entering(*function) : NULL;
+	struct shared *shared = shared_state();
+	if (!thread || !shared)
+		return 0;
+	// A kretprobe follows only so many calls at once, and misses the return of any more.
+	for (int i = 0; i < 4 && thread->depth; i++) {
+		struct frame *last = FRAME(thread, thread->depth - 1);
+		u64 above = regs->sp - last->sp;
+		if (above >= KERNEL_STACK_SIZE || (!above && last->function != *function))
+			break;
+		abandon(thread, 0);
+		count_lost_event(shared);
+	}
+	return open_call(thread, *function, regs->sp, false);
+}
+
+INLINE int leave_kernel_function(void *ctx, bool stacks)
+{
+	u64 now = bpf_ktime_get_ns();
+	u32 *function = kernel_function(ctx);
+	return function ? leave(ctx, now, *function, 0, 0, false, stacks) : 0;
+}
+
+// Each return hook comes with and without the stack engine, which takes the verifier long to check.
+#define RETURN_HOOKS(section, name, leave_function)                            \
+	SEC(section) int name(void *ctx) { return leave_function(ctx, false); } \
+	SEC(section) int name##_stacks(void *ctx) { return leave_function(ctx, true); }
+
+RETURN_HOOKS("uretprobe", funcs_user_return, leave_user_function)
+RETURN_HOOKS("fexit", funcs_fexit, leave_kernel_function)
+RETURN_HOOKS("kretprobe", funcs_kretprobe, leave_kernel_function)
+
+SEC("tp_btf/sched_switch")
+int funcs_switch(u64 *ctx)
+{
+	struct task_struct *prev = (void *)ctx[1];
+	struct thread *arriving = thread_at(ctx[2]);
+	u64 now = 0;
+	if (arriving && arriving->left) {
+		now = bpf_ktime_get_ns();
+		arriving->off_cpu += now - arriving->left;
+		arriving->left = 0;
+	}
+	struct thread *leaving = thread_at(ctx[1]);
+	if (leaving) {
+		leaving->left = now = now ?: bpf_ktime_get_ns();
+		if (prev->__state & TASK_DEAD && tracing()) {
+			abandon_down_to(leaving, 0, now);
+			remove_thread(ctx[1]);
+		}
+	}
+	return 0;
+}
+
+INLINE int enter_interrupt(void)
+{
+	struct thread *thread = thread_at(bpf_get_current_task());
+	u32 level = thread ? thread->level++ : LEVELS;
+	if (thread && level < LEVELS - 1 && thread->depth)
+		thread->interrupted[level & (LEVELS - 1)] = bpf_ktime_get_ns() - thread->off_cpu;
+	return 0;
+}
+
+INLINE int exit_interrupt(void)
+{
+	struct thread *thread = thread_at(bpf_get_current_task());
+	if (!thread || !thread->level)
+		return 0;
+	u32 level = thread->level - 1;
+	u64 *since = &thread->interrupted[level & (LEVELS - 1)];
+	if (level < LEVELS - 1 && *since) {
+		thread->interrupts[level & (LEVELS - 1)] += less(bpf_ktime_get_ns() - thread->off_cpu, *since);
+		*since = 0;
+	}
+	thread->level = level;
+	return 0;
+}
+
+// Separate programs, because the kernel skips one that interrupts itself.
+SEC("raw_tp") int funcs_hard_entry(void *ctx) { return enter_interrupt(); }
+SEC("raw_tp") int funcs_hard_exit(void *ctx) { return exit_interrupt(); }
+SEC("raw_tp") int funcs_soft_entry(void *ctx) { return enter_interrupt(); }
+SEC("raw_tp") int funcs_soft_exit(void *ctx) { return exit_interrupt(); }
+
+// A new process may need uprobes of its own.
+INLINE void on_forked(struct shared *shared, struct task_struct *child, struct task_state *state)
+{
+	struct process_record record = { RECORD_CHILD, state->ids.pid };
+	if (settings.target == TARGET_LAUNCHED && state->ids.pid == state->ids.tid)
+		bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_FORCE_WAKEUP);
+}
+
+INLINE void on_existing(struct shared *shared, struct task_struct *task, struct task_state *state)
+{
+}
+
+INLINE void on_remaining(struct shared *shared, struct task_struct *task, struct task_state *state)
+{
+}

@@ -1,0 +1,39 @@
+//! The slowest calls of each function, with their stacks.
+
+use std::collections::BTreeMap;
+
+use holdup_model::{Detail, Location, Name, Nanos, SlowCall, Space, StackId, Stacks, Tid};
+
+use super::wire;
+use crate::engine::Resolver;
+
+/// By function, slowest first.
+pub(super) type Slowest = BTreeMap<Name, Vec<SlowCall>>;
+
+pub(super) fn add(
+    slowest: &mut Slowest,
+    call: &wire::SlowCall,
+    (name, space): &(Name, Space),
+    resolver: &mut Resolver,
+) {
+    // The function has returned, so the stack is its caller's.
+    let callers = resolver.stack(call.user, call.kernel);
+    let stacks = &mut resolver.stacks;
+    let callers = if *space == Space::User { at_the_call(stacks, callers) } else { callers };
+    let function = stacks.add_location(Location::named(*space, name.clone()));
+    let (length, stack) = (Nanos(call.ns), stacks.push(callers, function));
+    let call =
+        SlowCall { length, tid: Some(Tid(call.tid)), comm: Name::from_bytes(&call.comm), stack };
+    let calls = slowest.entry(name.clone()).or_default();
+    calls.insert(calls.partition_point(|slow| slow.length >= length), call);
+    calls.truncate(Detail::SLOWEST);
+}
+
+/// Moves the innermost frame from the return address, which may be on the next line, into its call.
+fn at_the_call(stacks: &mut Stacks, stack: StackId) -> StackId {
+    let Some((callers, innermost)) = stacks.split(stack) else { return stack };
+    let mut location = stacks.location(innermost).clone();
+    location.offset = location.offset.map(|offset| offset.saturating_sub(1));
+    let location = stacks.add_location(location);
+    stacks.push(callers, location)
+}

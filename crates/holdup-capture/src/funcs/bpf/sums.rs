@@ -1,0 +1,145 @@
+//! The hooks' maps, as a function table.
+
+use aya::maps::{Array, HashMap, MapData, MapError};
+use holdup_model::{
+    CallPath, Cpu, FunctionTable, Histogram, Lengths, Moments, Name, Nanos, Scope, Space, Split,
+    Tally, Tid, Timestamp,
+};
+use rustc_hash::FxHashMap;
+
+use super::wire;
+use crate::CaptureError;
+use crate::bpf::Object;
+
+pub(super) const MAX_PATHS: u32 = 1 << 16;
+
+pub(super) struct Sums {
+    /// By id.
+    pub functions: Vec<(Name, Space)>,
+    shards: u32,
+    split: Option<Split>,
+    rows: Array<MapData, wire::Row>,
+    parts: HashMap<MapData, wire::Part, wire::Row>,
+    counts: Array<MapData, wire::Function>,
+    paths: HashMap<MapData, u64, wire::Path>,
+    threads: HashMap<MapData, u64, wire::Thread>,
+}
+
+fn tally(row: &wire::Row) -> Tally {
+    let squares = row.squares_high as f64 * 2f64.powi(32) + row.squares_low as f64;
+    let histogram = Histogram::from_counts(&row.buckets);
+    Tally {
+        hits: row.hits,
+        total: Some(Nanos(row.total.ns)),
+        stated_average: None,
+        own: Some(Nanos(row.own)),
+        off_cpu: Some(Nanos(row.total.off_cpu)),
+        interrupts: Some(Nanos(row.total.interrupts)),
+        moments: Some(Moments { sum: row.sum as f64, squares }),
+        lengths: Some(Lengths { min: Nanos(!row.not_min), max: Nanos(row.max), histogram }),
+    }
+}
+
+impl Sums {
+    pub fn new(
+        object: &mut Object,
+        functions: Vec<(Name, Space)>,
+        shards: u32,
+        split: Option<Split>,
+    ) -> Result<Self, CaptureError> {
+        Ok(Self {
+            functions,
+            shards,
+            split,
+            rows: object.take("rows")?,
+            parts: object.take("parts")?,
+            counts: object.take("functions")?,
+            paths: object.take("paths")?,
+            threads: object.take("threads")?,
+        })
+    }
+
+    /// The calls of a function that are in no part.
+    pub fn unsplit(&self, function: u32) -> Result<Tally, MapError> {
+        (0..self.shards).try_fold(Tally::default(), |mut sum, shard| {
+            sum.merge(&tally(&self.rows.get(&(function * self.shards + shard), 0)?));
+            Ok(sum)
+        })
+    }
+
+    /// Known threads skip the target filter, so those that measured the cost must go.
+    pub fn forget_threads(&mut self) {
+        let tasks: Vec<_> = self.threads.keys().flatten().collect();
+        tasks.iter().for_each(|task| drop(self.threads.remove(task)));
+    }
+
+    /// `ended` is when the trace did, if it has. Calls that were open then are cut.
+    pub fn table(&self, ended: Option<Timestamp>) -> Result<FunctionTable, MapError> {
+        let mut table = FunctionTable::default();
+        let name = |id: u32| self.functions.get(id as usize).map(|function| &function.0);
+        for entry in self.parts.iter() {
+            let (part, row) = entry?;
+            let scope = match self.split {
+                Some(Split::Thread) => Scope::Thread(Tid(part.scope), Name::from_bytes(&part.comm)),
+                _ => Scope::Cpu(Cpu(part.scope)),
+            };
+            name(part.function).inspect(|name| table.add(name, Some(scope), &tally(&row)));
+        }
+        for (id, (name, _)) in (0..).zip(&self.functions) {
+            let (rest, counts) = (self.unsplit(id)?, self.counts.get(&id, 0)?);
+            table.add(name, None, &rest);
+            if self.split.is_some() && rest.hits > 0 {
+                table.loss.note("The tables for each CPU or thread ran out of room, and lack calls that the first table has.");
+            }
+            if counts.untimed > 0
+                && let Some(row) = table.rows.get_mut(name)
+            {
+                (row.hits, row.moments) = (row.hits + counts.untimed, None);
+                table.loss.note("Recursive calls more than 64 deep count as hits, but have no times of their own.");
+            }
+            if counts.cut > 0 {
+                let cut = table.cut.entry(name.clone()).or_default();
+                (cut.calls, cut.longest) =
+                    (cut.calls + counts.cut, cut.longest.max(Nanos(counts.longest_cut)));
+            }
+        }
+        if let Some(ended) = ended {
+            for entry in self.threads.iter() {
+                let (_, thread) = entry?;
+                for frame in thread.frames.iter().take(thread.depth as usize) {
+                    let open =
+                        name(frame.function).map(|name| table.cut.entry(name.clone()).or_default());
+                    open.into_iter().for_each(|cut| cut.add(ended - Timestamp(frame.start)));
+                }
+            }
+            self.add_tree(&mut table)?;
+        }
+        Ok(table)
+    }
+
+    fn add_tree(&self, table: &mut FunctionTable) -> Result<(), MapError> {
+        let mut callees = FxHashMap::<u64, Vec<_>>::default();
+        for (count, entry) in (1..).zip(self.paths.iter()) {
+            let (key, path) = entry?;
+            callees.entry(path.parent).or_default().push((key, path));
+            if count == MAX_PATHS {
+                table.loss.note(format!(
+                    "The call tree stops at {MAX_PATHS} paths, and lacks later ones."
+                ));
+            }
+        }
+        let mut ahead = vec![(0, None)];
+        while let Some((key, parent)) = ahead.pop() {
+            for (key, path) in callees.remove(&key).unwrap_or_default() {
+                let Some((function, space)) = self.functions.get(path.function as usize).cloned()
+                else {
+                    continue;
+                };
+                ahead.push((key, Some(table.tree.len())));
+                let (hits, total, own) = (path.hits, Nanos(path.total), Nanos(path.own));
+                table.tree.push(CallPath { parent, function, space, hits, total, own });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! function_graph, read as binary pages together with the scheduler's and the interrupts' events.
+
+mod pages;
+mod settings;
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use holdup_formats::{Body, Calls, Decoder, Record, RecordSink};
+use holdup_model::{CallSink, FunctionTable, HitCost, Nanos};
+
+use super::{Backend, Job, Setup, available, cost};
+use crate::tracefs::Guard;
+use crate::{CaptureError, Target};
+use pages::Pages;
+
+/// The buffers hold several times what a CPU can write in this time.
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct GraphBackend<A> {
+    /// Before the guard, as its files must be closed first.
+    pages: Pages,
+    guard: Guard,
+    decoder: Decoder,
+    calls: FromExec<Calls<A>>,
+    /// The kernel had more pages than the last `drain` took.
+    behind: bool,
+    setup: Setup,
+    note: Option<&'static str>,
+}
+
+/// A launched command runs holdup's code until its exec.
+struct FromExec<S> {
+    sink: S,
+    waiting: bool,
+}
+
+impl<S: RecordSink> RecordSink for FromExec<S> {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) {
+        self.waiting &= match record.body {
+            Body::Event(event) => event.name != b"sched_process_exec",
+            body => !matches!(body, Body::Lost { .. }),
+        };
+        if !self.waiting {
+            self.sink.record(record);
+        }
+    }
+}
+
+impl<A: CallSink> GraphBackend<A> {
+    /// `analysis` makes what turns calls into a table: one for the cost, and one for the run.
+    pub fn start(job: &Job, analysis: impl Fn() -> A) -> Result<Self, CaptureError> {
+        settings::check(&job.target)?;
+        let mut guard = settings::claim()?;
+        let decoder = settings::events(&mut guard)?;
+        let first = job.yardstick().map_or(&job.kernel[..], std::slice::from_ref);
+        available::filter(&mut guard, first, job.available.len())?;
+        let before = cost::time(cost::call_kernel);
+        guard.set("current_tracer", settings::TRACER)?;
+        let description = "function_graph and sched_switch".into();
+        let mut backend = Self {
+            pages: Pages::open(&guard)?,
+            guard,
+            decoder,
+            calls: FromExec { sink: Calls::new(analysis()), waiting: false },
+            behind: false,
+setup: Setup { method: "graph", description, functions: job.kernel.len(), cost: None },
+            note: matches!(job.target, Target::Cgroup(_))
+                .then_some("function_graph followed the threads that were in the cgroup at the start, and all that they started."),
+        };
+        if job.yardstick().is_some() {
+            backend.setup.cost = Some(backend.measure(before)?);
+        }
+        backend.calls = FromExec {
+            sink: Calls::new(analysis()),
+            waiting: matches!(job.target, Target::Launched(_)),
+        };
+        settings::follow(&mut backend.guard, &job.target)?;
+        available::filter(&mut backend.guard, &job.kernel, job.available.len())?;
+        Ok(backend)
+    }
+
+    fn measure(&mut self, before: Nanos) -> Result<HitCost, CaptureError> {
+        self.begin()?;
+        let added = cost::time(cost::call_kernel) - before;
+        self.stop()?;
+        let inside = self.table()?.rows.get(cost::KERNEL_FUNCTION).and_then(|row| row.min());
+        Ok(HitCost { added, inside: inside.map(|inside| inside.min(added)) })
+    }
+}
+
+impl<A: CallSink> Backend for GraphBackend<A> {
+    fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    fn begin(&mut self) -> Result<(), CaptureError> {
+        self.guard.set("tracing_on", "1")
+    }
+
+    fn pause(&self) -> (Option<BorrowedFd<'_>>, Duration) {
+        (None, if self.behind { Duration::ZERO } else { TICK })
+    }
+
+    fn drain(&mut self) -> Result<(), CaptureError> {
+        self.behind = self.pages.drain(false, &mut self.decoder, &mut self.calls)?;
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<(), CaptureError> {
+        self.guard.set("tracing_on", "0")?;
+        while self.pages.drain(true, &mut self.decoder, &mut self.calls)? {}
+        Ok(())
+    }
+
+    fn table(&mut self) -> Result<FunctionTable, CaptureError> {
+        let mut table = self.calls.sink.sink.table();
+        table.loss.events += self.pages.lost(&self.guard);
+        if table.loss.events > 0 {
+            table.loss.note("The kernel made events faster than they were read. Name fewer functions, or a target.");
+        }
+        self.note.into_iter().for_each(|note| table.loss.note(note));
+        Ok(table)
+    }
+}

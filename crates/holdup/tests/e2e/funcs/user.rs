@@ -1,0 +1,248 @@
+//! Uprobes on the lab's own programs.
+
+use std::fs;
+use std::process::Command;
+
+use holdup_lab::{Kernel, installed, kernel, live, truth, workload};
+use serde_json::{Value, json};
+
+use super::{Folder, figure, has_note, row};
+use crate::run::{Run, assert_near, functions, holdup, passes_through, spawn};
+
+/// A copy of a workload that no other test is running.
+struct Program {
+    folder: Folder,
+    path: String,
+}
+
+impl Program {
+    fn new(name: &str) -> Self {
+        let folder = Folder::new();
+        let path = folder.path(name);
+        // By another process, so that no child of ours inherits the file while it is open for writing.
+        assert!(Command::new("cp").args([&workload(name), &path]).status().unwrap().success());
+        Self { folder, path }
+    }
+
+    fn run(&self, globs: &[&str], flags: &[&str], words: &[&str]) -> Run {
+        let patterns: Vec<_> = globs.iter().map(|glob| format!("{}:{glob}", self.path)).collect();
+        let patterns: Vec<_> = patterns.iter().map(String::as_str).collect();
+        holdup(&[&["funcs", "--json"], &patterns[..], flags, &["--", &self.path], words].concat())
+    }
+}
+
+fn profile(globs: &[&str], flags: &[&str], words: &[&str]) -> (Value, String) {
+    let run = Program::new("calls").run(globs, flags, words).ok();
+    (run.json(), run.stderr)
+}
+
+fn on_host() -> bool {
+    kernel() == Kernel::Host && live()
+}
+
+#[test]
+fn running_is_told_from_sleeping() {
+    if !live() {
+        return;
+    }
+    let (report, stderr) = profile(&["work", "burn", "nap"], &["--tree"], &["work", "40"]);
+    let (cpu, wall) = (truth(&stderr, "cpu_ns"), truth(&stderr, "elapsed_ns"));
+    let of_work = |key| figure(&report, "work", key);
+    assert_eq!(
+        (&report["method"], of_work("hits"), &report["lost"]),
+        (&json!("uprobe"), 40, &json!(0))
+    );
+    // The kernel's CPU clock includes interrupts, and leaves out time that a hypervisor took.
+    let on = of_work("on_cpu_ns") + of_work("irq_ns");
+    assert!(on * 10 >= cpu * 9 && of_work("off_cpu_ns") >= 570_000_000, "{report}");
+    assert_near(of_work("off_cpu_ns"), wall - cpu, 10);
+    assert_near(of_work("total_ns"), wall, 5);
+    assert!(of_work("self_ns") < of_work("total_ns") / 10, "{report}");
+    assert!(report["cost_per_hit_ns"].as_u64() > report["cost_inside_ns"].as_u64());
+    let tree: Vec<_> =
+        report["tree"].as_array().unwrap().iter().map(|l| json!([l["depth"], l["hits"]])).collect();
+    assert_eq!(json!(tree), json!([[0, 40], [1, 40], [1, 40]]));
+}
+
+#[test]
+fn recursion_is_not_counted_twice_even_past_the_kernels_depth() {
+    if !on_host() {
+        return;
+    }
+    for depth in [10, 100] {
+        let (report, stderr) = profile(&["descend"], &[], &["recurse", &depth.to_string()]);
+        assert_eq!(figure(&report, "descend", "hits"), depth);
+        let total = figure(&report, "descend", "total_ns");
+        assert!((50_000_000..=truth(&stderr, "elapsed_ns")).contains(&total), "{report}");
+    }
+}
+
+#[test]
+fn longjmp_cuts_calls_and_a_tail_call_does_not() {
+    if !live() {
+        return;
+    }
+    let (report, _) = profile(&["land", "leap", "tiny"], &[], &["jump", "100"]);
+    assert_eq!(["land", "tiny"].map(|name| figure(&report, name, "hits")), [1, 100]);
+    assert_eq!(report["cut"], json!([{ "name": "leap", "calls": 100, "longest_ns": 0 }]));
+    assert!(has_note(&report, "longjmp"));
+    let (report, _) = profile(&["hop", "tiny"], &[], &["tail", "100"]);
+    assert_eq!(
+        (["hop", "tiny"].map(|name| figure(&report, name, "hits")), &report["cut_calls"]),
+        ([100; 2], &json!(0))
+    );
+}
+
+#[test]
+fn a_call_that_outlasts_the_run_is_cut_and_judged() {
+    if !on_host() {
+        return;
+    }
+    let run = Program::new("calls").run(
+        &["tiny", "hang"],
+        &["--for", "1s", "--fail-over", "100ms"],
+        &["stuck"],
+    );
+    let report = run.json();
+    assert_eq!(
+        (run.status, figure(&report, "tiny", "hits"), &report["cut"][0]["name"]),
+        (Some(3), 1, &json!("hang"))
+    );
+}
+
+#[test]
+fn threads_and_children_count_and_a_bystander_does_not() {
+    if !live() {
+        return;
+    }
+    let program = Program::new("calls");
+    let check = |shared| {
+        let report =
+            program.run(&["tiny", "work"], &["--per-thread"], &["threads", "500"]).ok().json();
+        let threads = report["threads"].as_array().unwrap();
+        assert_eq!(
+            threads.iter().map(|thread| figure(thread, "tiny", "hits")).collect::<Vec<_>>(),
+            [500; 4]
+        );
+        assert_eq!(
+            (report["functions"].as_array().unwrap().len(), has_note(&report, "Other processes")),
+            (1, shared)
+        );
+    };
+    check(false);
+    if kernel() == Kernel::Host {
+        let mut bystander = spawn(Command::new(&program.path).arg("loop"));
+        check(true);
+        bystander.kill().unwrap();
+        bystander.wait().unwrap();
+    }
+}
+
+#[test]
+fn past_the_overhead_limit_the_command_runs_on_untraced() {
+    if !on_host() {
+        return;
+    }
+    let (report, stderr) = profile(&["tiny"], &["--max-overhead", "1"], &["hits", "20000000"]);
+    assert_eq!(truth(&stderr, "operations"), 20_000_000);
+    assert!(
+        figure(&report, "tiny", "hits") < 10_000_000 && has_note(&report, "over --max-overhead")
+    );
+}
+
+#[test]
+fn a_running_process_is_profiled_by_interval_after_its_file_has_gone() {
+    if !on_host() {
+        return;
+    }
+    let program = Program::new("calls");
+    let mut target = spawn(Command::new(&program.path).arg("loop"));
+    fs::remove_file(&program.path).unwrap();
+    let pid = target.id().to_string();
+    let run = holdup(&[
+        "funcs",
+        "calls:work",
+        "-p",
+        &pid,
+        "--for",
+        "1100ms",
+        "--interval",
+        "250ms",
+        "--json",
+    ]);
+    target.kill().unwrap();
+    target.wait().unwrap();
+    let reports: Vec<Value> =
+        run.ok().stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let (whole, intervals) = reports.split_last().unwrap();
+    let hits: u64 =
+        intervals.iter().filter_map(|report| report["functions"][0]["hits"].as_u64()).sum();
+    assert!(
+        intervals.len() >= 2 && (1..=figure(whole, "work", "hits")).contains(&hits),
+        "{reports:?}"
+    );
+}
+
+#[test]
+fn the_slowest_calls_stack_is_whole_across_return_probes() {
+    if !live() {
+        return;
+    }
+    let (report, _) = profile(&["nap", "slow", "outer", "main"], &["--callers"], &["callers"]);
+    let slowest = &row(&report, "nap")["slowest"];
+    assert!(
+        passes_through(&slowest[0]["stack"], &["_start", "main", "outer", "slow", "nap"]),
+        "{slowest}"
+    );
+    assert!(
+        functions(&slowest[1]["stack"]).ends_with(&["main", "outer", "quick", "nap"]),
+        "{slowest}"
+    );
+}
+
+#[test]
+fn every_function_of_a_program_can_be_hooked_without_harm() {
+    if !on_host() {
+        return;
+    }
+    let program = Program::new("calls");
+    let report =
+        program.run(&["*"], &["-o", &program.folder.path("tree.folded")], &["callers"]).ok().json();
+    assert!(has_note(&report, "_start (is not entered by a call)"));
+    assert!(program.folder.read("tree.folded").contains(";main;outer;slow;nap "));
+}
+
+#[test]
+fn cpp_names_match_demangled_and_exceptions_are_warned_of() {
+    if !on_host() {
+        return;
+    }
+    let run = Program::new("shop").run(&["shop::Cart::add"], &[], &[]).ok();
+    let hits = ["shop::Cart::add(int)", "shop::Cart::add(double)"]
+        .map(|name| figure(&run.json(), name, "hits"));
+    assert_eq!(hits, [4, 1]);
+    assert!(run.stderr.contains("C++ exceptions"));
+}
+
+#[test]
+fn a_name_that_is_not_there_is_found_or_explained() {
+    let program = Program::new("calls");
+    program.run(&["wrok"], &[], &[]).refused(1, "the nearest names are work");
+    program.run(&["vanished"], &[], &[]).refused(1, "vanished was inlined into host");
+    program.run(&["_start"], &[], &[]).refused(1, "not entered by a call");
+    holdup(&["funcs", "./no-such-file:f", "--", "true"]).refused(1, "no program or library");
+    if on_host() {
+        let report = program.run(&["cloned"], &[], &["renamed"]).ok().json();
+        assert!(report["functions"][0]["name"].as_str().unwrap().starts_with("cloned."));
+        assert!(
+            report["functions"][0]["hits"] == 2 && has_note(&report, "The compiler made cloned.")
+        );
+    }
+}
+
+#[test]
+fn go_programs_are_refused() {
+    if kernel() == Kernel::Host && installed("gofmt") {
+        holdup(&["funcs", "gofmt:main.main", "--", "gofmt", "-h"]).refused(1, "Go program");
+    }
+}
