@@ -51,6 +51,8 @@ chmod 1777 "$root/run/disk"
 ip link set lo up
 
 cp /job /bin/busybox "$root/run/"
+# The planting module was the last.
+cp "$module" "$root/run/holdup_plant.ko"
 : >/io/started
 set +e
 # Through a pipe, as on a host. The job is over when its shell ends, whatever it left running.

@@ -5,6 +5,7 @@
 //
 //   irqs US              plant_irqs_off() spins with interrupts off
 //   irqs2 US             plant_irqs_off_elsewhere() does the same from a second site
+//   handler US           plant_in_handler() spins in a timer interrupt, while the writer sleeps
 //   preempt US           plant_preempt_off() spins with preemption off
 //   spin US              plant_spin() spins with nothing turned off
 //   sleep US             plant_sleep() sleeps
@@ -12,6 +13,7 @@
 //                        plant_sleep(SLEEP) and three times plant_leaf()
 //
 // Reading the file gives "truth FUNCTION NS" lines: the time that the last write spent in each.
+#include <linux/delay.h>
 #include <linux/hrtimer.h>
 #include <linux/module.h>
 #include <linux/proc_fs.h>
@@ -23,7 +25,7 @@
 #define LONGEST_US (10 * USEC_PER_SEC)
 
 static struct {
-	u64 irqs_off, irqs_off_elsewhere, preempt_off, spin, sleep, outer;
+	u64 irqs_off, irqs_off_elsewhere, in_handler, preempt_off, spin, sleep, outer;
 } spent;
 static unsigned long leaves;
 
@@ -60,6 +62,25 @@ static noinline void plant_irqs_off(unsigned int us)
 static noinline void plant_irqs_off_elsewhere(unsigned int us)
 {
 	burn_with_irqs_off(us, &spent.irqs_off_elsewhere);
+}
+
+static struct hrtimer handler_timer;
+static unsigned int handler_us;
+
+static noinline enum hrtimer_restart plant_in_handler(struct hrtimer *timer)
+{
+	spent.in_handler += burn(handler_us);
+	return HRTIMER_NORESTART;
+}
+
+static void run_handler(unsigned int us)
+{
+	handler_us = us;
+	hrtimer_init(&handler_timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_HARD);
+	handler_timer.function = plant_in_handler;
+	hrtimer_start(&handler_timer, ms_to_ktime(5), HRTIMER_MODE_REL_HARD);
+	while (hrtimer_active(&handler_timer))
+		msleep(10);
 }
 
 static noinline void plant_preempt_off(unsigned int us)
@@ -117,6 +138,8 @@ static ssize_t plant_write(struct file *file, const char __user *from, size_t si
 		plant_irqs_off(first);
 	else if (!strcmp(verb, "irqs2"))
 		plant_irqs_off_elsewhere(first);
+	else if (!strcmp(verb, "handler"))
+		run_handler(first);
 	else if (!strcmp(verb, "preempt"))
 		plant_preempt_off(first);
 	else if (!strcmp(verb, "spin"))
@@ -135,6 +158,7 @@ static int truth_show(struct seq_file *out, void *unused)
 {
 	seq_printf(out, "truth plant_irqs_off %llu\n", spent.irqs_off);
 	seq_printf(out, "truth plant_irqs_off_elsewhere %llu\n", spent.irqs_off_elsewhere);
+	seq_printf(out, "truth plant_in_handler %llu\n", spent.in_handler);
 	seq_printf(out, "truth plant_preempt_off %llu\n", spent.preempt_off);
 	seq_printf(out, "truth plant_spin %llu\n", spent.spin);
 	seq_printf(out, "truth plant_sleep %llu\n", spent.sleep);

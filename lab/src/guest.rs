@@ -11,6 +11,8 @@ pub const DISK: &str = "/run/disk";
 pub const TRACEFS: &str = "/sys/kernel/tracing";
 /// The planting module's file. `guest/plant/holdup_plant.c` lists its orders.
 pub const PLANT: &str = "/proc/holdup_plant";
+/// The planting module itself, for a test that unloads it.
+pub const MODULE: &str = "/run/holdup_plant.ko";
 
 const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
 

@@ -5,21 +5,24 @@
 #include "kernel.h"
 
 #define MAX_FRAMES 127
+#define MAX_NAMES 8
+#define NAMED_FRAMES 32
 #define RING_SIZE (8 << 20)
 
 enum hold { IRQS_OFF, PREEMPT_OFF, EITHER_OFF, WAKEUP, RESCHEDULE, RESCHEDULE_SO_FAR };
 enum mode { IGNORED, CALIBRATING, WATCHED };
 
-// Shared with user space, which sets the first two fields and reads the next four.
+// Shared with user space, which sets the first three fields and reads the next four.
 struct cpu {
 	u64 mode;
 	u64 threshold;
+	u64 kernel_end;
 	u64 lost;
 	u64 ticks;
 	// The time from when each tick was due until it was done.
 	u64 tick_cost;
 	u64 last_tick;
-	u64 unused[2];
+	u64 unused;
 };
 
 struct {
@@ -38,6 +41,12 @@ struct section {
 	// In bytes, or an error.
 	s32 stack_size;
 	char comm[16];
+	u64 name_count;
+	struct {
+		u64 address;
+		// "function [module]"
+		char text[88];
+	} names[MAX_NAMES];
 	u64 frames[MAX_FRAMES];
 };
 
@@ -57,6 +66,30 @@ INLINE struct cpu *this_cpu(void)
 INLINE u64 wakeup(void)
 {
 	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > RING_SIZE / 4 ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+}
+
+// A module that was loaded during the run may be gone before user space can read its symbols.
+bool modules_changed;
+
+SEC("tp_btf/module_load")
+int on_module_load(u64 *ctx)
+{
+	modules_changed = true;
+	return 0;
+}
+
+GLOBAL int name_if_in_module(struct section *section, u64 address, u64 kernel_end)
+{
+	static const char format[] = "%ps";
+	if (!section || address <= kernel_end)
+		return 0;
+	u64 slot = section->name_count;
+	if (slot < MAX_NAMES) {
+		section->names[slot].address = address;
+		bpf_snprintf(section->names[slot].text, sizeof(section->names[slot].text), format, &address, sizeof(address));
+		section->name_count++;
+	}
+	return 0;
 }
 
 INLINE bool is_over_threshold(struct cpu *cpu, u64 start, u64 end)
@@ -81,5 +114,12 @@ INLINE void send(void *ctx, struct cpu *cpu, struct task_struct *task, enum hold
 	section->end = end;
 	section->started_at = started_at;
 	section->ended_at = ended_at;
+	section->name_count = 0;
+	if (modules_changed) {
+		name_if_in_module(section, started_at, cpu->kernel_end);
+		name_if_in_module(section, ended_at, cpu->kernel_end);
+		for (int i = 0; i < NAMED_FRAMES && i < section->stack_size >> 3; i++)
+			name_if_in_module(section, section->frames[i], cpu->kernel_end);
+	}
 	bpf_ringbuf_submit(section, wakeup());
 }

@@ -56,6 +56,8 @@ pub struct Explained {
     pub unseen: Nanos,
     /// What the tracer spent on its stack after the section's end, which is not part of it.
     pub afterwards: Nanos,
+    /// What the tracer counted beyond the live collector: mostly the collector taking its stack.
+    pub hook_cost: Nanos,
     /// Where a wakeup came from.
     pub waker: StackId,
 }

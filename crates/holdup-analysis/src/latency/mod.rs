@@ -41,6 +41,9 @@ pub struct Latency {
     pub loss: Loss,
 }
 
+/// A collector and a tracer time one section to within this, or a tenth.
+const SAME_SECTION: Nanos = Nanos::from_micros(20);
+
 type SiteKey = (Hold, Option<Name>, Option<Name>);
 
 #[derive(Default)]
@@ -115,7 +118,7 @@ impl Sections {
         let mut loss = Loss::default();
         let mut found = traced::explain(heading, steps, &self.stacks, &mut loss);
         let is_worst = if self.is_live && self.worst.is_some() {
-            self.reconcile(&mut found.section)
+            self.reconcile(&mut found)
         } else {
             self.count(found.section.clone());
             self.is_worse(&found.section)
@@ -126,32 +129,36 @@ impl Sections {
         }
     }
 
-    /// Whether the tracer's section is the worst. Collector and tracer time a section a few
-    /// instructions apart, so the tracer's figure then replaces the collector's.
-    fn reconcile(&mut self, traced: &mut Section) -> bool {
-        let is_same = |seen: &Section| {
-            let margin = (traced.length.0 / 10).max(20_000);
-            seen.cpu == traced.cpu && seen.length.0.abs_diff(traced.length.0) <= margin
+    /// Whether the tracer's section is the worst. If the collector saw the same one, the tracer's
+    /// figure stands, so that the report agrees with the saved trace.
+    fn reconcile(&mut self, found: &mut Explained) -> bool {
+        let traced = &mut found.section;
+        let Some(site) = self.sites.values_mut().max_by_key(|site| site.worst.length) else {
+            return true;
         };
-        let top = self.sites.values_mut().max_by_key(|site| site.worst.length);
-        match top.map(|site| &mut site.worst) {
-            Some(seen) if is_same(seen) => {
-                seen.length = traced.length;
-                // The tracer's stack lacks the innermost frames.
-                if self.stacks.gap(seen.stack).is_none() {
-                    traced.stack = seen.stack;
-                }
+        let seen = &mut site.worst;
+        let margin = (traced.length.0 / 10).max(SAME_SECTION.0);
+        if seen.cpu == traced.cpu && seen.length.0.abs_diff(traced.length.0) <= margin {
+            found.hook_cost = traced.length - seen.length;
+            site.total = site.total + traced.length - seen.length;
+            seen.length = traced.length;
+            // The tracer prints an address where a module has been unloaded since.
+            if traced.started_at.as_ref().is_some_and(|name| name.as_str().starts_with("0x")) {
+                traced.started_at.clone_from(&seen.started_at);
+                traced.ended_at.clone_from(&seen.ended_at);
             }
-            Some(seen) if seen.length > traced.length => {
-                self.loss.note(format!(
-                    "The kernel's tracer missed the worst section, so it has no steps here; the \
-                     tracer's own worst was {}. It drops a section when another ends meanwhile, \
-                     and follows one wakeup at a time. One CPU in --cpus helps.",
-                    traced.length
-                ));
-                return false;
+            // Its stack lacks the innermost frames.
+            if self.stacks.gap(seen.stack).is_none() {
+                traced.stack = seen.stack;
             }
-            _ => {}
+        } else if seen.length > traced.length {
+            self.loss.note(format!(
+                "The kernel's tracer missed the worst section, so it has no steps here; the \
+                 tracer's own worst was {}. It drops a section when another ends meanwhile, \
+                 and follows one wakeup at a time. One CPU in --cpus helps.",
+                traced.length
+            ));
+            return false;
         }
         true
     }

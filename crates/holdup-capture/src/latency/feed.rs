@@ -1,11 +1,12 @@
 //! The sections that BPF hooks report, with their addresses named.
 
-use std::fs;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
 use aya::maps::{MapData, RingBuf};
-use holdup_model::{Cpu, Gap, Location, Loss, Name, Nanos, Section, Space, Stacks, Tid, Timestamp};
+use holdup_model::{
+    Cpu, Gap, Location, Loss, Module, Name, Nanos, Section, Space, StackId, Stacks, Tid, Timestamp,
+};
 use zerocopy::FromBytes;
 
 use super::wire::{self, Mode};
@@ -19,8 +20,6 @@ pub struct Feed {
     states: Mapped<wire::Cpu>,
     cpus: Vec<Cpu>,
     kernel: KernelStacks,
-    /// The modules that were loaded when the symbols were read.
-    modules: Vec<String>,
 }
 
 impl Feed {
@@ -36,9 +35,15 @@ impl Feed {
         for tracepoint in tracepoints {
             object.attach(&format!("on_{tracepoint}"), tracepoint)?;
         }
-        let (ring, states) = (object.take("ring")?, object.map_array("cpus")?);
-        let (modules, kernel) = (modules(), KernelStacks::new(false));
-        Ok(Self { object, ring, states, cpus: cpus.to_vec(), kernel, modules })
+        let (ring, states) = (object.take("ring")?, object.map_array::<wire::Cpu>("cpus")?);
+        let kernel = KernelStacks::new(false);
+        // A kernel without modules has no such tracepoint.
+        if let Some(end) = kernel.symbols.iter().filter(|symbol| symbol.module.is_none()).last()
+            && object.attach("on_module_load", "module_load").is_ok()
+        {
+            states.iter().for_each(|state| state.kernel_end.store(end.address, Relaxed));
+        }
+        Ok(Self { object, ring, states, cpus: cpus.to_vec(), kernel })
     }
 
     pub(super) fn states(&self) -> impl Iterator<Item = (Cpu, &wire::Cpu)> {
@@ -74,13 +79,6 @@ impl Feed {
             && let Some(bytes) = self.ring.next()
         {
             let Ok((record, _)) = wire::Section::ref_from_prefix(&bytes) else { continue };
-            if sections.is_empty() {
-                // A module that came later would get no names, or its neighbour's.
-                let loaded = modules();
-                if loaded.iter().any(|module| !self.modules.contains(module)) {
-                    (self.modules, self.kernel) = (loaded, KernelStacks::new(false));
-                }
-            }
             sections.push((record.hold, section(record, &self.kernel, stacks)));
         }
         sections
@@ -107,20 +105,43 @@ impl Feed {
     }
 }
 
-/// Each loaded module's name and address.
-pub(super) fn modules() -> Vec<String> {
-    let text = fs::read_to_string("/proc/modules").unwrap_or_default();
-    text.lines().map(|line| line.split(' ').step_by(5).collect()).collect()
+/// The function and module that the hook itself found for an address.
+fn late_name(record: &wire::Section, address: u64) -> Option<(Name, Name)> {
+    let mut names = record.names.iter().take(record.name_count as usize);
+    let text = Name::from_bytes(&names.find(|name| name.address == address)?.text);
+    let (function, module) = text.as_str().split_once(' ')?;
+    Some((function.into(), module.into()))
+}
+
+fn stack(record: &wire::Section, kernel: &KernelStacks, stacks: &mut Stacks) -> StackId {
+    let count = usize::try_from(record.stack_size).unwrap_or(0) / size_of::<u64>();
+    let Some(frames @ [_, ..]) = record.frames.get(..count) else {
+        return stacks.add([Location::gap(Space::Kernel, Gap::Lost)]);
+    };
+    let stack = kernel.intern(frames, stacks);
+    if record.name_count == 0 {
+        return stack;
+    }
+    // `intern` has left out the innermost frames that it could not name, a late module's too.
+    let path = stacks.path(stack).into_iter().map(|id| stacks.location(id).clone());
+    let (mut locations, known): (Vec<_>, Vec<_>) =
+        path.partition(|location| location.gap.is_some());
+    let mut known = known.into_iter();
+    for &address in frames.iter().rev() {
+        let late = late_name(record, address).map(|(function, path)| {
+            let module = Some(stacks.add_module(Module { path, build_id: None }));
+            Location { module, ..Location::named(Space::Kernel, function) }
+        });
+        locations.extend(late.or(known.next()));
+    }
+    stacks.add(locations)
 }
 
 fn section(record: &wire::Section, kernel: &KernelStacks, stacks: &mut Stacks) -> Section {
-    let name = |address: u64| Some(Name::from(kernel.symbols.lookup(address)?.name));
+    let known = |address| Some(Name::from(kernel.symbols.lookup(address)?.name));
+    let name = |address| late_name(record, address).map(|late| late.0).or_else(|| known(address));
     let hold = wire::HOLDS.get(record.hold as usize).copied().unwrap_or_default();
-    let stack =
-        match usize::try_from(record.stack_size).ok().and_then(|n| record.frames.get(..n / 8)) {
-            Some(frames @ [_, ..]) => kernel.intern(frames, stacks),
-            _ => stacks.add([Location::gap(Space::Kernel, Gap::Lost)]),
-        };
+    let stack = stack(record, kernel, stacks);
     Section {
         hold,
         length: Nanos(record.length),

@@ -48,10 +48,13 @@ impl Timer {
         perf::cpus("online").into_iter().filter(|cpu| !spared.contains(cpu)).collect()
     }
 
-    /// Whether this is QEMU without hardware help, whose pauses of milliseconds look like sections.
-    pub fn is_emulated() -> bool {
+    /// Nothing shorter than the period is sure to be seen, and QEMU without hardware help makes
+    /// pauses of milliseconds that look like sections.
+    pub fn default_threshold(period: Nanos) -> Nanos {
         let vendor = std::arch::x86_64::__cpuid(0x4000_0000);
-        [vendor.ebx, vendor.ecx, vendor.edx].map(u32::to_le_bytes).as_flattened() == b"TCGTCGTCGTCG"
+        let vendor = [vendor.ebx, vendor.ecx, vendor.edx].map(u32::to_le_bytes);
+        let is_emulated = vendor.as_flattened() == b"TCGTCGTCGTCG";
+        period.max(if is_emulated { Nanos::from_millis(15) } else { Self::DEFAULT_PERIOD })
     }
 
     /// Starts the timers at `period`, or at a longer one if the machine cannot keep up with it.

@@ -2,7 +2,6 @@
 
 use holdup_model::{Cpu, Hold, Nanos};
 
-use super::feed::modules;
 use crate::CaptureError;
 use crate::requirements::{self, Requirement};
 use crate::tracefs::{Guard, Tracefs};
@@ -64,7 +63,7 @@ pub struct KernelTracer {
     /// In microseconds, as the kernel shows them.
     threshold: u64,
     seen: u64,
-    modules: Vec<String>,
+    modules: String,
 }
 
 impl KernelTracer {
@@ -83,6 +82,8 @@ impl KernelTracer {
         let calls =
             Requirement::kernel("function tracer", can_list_calls, "CONFIG_FUNCTION_TRACER");
         requirements::check(&[tracer.requirement(tracefs), calls])?;
+        // First, because that clears away the instance of a holdup that was killed.
+        let mut instance = tracefs.instance()?;
         refuse_if_taken(tracefs, tracer)?;
         // The irqsoff family heeds the top level's switch even in an instance, and says nothing.
         let is_muted = tracer.hold() != Hold::Wakeup && tracefs.read("tracing_on")?.trim() == "0";
@@ -90,7 +91,6 @@ impl KernelTracer {
             is_muted.then(|| tracefs.top_level(&["current_tracer", "set_event"])).transpose()?;
         top_level.iter_mut().try_for_each(|top| top.set("tracing_on", "1"))?;
 
-        let mut instance = tracefs.instance()?;
         instance.set("tracing_cpumask", &mask(cpus))?;
         instance
             .set("trace_options", if functions { "function-trace" } else { "nofunction-trace" })?;
@@ -122,6 +122,12 @@ impl KernelTracer {
         }
         Ok(Some((Nanos::from_micros(maximum), self.instance.bytes("trace")?)))
     }
+}
+
+/// The loaded modules' names.
+fn modules() -> String {
+    let list = std::fs::read_to_string("/proc/modules").unwrap_or_default();
+    list.lines().filter_map(|line| line.split(' ').next()).collect()
 }
 
 /// The kernel runs one tracer of each family, and would only say "busy".

@@ -30,11 +30,12 @@ pub enum Mode {
 pub struct Cpu {
     pub mode: AtomicU64,
     pub threshold: AtomicU64,
+    pub kernel_end: AtomicU64,
     pub lost: AtomicU64,
     pub ticks: AtomicU64,
     pub tick_cost: AtomicU64,
     pub last_tick: AtomicU64,
-    unused: [AtomicU64; 2],
+    unused: AtomicU64,
 }
 
 #[derive(FromBytes, Immutable, KnownLayout)]
@@ -49,5 +50,14 @@ pub struct Section {
     pub tid: u32,
     pub stack_size: i32,
     pub comm: [u8; 16],
+    pub name_count: u64,
+    pub names: [LateName; 8],
     pub frames: [u64; 127],
+}
+
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct LateName {
+    pub address: u64,
+    pub text: [u8; 88],
 }

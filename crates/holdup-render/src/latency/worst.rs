@@ -210,6 +210,10 @@ pub fn remarks(found: &Explained, run: Option<&LatencyRun>) -> Vec<String> {
                 .into(),
         );
     }
+    if share(found.hook_cost, found) > 0 {
+        remarks
+            .push(format!("About {} of the figure is the cost of measuring it.", found.hook_cost));
+    }
     if found.afterwards >= Nanos::from_micros(2) {
         remarks.push(format!(
             "The tracer took {} to save its stack after the section's end. That is not counted.",

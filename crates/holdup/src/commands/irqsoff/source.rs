@@ -15,8 +15,6 @@ use super::{Args, Method, cpu_list};
 use crate::exit::notice;
 
 const DEFAULT_THRESHOLD: Nanos = Nanos::from_micros(100);
-/// Above an emulator's own pauses.
-const EMULATED_THRESHOLD: Nanos = Nanos::from_millis(15);
 
 enum Collector {
     /// Without a feed, the tracer is reset after each section, and so misses some.
@@ -100,7 +98,7 @@ impl Source {
         let asked = args.period.unwrap_or(Timer::DEFAULT_PERIOD);
         let mut timer = Timer::start(asked, &cpus)?;
         let period = timer.period();
-        let threshold = args.threshold.unwrap_or_else(|| default_threshold(period));
+        let threshold = args.threshold.unwrap_or_else(|| Timer::default_threshold(period));
         if period > asked {
             notice(format_args!(
                 "this machine cannot keep up with a tick every {asked}, so the period is {period}; \
@@ -196,8 +194,4 @@ impl Source {
         latency.loss.merge(self.loss);
         Ok((latency, text))
     }
-}
-
-fn default_threshold(period: Nanos) -> Nanos {
-    period.max(if Timer::is_emulated() { EMULATED_THRESHOLD } else { DEFAULT_THRESHOLD })
 }

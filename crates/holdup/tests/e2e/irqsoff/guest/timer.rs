@@ -1,9 +1,11 @@
 //! The timer method, which needs nothing that a distribution's kernel lacks.
 
+use std::process::Command;
+
 use holdup_lab::guest;
 
-use super::{finds_20_of_20, irqsoff, the_maximum_hides_nothing};
-use crate::run::passes_through;
+use super::{count_in, finds_20_of_20, irqsoff, planted, the_maximum_hides_nothing};
+use crate::run::{HOLDUP, Run, passes_through};
 
 #[test]
 fn every_irqs_off_section_is_found() {
@@ -58,4 +60,31 @@ fn a_cpu_that_goes_offline_is_noted() {
     let script = "echo 0 > /sys/devices/system/cpu/cpu1/online; sleep 0.2";
     let report = irqsoff("--json --period 10ms", &["sh", "-c", script]).ok().json();
     assert!(report["notes"].to_string().contains("timer on CPU 1 had stopped"), "{report}");
+}
+
+#[test]
+fn a_slow_interrupt_handler_is_named_though_it_has_returned() {
+    if guest::any() {
+        let report =
+            planted("--method timer --threshold 90ms", &["handler 100000", "3"]).ok().json();
+        assert_eq!(count_in(&report, "plant_in_handler"), 3, "{report}");
+    }
+}
+
+#[test]
+fn isolated_cpus_get_no_timer_unless_they_are_named() {
+    if !guest::stock() {
+        return;
+    }
+    let _two = guest::two_cpus();
+    let watched = |flags: &str| {
+        let script = format!(
+            "echo 1 > /tmp/isolated && mount --bind /tmp/isolated /sys/devices/system/cpu/isolated \
+             && {HOLDUP} irqsoff --json --period 50ms --for 1ms {flags}"
+        );
+        Run::of(Command::new("unshare").args(["-m", "sh", "-c", &script])).ok().json()
+    };
+    let spared = watched("");
+    assert_eq!([&spared["cpus"], &watched("--cpus 0,1")["cpus"]], ["0", "0-1"]);
+    assert!(spared["notes"].to_string().contains("isolated"));
 }

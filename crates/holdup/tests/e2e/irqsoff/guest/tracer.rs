@@ -1,9 +1,11 @@
 //! The tracer method, on the rt kernel.
 
-use holdup_lab::guest;
+use std::process::Command;
+
+use holdup_lab::guest::{self, MODULE, PLANT};
 
 use super::{count_in, finds_20_of_20, irqsoff, planted, the_maximum_hides_nothing};
-use crate::run::{holdup, passes_through};
+use crate::run::{HOLDUP, Run, holdup, passes_through};
 
 #[test]
 fn every_irqs_off_section_is_found_and_the_worst_is_saved() {
@@ -83,4 +85,43 @@ fn only_the_chosen_cpus_are_watched() {
     let report = irqsoff("--json --cpus 1 --threshold 300ms", &["sh", "-c", script]).ok().json();
     let counts = ["plant_irqs_off", "plant_irqs_off_elsewhere"].map(|name| count_in(&report, name));
     assert_eq!((counts, &report["cpu"]), ([0, 1], &1.into()), "{report}");
+}
+
+#[test]
+fn a_module_that_comes_and_goes_is_named() {
+    if !guest::any() {
+        return;
+    }
+    let busybox = |line: &str| Run::of(Command::new("busybox").args(line.split(' '))).ok();
+    busybox("rmmod holdup_plant");
+    let script = format!(
+        "busybox insmod {MODULE} && echo irqs 200000 > {PLANT} && busybox rmmod holdup_plant"
+    );
+    let run = irqsoff("--json --threshold 100ms", &["sh", "-c", &script]);
+    busybox(&format!("insmod {MODULE}"));
+    let report = run.ok().json();
+    assert_eq!(
+        (count_in(&report, "plant_irqs_off"), &report["ended_at"]),
+        (1, &"plant_irqs_off".into())
+    );
+    assert!(
+        passes_through(&report["stack"], &["vfs_write", "plant_write", "plant_irqs_off"]),
+        "{report}"
+    );
+}
+
+#[test]
+fn without_bpf_the_tracer_still_works_and_says_what_it_may_miss() {
+    if !guest::rt() {
+        return;
+    }
+    let script = format!(
+        "mount --bind /dev/null /sys/kernel/btf/vmlinux && \
+         {HOLDUP} irqsoff --json --threshold 90ms -- sh -c \
+         'sections \"irqs 200000\" 1; sections \"irqs2 100000\" 1'"
+    );
+    let report = Run::of(Command::new("unshare").args(["-m", "sh", "-c", &script])).ok().json();
+    let counts = ["plant_irqs_off", "plant_irqs_off_elsewhere"].map(|name| count_in(&report, name));
+    assert_eq!((counts, &report["started_at"]), ([1, 1], &"plant_irqs_off".into()), "{report}");
+    assert!(report["notes"].to_string().contains("CONFIG_DEBUG_INFO_BTF"), "{report}");
 }
