@@ -5,10 +5,11 @@
 
 use std::cmp::Reverse;
 
-use holdup_model::{Flags, Heading, Level, Name, Nanos, Section, StackId, Stacks, Step, StepKind};
+use holdup_model::{Heading, Name, Nanos, Section, StackId, Stacks, Step, StepKind};
 use rustc_hash::FxHashMap;
 
 use super::frames::{culprit, is_helper};
+use super::interrupts::{Nested, Places, nested};
 
 /// A latency tracer records both ends as calls, even with function tracing off.
 const OWN_CALLS: usize = 2;
@@ -21,25 +22,8 @@ pub struct Pause {
     pub length: Nanos,
     pub after: Step,
     pub before: Step,
-}
-
-impl Pause {
-    /// The function that had the CPU when the pause began, as far as the steps show.
-    pub fn place(&self) -> Option<&Name> {
-        match self.after.kind {
-            StepKind::Call => Some(&self.after.name),
-            _ => self.after.caller.as_ref(),
-        }
-    }
-}
-
-/// An interrupt that ran inside the section.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Nested {
-    pub level: Level,
-    pub name: Name,
-    pub at: Nanos,
-    pub length: Nanos,
+    /// The function that had the CPU, as far as the steps show.
+    pub place: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,6 +51,7 @@ impl Explained {
     pub(super) fn new(section: Section, steps: &[Step]) -> Self {
         let (start, length) = (section.start(), section.length);
         let offset = |step: &Step| (step.time - start).min(length);
+        let mut places = Places::new(section.ended_at.clone());
         let mut found = Self { section, ..Self::default() };
         let (mut reached, mut last) = (Nanos::ZERO, None::<&Step>);
         let mut in_hole = false;
@@ -77,11 +62,12 @@ impl Explained {
             }
             let at = reached;
             reached = offset(step).max(at);
+            let place = last.and_then(|last| places.between(last, step));
             if std::mem::take(&mut in_hole) {
                 found.unseen += reached - at;
             } else if let Some(after) = last.filter(|_| reached > at && !is_tracers_own(step)) {
                 let (after, before) = (after.clone(), step.clone());
-                found.pauses.push(Pause { at, length: reached - at, after, before });
+                found.pauses.push(Pause { at, length: reached - at, after, before, place });
             }
             last = Some(step).filter(|step| !is_tracers_own(step)).or(last);
         }
@@ -105,7 +91,7 @@ impl Explained {
     pub fn by_function(&self) -> Vec<(&Name, u64, Nanos)> {
         let mut sums = FxHashMap::<&Name, (u64, Nanos)>::default();
         for pause in &self.pauses {
-            let sum = sums.entry(pause.place().unwrap_or(&pause.after.name)).or_default();
+            let sum = sums.entry(pause.place.as_ref().unwrap_or(&pause.after.name)).or_default();
             *sum = (sum.0 + 1, sum.1 + pause.length);
         }
         let mut rows: Vec<_> = sums.into_iter().map(|(name, sum)| (name, sum.0, sum.1)).collect();
@@ -126,48 +112,4 @@ impl Explained {
 fn is_tracers_own(step: &Step) -> bool {
     matches!(step.kind, StepKind::Stack(_))
         || step.kind == StepKind::Call && matches!(step.name.as_str(), "0" | "0x0")
-}
-
-fn level(flags: Flags) -> Level {
-    match (flags.hardirq() || flags.nmi(), flags.softirq()) {
-        (true, _) => Level::Hardirq,
-        (_, true) => Level::Softirq,
-        _ => Level::Task,
-    }
-}
-
-/// An interrupt that the section began in is not nested in it.
-fn nested(steps: &[Step], offset: impl Fn(&Step) -> Nanos) -> Vec<Nested> {
-    let mut found = Vec::new();
-    for stretch in steps.split(|step| step.kind == StepKind::Hole) {
-        let mut floor = Level::Hardirq;
-        let level_of = |step: &Step| step.flags.map(level);
-        for run in stretch.chunk_by(|a, b| level_of(a) == level_of(b)) {
-            let (Some(level), [first, .., last]) = (level_of(&run[0]), run) else {
-                floor = floor.min(level_of(&run[0]).unwrap_or(floor));
-                continue;
-            };
-            if level > floor {
-                let (name, at) = (handler(run), offset(first));
-                found.push(Nested { level, name, at, length: offset(last) - at });
-            }
-            floor = floor.min(level);
-        }
-    }
-    found
-}
-
-/// The vector or the handler that an interrupt's steps show, or else its first call.
-fn handler(run: &[Step]) -> Name {
-    let calls = || run.iter().filter(|step| step.kind == StepKind::Call);
-    let dispatched = calls().find(|step| {
-        let dispatchers = ["__handle_irq_event_percpu", "handle_softirqs", "__do_softirq"];
-        step.caller.as_ref().is_some_and(|caller| crate::waker::is(caller, &dispatchers))
-            && !is_helper(&step.name)
-    });
-    let names = run.iter().flat_map(|step| [Some(&step.name), step.caller.as_ref()]).flatten();
-    let vector = names.filter_map(|name| name.as_str().split_once("sysvec_")).next();
-    (dispatched.map(|step| step.name.clone()))
-        .or(vector.map(|(_, vector)| vector.into()))
-        .unwrap_or_else(|| calls().next().unwrap_or(&run[0]).name.clone())
 }

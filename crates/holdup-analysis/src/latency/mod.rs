@@ -5,6 +5,7 @@
 mod events;
 mod explain;
 mod frames;
+mod interrupts;
 #[cfg(test)]
 mod tests;
 mod traced;
@@ -18,9 +19,10 @@ use holdup_model::{
 use rustc_hash::FxHashMap;
 
 use events::CpuEvents;
-pub use explain::{Explained, Nested, Pause};
+pub use explain::{Explained, Pause};
 pub use frames::place_tick;
 use frames::{culprit, is_helper, without_tracer};
+pub use interrupts::Nested;
 
 /// The sections of one kind that started in one function and ended in one.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -75,6 +75,20 @@ fn only_an_interrupt_that_came_later_is_nested() {
 }
 
 #[test]
+fn time_after_an_interrupt_belongs_to_what_it_interrupted() {
+    let interrupt = |at| {
+        [(at, "d..1", "irq_enter_rcu"), (at + 1, "d.h1", "handler"), (at + 3, "d..1", "way_out")]
+    };
+    let steps = [(0, "...1", "spin")].into_iter().chain([10, 50].map(interrupt).concat());
+    let steps = (steps.chain([(100, "...1", "spin")]))
+        .map(|(at, flags, name)| Step { flags: Flags::parse(flags.as_bytes()), ..call(at, name) });
+    let found = analyse(heading(100, (8, 8)), steps).worst.unwrap();
+    let sums: Vec<_> =
+        found.by_function().iter().map(|row| (row.0.as_str(), row.2.micros())).collect();
+    assert_eq!(sums, [("spin", 94), ("handler", 4), ("irq_enter_rcu", 2)]);
+}
+
+#[test]
 fn events_pair_up_but_not_across_a_loss_or_a_sleep() {
     let (off, on) = (StepKind::Begin(Hold::PreemptOff), StepKind::Finish(Hold::PreemptOff));
     let latency = analyse(

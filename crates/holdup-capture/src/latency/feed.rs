@@ -95,7 +95,7 @@ impl Feed {
         let skipped = self.object.statistic("recursion_misses", |_| true);
         if skipped > 0 {
             loss.note(format!(
-                "The kernel skipped {skipped} runs of a hook that was already running."
+                "The kernel skipped {skipped} runs of a hook that was already running, so a section that ended just then may be missing."
             ));
         }
         if let Some(problem) = requirements::kernel_addresses().problem {

@@ -90,6 +90,7 @@ fn gap(pause: &Pause) -> Value {
         "us": pause.length.micros(),
         "after": after.name.as_str(),
         "before": before.name.as_str(),
+        "function": text(&pause.place),
         "at_us": pause.at.micros(),
         "after_args": text(&after.detail),
         "after_caller": text(&after.caller),

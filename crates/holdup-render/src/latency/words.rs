@@ -121,7 +121,7 @@ pub fn silence(pause: &Pause) -> String {
     let Pause { after, before, .. } = pause;
     let same_spot = after.caller_offset.is_some()
         && (&after.caller, after.caller_offset) == (&before.caller, before.caller_offset);
-    let reason = match pause.place() {
+    let reason = match &pause.place {
         _ if same_spot => "both sides are the same spot in the code, so".into(),
         Some(place) => format!("either {place} spun or ran untraced code, or"),
         None => "either untraced code ran, or".to_owned(),

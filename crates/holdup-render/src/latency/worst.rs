@@ -153,7 +153,7 @@ fn functions(found: &Explained, out: &mut dyn Write) -> io::Result<()> {
             format!("{}%", share(sum, found)),
         ]
     }));
-    writeln!(out, "{STRONG}All gaps, by the function that they follow{STRONG:#}")?;
+    writeln!(out, "{STRONG}All gaps, by the function that had the CPU{STRONG:#}")?;
     grid::write(&rows, out)?;
     writeln!(out)
 }

@@ -1,4 +1,4 @@
-//! Latency traces that other people captured.
+//! Latency traces from files: other people's, and one from the rt guest.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use holdup_lab::samples;
 use serde_json::{Value, json};
 
-use crate::run::{Run, functions, holdup};
+use crate::run::{Run, assert_near, functions, holdup};
 
 const REFERENCE: &str = "reference/irqsoff-6.15-rt-args.txt";
 
@@ -118,4 +118,20 @@ fn a_trace_cut_at_any_line_says_so() {
 fn an_empty_trace_and_a_file_that_is_no_trace_name_the_cause() {
     report_on("# tracer: irqsoff\n#\n").refused(1, "the trace is empty");
     report_on("Dear all,\nthe latency is 200 us.\n").refused(1, "not a trace");
+}
+
+#[test]
+fn a_pasted_trace_reads_as_a_clean_one() {
+    let clean = include_str!("planted-80ms.txt");
+    let found = report_on(clean).ok().json();
+    assert_eq!(pick(&found, &["comm", "holder"]), json!(["sections", "plant_irqs_off"]));
+    assert_near(found["gaps"][0]["us"].as_u64().unwrap(), 80_000, 1);
+    let pastes: [fn(&str) -> String; 3] = [
+        |line| format!("> {line}\r\n"),
+        |line| format!("[  812.402311] {line}\n"),
+        |line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n\n",
+    ];
+    for paste in pastes {
+        assert_eq!(report_on(&clean.lines().map(paste).collect::<String>()).ok().json(), found);
+    }
 }

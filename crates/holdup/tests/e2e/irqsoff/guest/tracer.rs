@@ -68,6 +68,7 @@ fn functions_shows_the_interrupts_inside_a_section() {
     let report = planted(flags, &["preempt 100000", "1"]).ok().json();
     assert_eq!(report["started_at"], "plant_preempt_off");
     assert!(report["traced_calls"].as_u64().unwrap() > 100, "{report}");
+    assert_eq!(report["gaps"][0]["function"], "plant_preempt_off");
     let interrupts = report["interrupts"].as_array().unwrap();
     assert!(interrupts.iter().any(|one| one["name"] == "apic_timer_interrupt"), "{report}");
     for own in ["bpf", "unwind"] {
