@@ -18,6 +18,7 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 const CHECK: &str = "set -ex
 holdup --version
 holdup offwake -f -- sleep 0.2 | grep 'nanosleep.*timer'
+SUDO_UID=1234 SUDO_GID=1234 holdup offwake -- id -u | grep -x 1234
 holdup irqsoff --threshold 100ms -- sh -c 'echo irqs 200000 >/proc/holdup_plant' | grep plant_irqs_off
 ";
 

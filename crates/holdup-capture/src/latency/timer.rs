@@ -196,9 +196,11 @@ impl Timer {
 }
 
 fn open(period: Nanos, cookie: u64, cpu: Cpu) -> Result<OwnedFd, CaptureError> {
-    let mut attributes = perf_event_attr::default();
-    attributes.type_ = PERF_TYPE_SOFTWARE;
-    attributes.config = PERF_COUNT_SW_CPU_CLOCK.into();
+    let mut attributes = perf_event_attr {
+        type_: PERF_TYPE_SOFTWARE,
+        config: PERF_COUNT_SW_CPU_CLOCK.into(),
+        ..perf_event_attr::default()
+    };
     attributes.sample_period = period.0;
     attributes.config2 = cookie;
     attributes.set_pinned(1);

@@ -26,6 +26,9 @@ impl Caller {
     }
 
     fn become_in_child(self, command: &mut Command) -> io::Result<()> {
+        if cfg!(target_feature = "crt-static") {
+            look_up_users_in_files_only();
+        }
         let gid = Gid::from_raw(self.gid);
         if let Some(user) = User::from_uid(Uid::from_raw(self.uid))? {
             unistd::initgroups(&CString::new(user.name.as_str())?, gid)?;
@@ -35,6 +38,21 @@ impl Caller {
         }
         unistd::setgid(gid)?;
         Ok(unistd::setuid(Uid::from_raw(self.uid))?)
+    }
+}
+
+/// A static glibc would load this machine's name service modules, and crash on another version's.
+fn look_up_users_in_files_only() {
+    #[cfg(target_env = "gnu")]
+    for database in [c"passwd", c"group", c"initgroups"] {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                services: *const libc::c_char,
+            ) -> libc::c_int;
+        }
+        // SAFETY: both are C strings, as <nss.h> asks, and no other thread is looking anything up.
+        unsafe { __nss_configure_lookup(database.as_ptr(), c"files".as_ptr()) };
     }
 }
 
