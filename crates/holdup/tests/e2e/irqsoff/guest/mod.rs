@@ -27,12 +27,16 @@ fn count_in(report: &Value, function: &str) -> u64 {
     there.map(|site| site["count"].as_u64().unwrap()).sum()
 }
 
-/// The threshold keeps each of the 20 within 5% from below, and the worst does from above.
+/// The threshold keeps each of the 20 within 5% from below, and the worst does from above. A pause of
+/// the emulator can delay a wakeup into its section, so with `-w` only their mean is bound from below.
 #[track_caller]
 fn finds_20_of_20(flags: &str, orders: &[&str], function: &str) -> Value {
-    let run = planted(&format!("--threshold 190ms {flags}"), &[orders, &["20"]].concat()).ok();
+    let threshold = if orders[0] == "-w" { "100ms" } else { "190ms" };
+    let run =
+        planted(&format!("--threshold {threshold} {flags}"), &[orders, &["20"]].concat()).ok();
     let report = run.json();
     assert_eq!(count_in(&report, function), 20, "{report}");
+    assert_near(report["sites"][0]["total_us"].as_u64().unwrap() / 20, 200_000, 5);
     assert_near(report["latency_us"].as_u64().unwrap(), truth(&run.stderr, "longest") / 1000, 5);
     assert_eq!((&report["holder"], &report["lost"]), (&function.into(), &0.into()), "{report}");
     report
