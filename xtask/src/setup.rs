@@ -6,7 +6,7 @@ use crate::shell::{command, read, run};
 
 const PACKAGES: &[&str] = &[
     // The guests and their kernels.
-    "qemu-system-x86 busybox-static cpio e2fsprogs util-linux xz-utils",
+    "qemu-system-x86 busybox-static cpio e2fsprogs util-linux xz-utils zstd",
     "linux-source-6.12 make gcc-12 flex bison bc libelf-dev dwarves",
     // The BPF objects.
     "clang-19 llvm-19 libbpf-dev",

@@ -72,7 +72,8 @@ pub trait Unwinder {
 const WAITING: usize = 4096;
 
 /// The frames of the tracing itself, which are the innermost ones of a tracepoint's stack.
-const TRACING: [&str; 9] = [
+const TRACING: [&str; 10] = [
+    "trace_syscall_",
     "trace_event_",
     "trace_buffer_unlock_commit",
     "trace_sched_",

@@ -149,7 +149,7 @@ impl<'a> Place<'a> {
         Self::take(&mut Cursor(text))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(at: &mut Cursor<'a>) -> Self {
         let mut place = Self { name: at.symbol(), ..Self::default() };
         if at.eat(b"+0x") {
@@ -177,6 +177,8 @@ impl<'a> Place<'a> {
 pub struct Header {
     pub tracer: Option<Name>,
     pub kernel: Option<Name>,
+    /// As `uname -m` has it.
+    pub machine: Option<Name>,
     /// Entries in the buffer and entries written. The reader counts the difference as lost.
     pub entries: Option<(u64, u64)>,
     /// The `latency:` line. Any tracer prints one under `latency-format`, with a latency of 0.

@@ -1,5 +1,7 @@
 //! The flag columns (`dNh2.`): what the CPU was allowed to do when a record was written.
 
+use std::sync::LazyLock;
+
 const IRQS_OFF: u8 = 0x01;
 const LAZY: u8 = 0x02;
 const RESCHED: u8 = 0x04;
@@ -102,18 +104,21 @@ impl Flags {
     }
 
     /// The five columns that today's kernels print.
+    #[inline]
     pub fn columns(self) -> [u8; 5] {
+        static LETTERS: LazyLock<[[u8; 3]; 256]> = LazyLock::new(|| {
+            std::array::from_fn(|bits| Flags { bits: bits as u8, counts: 0 }.letters())
+        });
+        let [masking, rescheduling, serving] = LETTERS[usize::from(self.bits)];
+        let digit = |count: u8| b".123456789abcdef"[usize::from(count)];
+        [masking, rescheduling, serving, digit(self.preempt_depth()), digit(self.migrate_disable())]
+    }
+
+    fn letters(self) -> [u8; 3] {
         let letter = |letters: Letters| {
             letters.iter().find(|(_, bits)| self.bits & bits == *bits).map_or(b'.', |found| found.0)
         };
-        let digit = |count: u8| b".123456789abcdef"[usize::from(count)];
-        [
-            letter(MASKING),
-            letter(RESCHEDULING),
-            letter(SERVING),
-            digit(self.preempt_depth()),
-            digit(self.migrate_disable()),
-        ]
+        [MASKING, RESCHEDULING, SERVING].map(letter)
     }
 }
 

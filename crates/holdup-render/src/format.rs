@@ -53,7 +53,8 @@ impl Format {
         let style = if loss.events == 0 { FAINT } else { WARNING };
         let plural = if loss.events == 1 { "" } else { "s" };
         write!(out, "{style}Lost: {} event{plural}.", loss.events)?;
-        if let Some(weighted) = report.weighted()
+        // The events view draws its counts as stacks, and captured none.
+        if let Some(weighted) = report.weighted().filter(|_| report.kind() != "events")
             && let Some(share) = weighted.profile.whole_share(weighted.stacks)
         {
             // Rounded down, so that 100% means all.

@@ -1,5 +1,6 @@
 //! Benchmarks beside the peers, printed as Markdown tables. They trace only what they start.
 
+mod files;
 mod funcs;
 mod offwake;
 mod process;
@@ -19,6 +20,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("hit", funcs::hit),
     ("graph-text", funcs::graph_text),
     ("start", offwake::start),
+    ("trace-dat", files::trace_dat),
+    ("perf-data", files::perf_data),
     ("scaling", offwake::scaling),
 ];
 

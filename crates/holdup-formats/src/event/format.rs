@@ -14,6 +14,8 @@ pub struct EventFormat {
     /// What a record's first two bytes, `common_type`, hold.
     pub id: u16,
     pub(crate) role: Role,
+    /// Its `print fmt` breaks the line itself.
+    pub(crate) has_newline: bool,
     abi: Abi,
     fields: Vec<Field>,
     print_fmt: Box<[u8]>,
@@ -87,6 +89,7 @@ impl EventFormat {
         let name = name?;
         Some(Self {
             role: Role::of(system, &name),
+            has_newline: memchr::memmem::find(print_fmt, br"\n").is_some(),
             system: system.to_owned(),
             name,
             id: id?,
@@ -176,6 +179,18 @@ impl Field {
             is_text: words.contains(&&b"char"[..]) && !words.contains(&&b"unsigned"[..]),
             is_pointer,
             abi,
+        })
+    }
+
+    /// An element of an array that is kept in place, as a field of its own.
+    pub(super) fn element_at(&self, index: i64) -> Option<Self> {
+        let (size, start) =
+            (self.element.size, usize::from(u16::try_from(index).ok()?) * self.element.size);
+        (self.storage == Storage::Array && start + size <= self.size).then(|| Self {
+            offset: self.offset + start,
+            size,
+            storage: Storage::Number,
+            ..self.clone()
         })
     }
 

@@ -16,9 +16,12 @@ pub struct Kernel {
     symbols: LazyLock<KernelSymbols, Box<dyn FnOnce() -> KernelSymbols + Send>>,
     /// Constant strings by address: `trace_printk` formats, and what tracepoints point to.
     strings: FxHashMap<u64, Box<[u8]>>,
-    /// Each process's files, by the address at which they start, with their ends.
-    files: BTreeMap<(u32, u64), (u64, Box<[u8]>)>,
+    /// Each process's files, by the address at which they start.
+    files: BTreeMap<(u32, u64), MappedFile>,
 }
+
+/// Where it ends, and its path.
+type MappedFile = (u64, Box<[u8]>);
 
 impl Kernel {
     /// Takes the text of `/proc/kallsyms` and of `printk_formats`. Either may be empty.

@@ -1,6 +1,8 @@
 //! function_graph's lines: `TIME | CPU) TASK | FLAGS | DURATION | CALL`, where any column may be off.
 
-use holdup_model::{Cpu, Nanos, Timestamp};
+use std::ops::Range;
+
+use holdup_model::{Cpu, Nanos, Tid, Timestamp};
 
 use super::context::{is_delay_mark, known_name};
 use super::{Scratch, body};
@@ -10,8 +12,27 @@ use crate::{Body, Context, Flags, Place, Record};
 /// A task column is 14 wide, unless the name or the id is long.
 const TASK_REACH: usize = 32;
 
+/// The task column of the line before, which most lines repeat.
+#[derive(Default)]
+pub struct LastTask {
+    /// With its margins and bar, if it had the kernel's usual width.
+    column: Option<[u8; 17]>,
+    comm: Range<usize>,
+    tid: Tid,
+}
+
+impl LastTask {
+    #[inline]
+    fn repeat<'a>(&self, at: &mut Cursor<'a>, context: &mut Context<'a>) {
+        let line = at.0;
+        if self.column.is_some_and(|column| at.eat(&column)) {
+            (context.comm, context.tid) = (&line[self.comm.clone()], Some(self.tid));
+        }
+    }
+}
+
 /// Reads a line, adding its columns to `context`. A call with no column at all needs `bare`.
-#[inline]
+#[inline(always)]
 pub fn parse<'a>(
     line: &'a [u8],
     mut context: Context<'a>,
@@ -22,12 +43,13 @@ pub fn parse<'a>(
     leading_columns(&mut at, &mut context);
     let mut duration = None;
     let mut margin = 1;
+    scratch.task.repeat(&mut at, &mut context);
     loop {
         if let Some(found) = duration_column(&mut at) {
             (duration, margin) = (found, 2);
             break;
         }
-        if !task_or_flags(&mut at, &mut context) {
+        if !task_or_flags(&mut at, &mut context, &mut scratch.task) {
             break;
         }
     }
@@ -103,8 +125,15 @@ fn duration_column(at: &mut Cursor<'_>) -> Option<Option<Nanos>> {
 }
 
 #[inline]
-fn task_or_flags<'a>(at: &mut Cursor<'a>, context: &mut Context<'a>) -> bool {
+fn task_or_flags<'a>(at: &mut Cursor<'a>, context: &mut Context<'a>, last: &mut LastTask) -> bool {
     let rest = { *at }.blanks().0;
+    if let Some((columns, after)) = rest.split_first_chunk::<5>()
+        && let Some(after) = after.strip_prefix(b" |")
+        && let Some(flags) = Flags::parse(columns)
+    {
+        (context.flags, at.0) = (Some(flags), after);
+        return true;
+    }
     let reach = &rest[..rest.len().min(TASK_REACH)];
     for bar in memchr::memchr_iter(b'|', reach) {
         let column = rest[..bar].trim_ascii_end();
@@ -114,6 +143,9 @@ fn task_or_flags<'a>(at: &mut Cursor<'a>, context: &mut Context<'a>) -> bool {
             && !comm.starts_with(b"/*")
         {
             (context.comm, context.tid) = (known_name(comm), Some(tid));
+            let indent = at.0.len() - rest.len();
+            let column = at.0[..=indent + bar].try_into().ok();
+            *last = LastTask { column, comm: indent..indent + context.comm.len(), tid };
         } else {
             continue;
         }

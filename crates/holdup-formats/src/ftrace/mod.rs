@@ -39,6 +39,7 @@ pub(crate) struct Scratch {
     fields: Vec<u8>,
     /// Some call was indented, so the text has kept its spacing.
     indented: bool,
+    task: graph::LastTask,
 }
 
 #[derive(Default)]

@@ -7,7 +7,9 @@ use super::attr::{Fields, Sample, Stamp};
 use super::session::Session;
 use super::{KernelImage, SymbolFinder, sample_time};
 use crate::abi::c_string;
-use crate::{Body, Callers, Chain, Change, Context, FileId, Flags, Record, RecordSink, StackCopy};
+use crate::{
+    Body, Callers, Chain, Change, Context, FileId, Flags, Header, Record, RecordSink, StackCopy,
+};
 
 const MMAP: u32 = 1;
 const LOST: u32 = 2;
@@ -37,12 +39,20 @@ pub struct Deliverer<'a> {
     words: [Vec<u64>; 3],
     /// Recent perf repeats at the end, as lost samples, what the kernel reported as lost records.
     lost: [u64; 2],
+    has_begun: bool,
 }
 
 impl<'a> Deliverer<'a> {
     pub fn new(sink: &'a mut dyn RecordSink, find_symbols: SymbolFinder) -> Self {
         let comms = [(Tid::IDLE, b"swapper"[..].into())].into_iter().collect();
-        Self { sink, find_symbols, comms, words: Default::default(), lost: [0; 2] }
+        Self {
+            sink,
+            find_symbols,
+            comms,
+            words: Default::default(),
+            lost: [0; 2],
+            has_begun: false,
+        }
     }
 
     pub fn lost(&self) -> u64 {
@@ -58,6 +68,11 @@ impl<'a> Deliverer<'a> {
         misc: u16,
         mut at: Fields<'_>,
     ) -> Option<()> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            let known = |text: &str| (!text.is_empty()).then(|| text.into());
+            let (kernel, machine) = (known(&session.release), known(&session.machine));
+            self.sink.header(&Header { kernel, machine, ..Header::default() });
+        }
         if kind == SAMPLE {
             let (stamp, sample) = session.attrs[attr].sample(at)?;
             return self.sample(session, attr, misc, stamp, &sample);

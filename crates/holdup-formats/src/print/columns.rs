@@ -4,7 +4,7 @@ use std::io::Write;
 
 use holdup_model::Nanos;
 
-use crate::digits::{decimal, hex};
+use crate::digits::{decimal, fill, hex};
 use crate::{Context, Header};
 
 /// The mark for a delay longer than each of these.
@@ -23,7 +23,7 @@ pub fn mark(delay: Nanos) -> u8 {
 
 #[inline]
 fn right_aligned(out: &mut Vec<u8>, text: &[u8], width: usize) {
-    out.resize(out.len() + width.saturating_sub(text.len()), b' ');
+    fill(out, width.saturating_sub(text.len()), b' ');
     out.extend_from_slice(text);
 }
 
@@ -33,13 +33,18 @@ fn thread(context: &Context<'_>, out: &mut Vec<u8>) {
     out.push(b'-');
     let end = out.len() + 7;
     decimal(out, context.tid.unwrap_or_default().0.into(), 0, b' ');
-    out.resize(end.max(out.len()) + 1, b' ');
+    fill(out, end.saturating_sub(out.len()) + 1, b' ');
 }
 
-#[inline]
-pub fn default(context: &Context<'_>, out: &mut Vec<u8>) {
+/// The default layout's first column.
+pub fn task(context: &Context<'_>, out: &mut Vec<u8>) {
     right_aligned(out, context.comm, 16);
     thread(context, out);
+}
+
+/// The default layout's other columns.
+#[inline]
+pub fn default(context: &Context<'_>, out: &mut Vec<u8>) {
     out.push(b'[');
     match context.cpu {
         Some(cpu) => decimal(out, cpu.0.into(), 3, b'0'),

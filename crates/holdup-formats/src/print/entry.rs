@@ -60,11 +60,9 @@ pub fn print(record: &Record<'_>, options: &Options, out: &mut Vec<u8>) {
         (Body::Switched { out: None, .. }, _) => out.extend_from_slice(b"switch: in"),
         _ => out.extend_from_slice(record.text),
     }
-    // A few tracepoints end their own text with a newline.
-    let has_newline = out[start..].ends_with(b"\n");
-    out.truncate(out.len() - usize::from(has_newline));
-    make_safe(out, start, b"\t");
-    out.extend_from_slice(if has_newline { b"\n\n" } else { b"\n" });
+    let has_newline = record.raw.is_some_and(|raw| raw.format.has_newline);
+    make_safe(out, start, if has_newline { b"\t\n" } else { b"\t" });
+    out.push(b'\n');
 }
 
 /// A marker's or a `trace_printk`'s own text.

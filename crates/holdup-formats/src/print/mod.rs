@@ -7,9 +7,13 @@ mod columns;
 mod entry;
 mod numeric;
 
-use holdup_model::{Name, Nanos, Timestamp};
+use holdup_model::{Name, Nanos, Tid, Timestamp};
+use rustc_hash::FxHashMap;
 
+use crate::digits::Short;
 use crate::{Body, Context, Header, Record, RecordSink};
+
+const REMEMBERED_TASKS: usize = 1 << 14;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Layout {
@@ -56,6 +60,8 @@ pub struct Printer {
     pub failure: Option<Unprintable>,
     options: Options,
     index: u64,
+    /// Each thread's name, and its column in the default layout.
+    tasks: FxHashMap<Option<Tid>, (Box<[u8]>, Short)>,
     held: Option<Context<'static>>,
     held_comm: Vec<u8>,
     held_body: Vec<u8>,
@@ -84,7 +90,10 @@ impl Printer {
             Layout::Verbose => {
                 columns::verbose(&context, self.index, since, until_next, &mut self.out)
             }
-            _ => columns::default(&context, &mut self.out),
+            _ => {
+                columns::task(&context, &mut self.out);
+                columns::default(&context, &mut self.out);
+            }
         }
         self.out.extend_from_slice(&self.held_body);
         self.index += 1;
@@ -152,18 +161,44 @@ impl Printer {
                 }
             }
             _ if self.close_leaf(record) => {}
+            _ if layout == Layout::Default && !matches!(record.body, Body::Enter { .. }) => {
+                self.direct(record)
+            }
             _ => self.hold(record),
         }
         Ok(())
+    }
+
+    /// A line that does not depend on the next.
+    #[inline]
+    fn direct(&mut self, record: &Record<'_>) {
+        let Context { tid, comm, .. } = record.context;
+        if self.held.is_some() {
+            self.release(None);
+        }
+        if self.tasks.len() > REMEMBERED_TASKS {
+            self.tasks.clear();
+        }
+        let column = || {
+            let (mut name, mut column) = (Vec::new(), Vec::new());
+            safe_name(comm, &mut name);
+            columns::task(&Context { comm: &name, ..record.context }, &mut column);
+            (comm.into(), Short::new(column))
+        };
+        let known = self.tasks.entry(tid).or_insert_with(column);
+        if *known.0 != *comm {
+            *known = column();
+        }
+        known.1.append_to(&mut self.out);
+        columns::default(&record.context, &mut self.out);
+        entry::print(record, &self.options, &mut self.out);
     }
 
     fn hold(&mut self, record: &Record<'_>) {
         let comm = record.context.comm;
         self.release(record.context.time);
         self.held = Some(record.context.without_name());
-        self.held_comm.clear();
-        self.held_comm.extend_from_slice(if comm.is_empty() { b"<...>" } else { comm });
-        make_safe(&mut self.held_comm, 0, b"");
+        safe_name(comm, &mut self.held_comm);
         self.held_body.clear();
         entry::print(record, &self.options, &mut self.held_body);
         self.held_call = match record.body {
@@ -199,13 +234,31 @@ impl RecordSink for Printer {
     }
 }
 
+fn safe_name(comm: &[u8], name: &mut Vec<u8>) {
+    name.clear();
+    name.extend_from_slice(if comm.is_empty() { b"<...>" } else { comm });
+    make_safe(name, 0, b"");
+}
+
 /// Escapes, from `start` on, what would act on a terminal or break the line, except for `allowed`.
 #[inline]
 fn make_safe(text: &mut Vec<u8>, start: usize, allowed: &[u8]) {
-    // Without an early exit, this is a few vector instructions.
-    if text[start..].iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte)) {
-        return;
+    // Without an early exit, each block is a few vector instructions. The last overlaps the others.
+    let is_plain = |block: &[u8; 16]| {
+        block.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
+    };
+    let new = &text[start..];
+    let plain = match new.last_chunk() {
+        Some(last) => is_plain(last) && new.as_chunks().0.iter().all(is_plain),
+        None => new.iter().all(|byte| (b' '..=b'~').contains(byte)),
+    };
+    if !plain {
+        escape(text, start, allowed);
     }
+}
+
+#[cold]
+fn escape(text: &mut Vec<u8>, start: usize, allowed: &[u8]) {
     for part in text.split_off(start).split_inclusive(|byte| allowed.contains(byte) || *byte == 0) {
         let (inside, end): (_, &[u8]) = match part {
             [inside @ .., 0] => (inside, br"\x00"),

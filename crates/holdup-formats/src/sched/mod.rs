@@ -213,8 +213,9 @@ impl RecordSink for SchedulerEvents<'_> {
         self.cpu = context.cpu.unwrap_or_default();
         match record.body {
             Body::Event(event) => {
-                if self.tracepoint(context, &event).is_none() {
-                    self.unreadable += 1;
+                let is_readable = self.tracepoint(context, &event).is_some();
+                self.unreadable += u64::from(!is_readable);
+                if !is_readable {
                     self.lost(1);
                 }
             }

@@ -6,7 +6,7 @@ use holdup_model::Tid;
 #[derive(Clone, Copy, Debug)]
 pub struct Cursor<'a>(pub &'a [u8]);
 
-#[inline]
+#[inline(always)]
 pub fn is_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }
@@ -23,28 +23,28 @@ static IN_SYMBOL: [bool; 256] = {
 };
 
 impl<'a> Cursor<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self) -> Option<u8> {
         self.0.first().copied()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn eat<const N: usize>(&mut self, prefix: &[u8; N]) -> bool {
         self.expect(prefix).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn expect<const N: usize>(&mut self, prefix: &[u8; N]) -> Option<()> {
         let (first, rest) = self.0.split_first_chunk::<N>()?;
         (first == prefix).then(|| self.0 = rest)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> &'a [u8] {
         let end = self.0.iter().position(|&byte| !wanted(byte)).unwrap_or(self.0.len());
         let taken;
@@ -53,7 +53,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Skips spaces and tabs.
-    #[inline]
+    #[inline(always)]
     pub fn blanks(&mut self) -> &mut Self {
         loop {
             self.spaces();
@@ -64,7 +64,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Skips spaces, eight at a time because traces are mostly padding, and counts them.
-    #[inline]
+    #[inline(always)]
     pub fn spaces(&mut self) -> usize {
         let before = self.0.len();
         while let Some(chunk) = self.0.first_chunk() {
@@ -79,19 +79,19 @@ impl<'a> Cursor<'a> {
     }
 
     /// Up to the next blank.
-    #[inline]
+    #[inline(always)]
     pub fn token(&mut self) -> &'a [u8] {
         self.take_while(|byte| byte != b' ' && byte != b'\t')
     }
 
     /// A kernel symbol's name.
-    #[inline]
+    #[inline(always)]
     pub fn symbol(&mut self) -> &'a [u8] {
         self.take_while(|byte| IN_SYMBOL[usize::from(byte)])
     }
 
     /// What comes before `end`, which is skipped.
-    #[inline]
+    #[inline(always)]
     pub fn until(&mut self, end: u8) -> Option<&'a [u8]> {
         let (taken, rest) = self.0.split_at(memchr::memchr(end, self.0)?);
         self.0 = &rest[1..];
@@ -105,12 +105,12 @@ impl<'a> Cursor<'a> {
         Some(taken)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self) -> Option<u64> {
         self.digits(10)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn small(&mut self) -> Option<u32> {
         let mut ahead = *self;
         let number = ahead.number()?.try_into().ok()?;
@@ -119,16 +119,20 @@ impl<'a> Cursor<'a> {
     }
 
     /// Hexadecimal digits, without `0x`.
-    #[inline]
+    #[inline(always)]
     pub fn hex(&mut self) -> Option<u64> {
         self.digits(16)
     }
 
-    #[inline]
+    #[inline(always)]
     fn digits(&mut self, radix: u32) -> Option<u64> {
         let (mut value, mut length) = (0u64, 0);
         while let Some(digit) = self.0.get(length).and_then(|&b| char::from(b).to_digit(radix)) {
-            value = value.checked_mul(radix.into())?.checked_add(digit.into())?;
+            // Fifteen digits cannot overflow.
+            value = match length {
+                ..15 => value * u64::from(radix) + u64::from(digit),
+                _ => value.checked_mul(radix.into())?.checked_add(digit.into())?,
+            };
             length += 1;
         }
         self.0 = &self.0[length..];
@@ -145,20 +149,29 @@ impl<'a> Cursor<'a> {
     }
 
     /// `12.345` or `12`, multiplied by `scale`, which is a power of ten.
-    #[inline]
+    #[inline(always)]
     pub fn decimal(&mut self, scale: u64) -> Option<u64> {
         let whole = self.number()?;
         Some(whole.saturating_mul(scale).saturating_add(self.fraction(scale).unwrap_or(0)))
     }
 
     /// `.345`, multiplied by `scale`, which is a power of ten.
-    #[inline]
+    #[inline(always)]
     pub fn fraction(&mut self, mut scale: u64) -> Option<u64> {
         if !matches!(self.0, [b'.', b'0'..=b'9', ..]) {
             return None;
         }
         self.0 = &self.0[1..];
+        // The kernel prints three or six digits.
         let mut value = 0;
+        while let [a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', rest @ ..] = self.0
+            && scale >= 1_000
+        {
+            scale /= 1_000;
+            value += (u64::from(a - b'0') * 100 + u64::from(b - b'0') * 10 + u64::from(c - b'0'))
+                * scale;
+            self.0 = rest;
+        }
         while let [digit @ b'0'..=b'9', rest @ ..] = self.0 {
             scale /= 10;
             value += u64::from(digit - b'0') * scale;

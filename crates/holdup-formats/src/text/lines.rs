@@ -1,14 +1,18 @@
 //! Splitting a stream into lines in constant memory, and counting the ones that meant nothing.
 
+use std::borrow::Cow;
 use std::io::{BufRead, ErrorKind};
 
 use holdup_model::{Loss, Name};
-use memchr::{memchr_iter, memrchr};
+use memchr::{memchr, memchr_iter, memrchr};
 
+use super::Cursor;
 use crate::ReadError;
 
 /// Folded stacks of C++ templates make the longest honest lines.
 const MAX_LINE: usize = 1 << 20;
+
+const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
 
 /// Gives each line without its ending and trailing blanks.
 ///
@@ -38,6 +42,7 @@ pub fn for_each_line(
         };
         let whole = memrchr(b'\n', chunk).map_or(0, |last| last + 1);
         let mut start = 0;
+        let is_plain = memchr(NO_BREAK_SPACE[0], chunk).is_none();
         for end in memchr_iter(b'\n', &chunk[..whole]) {
             let mut line = &chunk[start..end];
             if start == 0 && !partial.is_empty() {
@@ -47,7 +52,11 @@ pub fn for_each_line(
             if line.len() > MAX_LINE {
                 return Err(too_long(lines));
             }
-            each(line.trim_ascii_end());
+            if is_plain && start > 0 {
+                each(line.trim_ascii_end());
+            } else {
+                each(with_plain_spaces(line).trim_ascii_end());
+            }
             (start, lines) = (end + 1, lines + 1);
         }
         if whole > 0 {
@@ -60,10 +69,20 @@ pub fn for_each_line(
         let length = chunk.len();
         input.consume(length);
     }
-    if !partial.is_empty() {
-        each(partial.trim_ascii_end());
+    // A text without any line feed may end its lines with carriage returns alone.
+    for line in partial.split_inclusive(|&byte| byte == b'\r' && lines == 0) {
+        each(with_plain_spaces(line).trim_ascii_end());
     }
     Ok(loss)
+}
+
+/// Web pages and mail keep a trace's spacing with no-break spaces.
+fn with_plain_spaces(line: &[u8]) -> Cow<'_, [u8]> {
+    let (mut at, mut plain) = (Cursor(line), Vec::new());
+    while let Some(before) = at.until_text(NO_BREAK_SPACE) {
+        plain.extend(before.iter().chain(b" "));
+    }
+    if plain.is_empty() { line.into() } else { [&plain, at.0].concat().into() }
 }
 
 /// The lines that a reader did not understand.

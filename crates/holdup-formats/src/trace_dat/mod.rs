@@ -97,8 +97,9 @@ impl TraceDat {
             cut |= blocks.cut;
         }
         if contents.texts.is_empty() {
-            let release = contents.uname.split(|&byte| byte == b' ').nth(2);
-            sink.header(&Header { kernel: release.map(Name::from_bytes), ..Header::default() });
+            let word =
+                |index| contents.uname.split(|&byte| byte == b' ').nth(index).map(Name::from_bytes);
+            sink.header(&Header { kernel: word(2), machine: word(3), ..Header::default() });
         }
         let sharers = contents.streams.len() as u64;
         let mut cpus: Vec<_> = contents

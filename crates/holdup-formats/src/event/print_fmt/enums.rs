@@ -14,6 +14,12 @@ pub fn value(name: &[u8]) -> Option<i64> {
         let bit = |part| bits.iter().find(|known| known.0 == part).map(|known| known.1);
         return mode.split('_').map(bit).sum();
     }
+    if let Some(class) = name.strip_prefix("IOPRIO_CLASS_") {
+        return ["NONE", "RT", "BE", "IDLE"]
+            .iter()
+            .position(|&known| known == class)
+            .map(|at| at as i64);
+    }
     match name {
         "false" | "NULL" => Some(0),
         "true" => Some(1),

@@ -99,10 +99,17 @@ impl Operator {
 }
 
 impl Expr {
+    #[inline]
     pub fn int(&self, raw: &Raw<'_>) -> Option<i64> {
         match self {
             Self::Constant(value) => Some(*value),
             Self::Field(field) => field.int(raw.data),
+            _ => self.computed(raw),
+        }
+    }
+
+    fn computed(&self, raw: &Raw<'_>) -> Option<i64> {
+        match self {
             Self::Symbol(name, address) => {
                 let find = || raw.kernel.symbols().iter().find(|symbol| symbol.name == name);
                 address.get_or_init(|| find().map(|symbol| symbol.address)).map(|at| at as i64)

@@ -163,7 +163,14 @@ impl<'a> Parser<'a> {
         while self.eat("[") {
             let (index, element) = (self.choice()?, value.1);
             self.expect("]")?;
-            value = node([value, index], element, |parts| Expr::Element(parts.into(), element))?;
+            value = node([value, index], element, |parts| match &parts {
+                [Expr::Field(array), Expr::Constant(index)]
+                    if let Some(one) = array.element_at(*index) =>
+                {
+                    Expr::Field(one)
+                }
+                _ => Expr::Element(parts.into(), element),
+            })?;
         }
         Some(value)
     }

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::Type;
 use crate::Abi;
+use crate::digits::{Short, decimal, hex};
 use crate::event::Kernel;
 use crate::text::Cursor;
 
@@ -23,7 +24,7 @@ pub trait Arguments {
 
 pub struct Template {
     /// Each with the text before it.
-    conversions: Vec<(Vec<u8>, Conversion)>,
+    conversions: Vec<(Short, Conversion)>,
     tail: Vec<u8>,
 }
 
@@ -41,6 +42,8 @@ struct Conversion {
     size: usize,
     width: Count,
     precision: Count,
+    /// `%d`, `%u`, `%x` or `%s`, without flags, width or precision.
+    is_plain: bool,
     left: bool,
     zeros: bool,
     prefixed: bool,
@@ -57,7 +60,10 @@ impl Template {
             if at.eat(b"%") {
                 tail.push(b'%');
             } else {
-                conversions.push((std::mem::take(&mut tail), Conversion::parse(&mut at, abi)?));
+                conversions.push((
+                    Short::new(std::mem::take(&mut tail)),
+                    Conversion::parse(&mut at, abi)?,
+                ));
             }
         }
         tail.extend_from_slice(at.0);
@@ -72,7 +78,7 @@ impl Template {
     ) -> Option<()> {
         let limit = out.len() + 256 * MAX_WIDTH;
         for (before, conversion) in &self.conversions {
-            out.extend_from_slice(before);
+            before.append_to(out);
             conversion.print(values, kernel, out).filter(|()| out.len() < limit)?;
         }
         out.extend_from_slice(&self.tail);
@@ -103,11 +109,50 @@ impl Conversion {
         let sign: &[u8] =
             [b"+", b" "].into_iter().find(|sign| has(sign[0])).map_or(b"", |sign| sign);
         let (left, zeros, prefixed) = (has(b'-'), has(b'0'), has(b'#'));
-        Some(Self { letter, kind, size, width, precision, left, zeros, prefixed, sign })
+        let is_plain = flags.is_empty()
+            && b"duxs".contains(&letter)
+            && matches!((width, precision), (Count::Absent, Count::Absent));
+        Some(Self { letter, kind, size, width, precision, is_plain, left, zeros, prefixed, sign })
     }
 
     #[inline]
     fn print(&self, values: &mut impl Arguments, kernel: &Kernel, out: &mut Vec<u8>) -> Option<()> {
+        // Nearly all conversions are as simple as these.
+        if self.is_plain {
+            match self.letter {
+                b's' => return values.string(out),
+                b'x' => {
+                    return values.int(self.size).map(|value| hex(out, self.unsigned(value), 0));
+                }
+                b'u' => {
+                    return values
+                        .int(self.size)
+                        .map(|value| decimal(out, self.unsigned(value), 0, 0));
+                }
+                _ => {
+                    let value = Type { size: self.size, signed: true }.wrap(values.int(self.size)?);
+                    if value < 0 {
+                        out.push(b'-');
+                    }
+                    decimal(out, value.unsigned_abs(), 0, 0);
+                    return Some(());
+                }
+            }
+        }
+        self.padded(values, kernel, out)
+    }
+
+    #[inline]
+    fn unsigned(&self, value: i64) -> u64 {
+        Type { size: self.size, signed: false }.wrap(value) as u64
+    }
+
+    fn padded(
+        &self,
+        values: &mut impl Arguments,
+        kernel: &Kernel,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
         let mut count = |count| match count {
             Count::Absent => Some(None),
             Count::Fixed(fixed) => Some(Some(fixed as i64)),
@@ -158,10 +203,10 @@ impl Conversion {
         let least = precision.max(width.saturating_sub(prefix.len()));
         let magnitude = if signed { value.unsigned_abs() } else { value as u64 };
         match self.letter {
-            b'x' => crate::digits::hex(out, magnitude, least),
+            b'x' => hex(out, magnitude, least),
             b'X' => drop(write!(out, "{magnitude:0least$X}")),
             b'o' => drop(write!(out, "{magnitude:0least$o}")),
-            _ => crate::digits::decimal(out, magnitude, least, b'0'),
+            _ => decimal(out, magnitude, least, b'0'),
         }
     }
 
@@ -178,7 +223,7 @@ impl Conversion {
             Some(b's' | b'f') => kernel.print_symbol(address()?, false, out),
             Some(b'S' | b'F') => kernel.print_symbol(address()?, true, out),
             // The kernel hashes a plain `%p` with a key that no file has.
-            None | Some(b'x' | b'K' | b'e') => crate::digits::hex(out, address()?, 2 * long),
+            None | Some(b'x' | b'K' | b'e') => hex(out, address()?, 2 * long),
             Some(_) => values.pointee(&self.kind, width, out)?,
         }
         Some(())
@@ -197,15 +242,15 @@ pub fn pointee(kind: &[u8], bytes: &[u8], width: usize, abi: Abi, out: &mut Vec<
     const AF_INET6: u64 = 10;
     let v4 = |at: usize| Some(Ipv4Addr::from(*bytes.get(at..)?.first_chunk::<4>()?));
     let v6 = |at: usize| Some(Ipv6Addr::from(*bytes.get(at..)?.first_chunk::<16>()?));
-    let mut hex =
+    let mut pairs =
         |length, separator| bytes.get(..length).map(|bytes| hex_bytes(bytes, separator, out));
     match kind {
-        b"M" => hex(6, ":"),
-        b"m" => hex(6, ""),
-        b"h" => hex(width.max(1), " "),
-        b"hC" => hex(width.max(1), ":"),
-        b"hD" => hex(width.max(1), "-"),
-        b"hN" => hex(width.max(1), ""),
+        b"M" => pairs(6, ":"),
+        b"m" => pairs(6, ""),
+        b"h" => pairs(width.max(1), " "),
+        b"hC" => pairs(width.max(1), ":"),
+        b"hD" => pairs(width.max(1), "-"),
+        b"hN" => pairs(width.max(1), ""),
         b"I4" => write!(out, "{}", v4(0)?).ok(),
         b"I6c" => write!(out, "{}", v6(0)?).ok(),
         b"I6" => {

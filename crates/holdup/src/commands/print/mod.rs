@@ -2,8 +2,9 @@
 
 mod filter;
 mod json;
+mod writer;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -15,8 +16,9 @@ use holdup_model::Timestamp;
 use crate::exit::{Outcome, notice};
 use crate::input::{Input, InputArgs, Progress};
 use filter::{Filter, FilterArgs};
+use writer::Writer;
 
-const CHUNK: usize = 64 << 10;
+const CHUNK: usize = 256 << 10;
 
 const HELP: &str = "\
 Examples:
@@ -119,14 +121,14 @@ pub fn run(args: &Args) -> Result<Outcome> {
         as_json: args.json || args.format == Format::Json,
         filter: Filter::new(&args.filter),
         progress: input.progress.clone(),
-        written: Ok(()),
+        writer: Writer::start()?,
     };
     let name = input.name.clone();
     let read = input.records(&mut lines);
     lines.printer.finish();
-    lines.flush();
+    lines.writer.send(&mut lines.printer.out);
     lines.progress.hide();
-    lines.written.context("cannot write to standard output")?;
+    lines.writer.finish().context("cannot write to standard output")?;
     if let Some(failure) = lines.printer.failure {
         return Err(failure).with_context(|| format!("cannot print {}", name.as_str()));
     }
@@ -148,17 +150,7 @@ struct Lines<'a> {
     as_json: bool,
     filter: Filter<'a>,
     progress: Progress,
-    written: io::Result<()>,
-}
-
-impl Lines<'_> {
-    fn flush(&mut self) {
-        if self.written.is_ok() {
-            self.written =
-                io::stdout().write_all(&self.printer.out).and_then(|()| io::stdout().flush());
-        }
-        self.printer.out.clear();
-    }
+    writer: Writer,
 }
 
 impl RecordSink for Lines<'_> {
@@ -175,10 +167,8 @@ impl RecordSink for Lines<'_> {
         } else {
             self.printer.record(record);
         }
-        if self.printer.out.len() >= CHUNK {
-            self.flush();
-        }
-        if self.written.is_err() || self.printer.failure.is_some() {
+        let is_closed = self.printer.out.len() >= CHUNK && !self.writer.send(&mut self.printer.out);
+        if is_closed || self.printer.failure.is_some() {
             self.progress.stop();
         }
     }

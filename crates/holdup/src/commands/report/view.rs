@@ -32,17 +32,19 @@ impl View {
             Kind::Recording => vec![Self::Why, Self::Stacks],
             Kind::Summed(_) => vec![Self::Stacks],
             Kind::FtraceText | Kind::TraceDat | Kind::PerfData | Kind::PerfText => {
+                // A single event spans no time to explain.
+                let has_waits = survey.switches > 0 && survey.records > 1;
                 let views = [
                     (Self::Latency, survey.has_latency_tracer()),
                     (Self::Functions, survey.calls > 0),
                     (Self::Latency, survey.latencies > 0),
                     (Self::Functions, survey.hits > survey.switches),
-                    (Self::Why, survey.switches > 0),
-                    (Self::Stacks, survey.switches > 0),
+                    (Self::Why, has_waits),
+                    (Self::Stacks, has_waits),
                     (Self::Functions, survey.hits > 0),
                     (Self::Syscalls, survey.syscalls > 0),
                     (Self::Stacks, survey.stacks > 0),
-                    (Self::Why, survey.bare_switches > 0),
+                    (Self::Why, survey.bare_switches > 1),
                     (Self::Events, true),
                 ];
                 views.into_iter().filter_map(|(view, possible)| possible.then_some(view)).collect()

@@ -1,0 +1,68 @@
+//! Files that cannot give what was asked, and what holdup says then.
+
+use super::{Scratch, TURNS, counts, view};
+use crate::run::holdup;
+
+#[test]
+fn a_file_that_is_no_trace_gets_its_cause() {
+    let scratch = Scratch::new();
+    let cases: [(&[u8], &str); 7] = [
+        (b"", "it is empty"),
+        (b"# tracer: nop\n#\n", "has a header and no events"),
+        (b"Dear all; see page 2\nof my 3\n4\n", "no line was understood"),
+        (b"\xff\xfe#\0", "UTF-16"),
+        (b"\x17\x08\x44tracing9\0\0\x08\0\x10\0\0", "version 9"),
+        (
+            b"\x17\x08\x44tracing6\0\0\x08\0\x10\0\0header_page\0\xff\xff\xff\xff\xff\0\0\0",
+            "offset 38",
+        ),
+        (b"PERFILE2\x68\0\0\0\0\0\0\0", "cut short"),
+    ];
+    for (content, cause) in cases {
+        holdup(&["report", &scratch.write("t", content)]).refused(1, cause);
+    }
+    holdup(&["report", &scratch.path("none")]).refused(1, "No such file");
+}
+
+#[test]
+fn a_view_that_the_file_cannot_give_says_what_to_record() {
+    let scratch = Scratch::new();
+    let file = scratch.write("t", "a-1 [000] 1.000000: kmalloc: bytes=8\n");
+    assert_eq!(holdup(&["report", &file, "--json"]).ok().json()["kind"], "events");
+    for (view, advice) in [
+        ("latency", "preemptirq:*"),
+        ("functions", "function_graph"),
+        ("why", "sched:sched_waking"),
+        ("stacks", "perf record -g"),
+        ("syscalls", "raw_syscalls:*"),
+    ] {
+        holdup(&["report", &file, "--view", view]).refused(1, advice);
+    }
+}
+
+#[test]
+fn an_endless_line_is_refused() {
+    let scratch = Scratch::new();
+    scratch.write("t", TURNS);
+    scratch.shell("cat t /dev/zero | $HOLDUP report - --view events").refused(1, "limit of 1 MiB");
+}
+
+#[test]
+fn a_cut_archive_gives_its_whole_lines() {
+    let scratch = Scratch::new();
+    let lines: String =
+        (0..9000).map(|n| format!("a-1 [000] {n}.000000: tick: n={}\n", n * 7919 % 1009)).collect();
+    scratch.write("t", lines);
+    scratch.shell("gzip < t | head -c 20000 > cut.gz").ok();
+    assert!((1000..9000).contains(&counts(&scratch.path("cut.gz"))["tick"]));
+    assert!(view(&scratch.path("cut.gz"), "events")["notes"][0].to_string().contains("cut short"));
+}
+
+#[test]
+fn a_window_outside_the_trace_gives_its_times() {
+    let scratch = Scratch::new();
+    let file = scratch.write("t", TURNS);
+    holdup(&["report", &file, "--view", "events", "--from", "9"])
+        .refused(1, "from 5.000000 to 5.003000");
+    holdup(&["report", &file, "--from", "9", "--to", "8"]).refused(2, "later than");
+}

@@ -1,0 +1,96 @@
+//! Text as people really save and send it.
+
+use std::fs;
+
+use serde_json::Value;
+
+use super::samples::{files, samples};
+use super::{Scratch, TURNS};
+use crate::run::holdup;
+
+fn each_line(text: &str, change: impl Fn(&str) -> String) -> String {
+    text.lines().map(|line| change(line) + "\n").collect()
+}
+
+fn variants(text: &str) -> [(&str, String); 8] {
+    [
+        ("CRLF and a BOM", format!("\u{feff}{}", text.replace('\n', "\r\n"))),
+        ("CR", text.replace('\n', "\r")),
+        ("quoted", each_line(text, |line| format!("> > {line}"))),
+        ("from dmesg", each_line(text, |line| format!("[  101.202303] {line}"))),
+        (
+            "collapsed",
+            each_line(text, |line| line.split_whitespace().collect::<Vec<_>>().join(" ")),
+        ),
+        ("double spaced", text.replace('\n', "\n\n")),
+        ("no-break spaces", text.replace(' ', "\u{a0}")),
+        (
+            "prose",
+            format!(
+                "Hi all,\n\nI saw this on 2 of our hosts:\n\n{text}\n\nAny ideas?\n-- \nSent from my phone\n"
+            ),
+        ),
+    ]
+}
+
+/// The notes count the lines of prose.
+fn findings(file: &str) -> Value {
+    let mut report = holdup(&["report", file, "--json"]).ok().json();
+    report["notes"].take();
+    report
+}
+
+#[test]
+fn pasting_changes_nothing() {
+    let scratch = Scratch::new();
+    let clean = findings(&scratch.write("clean", TURNS));
+    for (variant, text) in variants(TURNS) {
+        assert_eq!(findings(&scratch.write("pasted", text)), clean, "{variant}");
+    }
+}
+
+#[test]
+fn pasting_changes_no_sample() {
+    let Some(samples) = samples() else { return };
+    let (scratch, mut changed) = (Scratch::new(), Vec::new());
+    for file in ["reference", "public"].iter().flat_map(|folder| files(&samples.join(folder))) {
+        let Ok(text) = fs::read_to_string(&file) else { continue };
+        let clean = findings(&file);
+        for (variant, text) in variants(&text) {
+            // Where a call tree has holes, only its indentation says which call a `}` closes.
+            let needs_indent =
+                variant == "collapsed" && text.contains("[...]") && text.contains("() {");
+            if !needs_indent && findings(&scratch.write("pasted", text)) != clean {
+                changed.push(format!("{file}: {variant}"));
+            }
+        }
+    }
+    assert!(changed.is_empty(), "{changed:#?}");
+}
+
+#[test]
+fn lines_that_were_not_understood_are_counted_and_the_first_is_shown() {
+    let file = Scratch::new();
+    let report =
+        holdup(&["report", &file.write("t", format!("Look \x1b[31m\n{TURNS}\nBye now\n"))]).ok();
+    assert!(
+        report.stdout.contains(r"2 lines were not understood. The first is line 1: Look \x1b[31m"),
+        "{}",
+        report.stdout
+    );
+}
+
+#[test]
+fn packed_files_and_standard_input_give_the_same() {
+    let scratch = Scratch::new();
+    let clean = findings(&scratch.write("t", TURNS));
+    scratch.shell("gzip -k t; xz -k t; zstd -q t").ok();
+    for packed in ["t.gz", "t.xz", "t.zst"] {
+        assert_eq!(findings(&scratch.path(packed)), clean);
+    }
+    assert_eq!(
+        scratch.shell("cat t | $HOLDUP report - --json").ok().stdout,
+        scratch.shell("$HOLDUP report t --json").stdout
+    );
+    scratch.shell("$HOLDUP report - < t.gz").refused(1, "give it the ending .gz");
+}
