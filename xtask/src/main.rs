@@ -14,7 +14,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Install the Debian packages that tests and benchmarks need
+    /// Install the packages that tests and benchmarks need
     Setup,
     /// Measure holdup beside its peers
     Bench(bench::BenchArgs),
@@ -34,7 +34,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Setup => setup::install(),
+        Task::Setup => setup::install_for_tests(),
         Task::Bpf { check } => bpf::build(check),
         Task::Bench(args) => args.run(),
         Task::Test => suite::test(),

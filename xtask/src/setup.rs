@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::shell::{command, read, run};
+use crate::shell::{command, read, root, run};
 
 const PACKAGES: &[&str] = &[
     // The guests and their kernels.
@@ -16,10 +16,27 @@ const PACKAGES: &[&str] = &[
     // Peers.
     "bpftrace libbpf-tools linux-perf trace-cmd strace",
     // Real programs to trace, and the readers of what holdup writes.
-    "redis-server chromium golang-go nodejs npm python3-venv",
+    "redis-server chromium golang-go python3-venv",
     // Linters.
     "shellcheck",
 ];
+
+const PAGE: &str = "crates/holdup-render/page";
+/// Perfetto's schema, and the linter of the script that uses it.
+const PYTHON: &str = "perfetto==0.59.1 protobuf==7.37.1 ruff==0.17.8";
+
+/// The Debian packages, and then the page's checkers and the Python packages, inside the checkout.
+pub fn install_for_tests() -> Result<()> {
+    install()?;
+    if !root().join(PAGE).join("node_modules").exists() {
+        run(&mut command(&format!("npm ci --prefix {PAGE}")))?;
+    }
+    if !root().join("target/python/bin/ruff").exists() {
+        run(&mut command("python3 -m venv target/python"))?;
+        run(&mut command(&format!("env target/python/bin/pip install --quiet {PYTHON}")))?;
+    }
+    Ok(())
+}
 
 /// Does nothing, and needs no root, if all is there.
 pub fn install() -> Result<()> {
@@ -31,7 +48,9 @@ pub fn install() -> Result<()> {
     let installed: Vec<_> =
         known.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
     let wanted = PACKAGES.iter().flat_map(|group| group.split_whitespace());
-    let missing: Vec<_> = wanted.filter(|package| !installed.contains(package)).collect();
+    let mut missing: Vec<_> = wanted.filter(|package| !installed.contains(package)).collect();
+    // Node.js from elsewhere has its own npm, and conflicts with Debian's.
+    missing.extend(read(&mut command("npm --version")).is_err().then_some("npm"));
     if missing.is_empty() {
         return Ok(());
     }

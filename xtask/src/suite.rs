@@ -11,7 +11,7 @@ use crate::shell::{command, run};
 const GUEST_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub fn test() -> Result<()> {
-    setup::install()?;
+    setup::install_for_tests()?;
     run(&mut command("cargo test --release --no-run"))?;
     let mut results = vec![timed("host", host)?];
     for flavour in [Flavour::Stock, Flavour::Rt] {

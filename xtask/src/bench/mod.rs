@@ -5,6 +5,7 @@ mod funcs;
 mod offwake;
 mod process;
 mod table;
+mod why;
 
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,8 @@ type Benchmark = (&'static str, fn(&Bench) -> Result<()>);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("switch", offwake::switch),
+    ("why-switch", why::switch),
+    ("why-report", why::report),
     ("hit", funcs::hit),
     ("graph-text", funcs::graph_text),
     ("start", offwake::start),

@@ -1,6 +1,6 @@
 //! What a stack's frames say: whose code they are, and what a sleeper waits for.
 
-use holdup_model::{Frame, Location, Space, StackId, Stacks};
+use holdup_model::{Frame, Location, Space, StackId, Stacks, Symbol};
 
 const SYSTEM_LIBRARIES: [&str; 9] = [
     "libc.so",
@@ -122,6 +122,12 @@ pub(super) fn waits_for_disk(location: &Location) -> bool {
 /// Such a wait is for a timer, even if the trace ends before it fires.
 pub(super) fn sleeps(location: &Location) -> bool {
     in_kernel(location, &["do_nanosleep", "hrtimer_nanosleep"])
+}
+
+/// A process that ends of its own accord.
+pub(super) fn exits(location: &Location) -> bool {
+    let is_the_call = |symbol: &Symbol| symbol.function.as_str().ends_with("sys_exit_group");
+    location.space == Space::Kernel && location.symbols.iter().any(is_the_call)
 }
 
 #[cfg(test)]

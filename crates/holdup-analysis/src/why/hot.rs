@@ -60,17 +60,24 @@ pub(super) fn group(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Vec<Ho
         groups.extend(sums.into_values());
     }
     groups.extend((!left.is_empty()).then_some(left));
-    let hot = |members: Vec<usize>| {
+    // Recursion gives one function many paths. Its largest group stands for them all.
+    groups.sort_by_key(|members| Reverse(time(members)));
+    let mut by_function = IndexMap::<_, (usize, usize, Vec<usize>)>::new();
+    for members in groups {
         let heaviest = members.iter().copied().max_by_key(|&index| samples[index].1).unwrap_or(0);
         let shared = |&index: &usize| {
             prefixes[index].iter().zip(&prefixes[heaviest]).take_while(|(a, b)| a == b).count()
         };
         let depth = members.iter().map(shared).min().unwrap_or(0);
+        let group = by_function.entry(paths[heaviest][..depth].last());
+        group.or_insert((heaviest, depth, Vec::new())).2.extend(members);
+    }
+    let hot = |(heaviest, depth, members): (usize, usize, Vec<usize>)| {
         let hottest = hottest(members.iter().map(|&index| samples[index]), stacks);
         let stack = outermost(stacks, samples[heaviest].0, depth);
         Hot { time: time(&members), heaviest, stack, hottest }
     };
-    groups.into_iter().map(hot).collect()
+    by_function.into_values().map(hot).collect()
 }
 
 /// The functions from the outermost to the user's innermost own. All, if none is the user's.

@@ -6,6 +6,7 @@ mod causes;
 mod finding;
 mod frames;
 mod hot;
+mod jobs;
 mod ledger;
 mod merge;
 mod subject;

@@ -89,6 +89,16 @@ impl Script {
                 self.push(ms, tid(child), EventKind::Named { pid: None, comm: child.into() });
                 run(self, tid(child), Tid::IDLE);
             }
+            [verb @ ("ends" | "dies"), parent] => {
+                let stack = self.stack(if verb == "ends" {
+                    "___x64_sys_exit_group"
+                } else {
+                    "_get_signal"
+                });
+                self.push(ms, who, wake(tid(parent), stack));
+                run(self, tid(parent), Tid::IDLE);
+                self.push(ms, who, leave(Tid::IDLE, TaskState::Dead, empty, None));
+            }
             ["exits"] => self.push(ms, who, leave(Tid::IDLE, TaskState::Dead, empty, None)),
             ["is", name] => self.push(ms, who, EventKind::Named { pid: None, comm: name.into() }),
             ["in", stack] => {
@@ -162,6 +172,21 @@ fn before_its_birth_a_waker_stands_for_its_parent() {
         Script::new("a b", lines).causes(),
         ["60 running a>c>b think", "40 running a>c work"]
     );
+}
+
+#[test]
+fn a_job_that_another_outlasts_is_off_the_critical_path() {
+    let build = |middle: &str, verb: &str| {
+        let lines = format!(
+            "0 a forks b; 0 a forks c; 0 a blocks wait; {middle} 40 b ends a;
+            40 a blocks wait; 100 c {verb} a; 100 a end"
+        );
+        Script::new("a", &lines).causes()
+    };
+    assert_eq!(build("", "ends"), ["100 running a>c"]);
+    let each_its_own = ["60 running a>c", "40 running a>b"];
+    assert_eq!(build("", "dies"), each_its_own);
+    assert_eq!(build("10 c blocks serve; 20 b wakes c;", "ends"), each_its_own);
 }
 
 #[test]
@@ -256,7 +281,7 @@ fn blocked_time_runs_from_switch_out_to_switch_in() {
 
 /// Any events at all, including ones that no kernel would send.
 fn any_event() -> impl Strategy<Value = (i8, u32, u32, EventKind)> {
-    let (tid, stack) = ((0..6u32).prop_map(Tid), (0..6u32).prop_map(StackId));
+    let (tid, stack) = ((0..6u32).prop_map(Tid), (0..7u32).prop_map(StackId));
     let states = [TaskState::Runnable, TaskState::Sleeping, TaskState::Sleeping, TaskState::Dead];
     let state = proptest::sample::select(states.to_vec());
     let lock = (0..3u32).prop_map(|id| NonZeroU32::new(id).map(LockId));
@@ -293,6 +318,7 @@ proptest! {
         let mut script = Script { events: Vec::new(), stacks: Stacks::default() };
         script.stack("main/f/_io_schedule");
         script.stack("main/g/_asm_sysvec_apic_timer_interrupt");
+        script.stack("main/___x64_sys_exit_group");
         if selective {
             script.push(0, Tid::IDLE, EventKind::Begin { subject: None });
         }

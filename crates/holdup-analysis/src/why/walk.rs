@@ -5,14 +5,18 @@
 use holdup_model::{StackId, Stacks};
 
 use super::frames::{self, Marked};
+use super::jobs::{self, Outlasted};
 use super::ledger::{ChainId, Hop, Ledger, Reason};
 use crate::sched::{Origin, Schedule, Segment, Span, State, ThreadId, WakeId};
 
 /// Time that `waiters` spent on `thread`. It lies within the time that the thread was traced.
-struct Job {
+struct Step {
     thread: ThreadId,
     span: Span,
     waiters: Option<ChainId>,
+    /// Each thread of the chain is the child of the one before. Only then may a wait be passed to
+    /// a job that did not end it, since that step alone does not lead back in time.
+    descends: bool,
 }
 
 /// The last link of a chain, which waits.
@@ -20,20 +24,24 @@ struct Job {
 struct Waiter {
     chain: ChainId,
     thread: ThreadId,
+    descends: bool,
 }
 
 pub(super) struct Walker<'a> {
     pub schedule: &'a Schedule,
     origins: Vec<Origin>,
+    outlasted: Outlasted,
     pub disk_waits: Marked,
     pub sleeps: Marked,
 }
 
 impl<'a> Walker<'a> {
     pub fn new(schedule: &'a Schedule, stacks: &Stacks) -> Self {
+        let origins = schedule.roster.origins(stacks);
         Self {
             schedule,
-            origins: schedule.roster.origins(stacks),
+            outlasted: jobs::outlasted(schedule, &origins, stacks),
+            origins,
             disk_waits: Marked::new(stacks, frames::waits_for_disk),
             sleeps: Marked::new(stacks, frames::sleeps),
         }
@@ -44,14 +52,14 @@ impl<'a> Walker<'a> {
     }
 
     pub fn walk(&self, subject: ThreadId, span: Span, ledger: &mut Ledger) {
-        // A list of jobs and not recursion, since a chain can pass through thousands of threads.
-        let mut jobs = Vec::new();
+        // A list of steps and not recursion, since a chain can pass through thousands of threads.
+        let mut steps = Vec::new();
         for (part, segment) in self.schedule.life(subject).during(span) {
-            let job = Job { thread: subject, span: part, waiters: None };
-            self.segment(&job, part, segment, ledger, &mut jobs);
-            while let Some(job) = jobs.pop() {
-                for (part, segment) in self.schedule.life(job.thread).during(job.span) {
-                    self.segment(&job, part, segment, ledger, &mut jobs);
+            let step = Step { thread: subject, span: part, waiters: None, descends: true };
+            self.segment(&step, part, segment, ledger, &mut steps);
+            while let Some(step) = steps.pop() {
+                for (part, segment) in self.schedule.life(step.thread).during(step.span) {
+                    self.segment(&step, part, segment, ledger, &mut steps);
                 }
             }
         }
@@ -59,16 +67,16 @@ impl<'a> Walker<'a> {
 
     fn segment(
         &self,
-        job: &Job,
+        step: &Step,
         span: Span,
         segment: &Segment,
         ledger: &mut Ledger,
-        jobs: &mut Vec<Job>,
+        steps: &mut Vec<Step>,
     ) {
-        let (roster, thread) = (&self.schedule.roster, job.thread);
+        let (roster, thread) = (&self.schedule.roster, step.thread);
         let stack = if segment.state == State::Running { StackId::EMPTY } else { segment.stack };
         let name = roster.thread(thread).name_at(span.start);
-        let chain = ledger.extend(Hop { parent: job.waiters, name, stack, unborn: false }, thread);
+        let chain = ledger.extend(Hop { parent: step.waiters, name, stack, unborn: false }, thread);
         match segment.state {
             _ if segment.suspect => ledger.charge(chain, Reason::Lost, thread, span),
             State::Running => {
@@ -87,7 +95,9 @@ impl<'a> Walker<'a> {
                 ledger.charge(chain, Reason::Woken(wake), thread, span);
             }
             State::Blocked(_, wake) => {
-                self.wait(Waiter { chain, thread }, span, wake, ledger, jobs)
+                let later = step.descends.then(|| self.outlasted.get(&(thread, segment.start)));
+                let waiter = Waiter { chain, thread, descends: step.descends };
+                self.wait(waiter, span, later.flatten().map_or(wake, |&later| later), ledger, steps)
             }
         }
     }
@@ -99,7 +109,7 @@ impl<'a> Walker<'a> {
         mut span: Span,
         mut wake: WakeId,
         ledger: &mut Ledger,
-        jobs: &mut Vec<Job>,
+        steps: &mut Vec<Step>,
     ) {
         let by_thread = |wake| matches!(self.origin(wake), Origin::Thread { .. });
         if let Some(lock) = self.schedule.roster.lock(wake).filter(|_| by_thread(wake)) {
@@ -110,11 +120,11 @@ impl<'a> Walker<'a> {
                     wake = handoff;
                     break;
                 }
-                self.pass_on(waiter, Span { start: span.start, end }, handoff, ledger, jobs);
+                self.pass_on(waiter, Span { start: span.start, end }, handoff, ledger, steps);
                 span.start = end;
             }
         }
-        self.pass_on(waiter, span, wake, ledger, jobs);
+        self.pass_on(waiter, span, wake, ledger, steps);
     }
 
     fn pass_on(
@@ -123,7 +133,7 @@ impl<'a> Walker<'a> {
         mut span: Span,
         wake: WakeId,
         ledger: &mut Ledger,
-        jobs: &mut Vec<Job>,
+        steps: &mut Vec<Step>,
     ) {
         let mut reason = Reason::Woken(wake);
         let mut next = match *self.origin(wake) {
@@ -132,19 +142,21 @@ impl<'a> Walker<'a> {
         };
         while let Some(thread) = next.take() {
             let Some(life) = self.schedule.life(thread).span() else { break };
+            let known = self.schedule.roster.thread(thread);
             if let Some(part) = life.overlap(span).filter(|part| part.end == span.end) {
-                jobs.push(Job { thread, span: part, waiters: Some(waiter.chain) });
+                let descends =
+                    waiter.descends && known.birth.is_some_and(|birth| birth.0 == waiter.thread);
+                steps.push(Step { thread, span: part, waiters: Some(waiter.chain), descends });
                 span.end = part.start;
             }
             // Before the waker was born, the wait was for its parent to get round to that.
-            let known = self.schedule.roster.thread(thread);
             if let Some((parent, born)) = known.birth
                 && span.start < span.end
                 && span.end <= born
             {
                 let (name, stack) = (known.name_at(born), StackId::EMPTY);
                 let hop = Hop { parent: Some(waiter.chain), name, stack, unborn: true };
-                waiter = Waiter { chain: ledger.extend(hop, thread), thread };
+                waiter = Waiter { chain: ledger.extend(hop, thread), thread, descends: false };
                 (reason, next) = (Reason::Unborn(parent), Some(parent));
             }
         }

@@ -31,7 +31,18 @@ pub(super) fn shorten(text: &str, width: usize) -> String {
 }
 
 fn function(frame: &Frame<'_>) -> String {
-    shorten(&frame.function().to_string(), WIDEST_FUNCTION)
+    shorten(without_parameters(&frame.function().to_string()), WIDEST_FUNCTION)
+}
+
+/// `Db::get(int) const` is `Db::get`.
+pub(super) fn without_parameters(name: &str) -> &str {
+    let Some(rest) = name.trim_end_matches(" const").strip_suffix(')') else { return name };
+    let mut depth = 1;
+    let opening = rest.rfind(|c| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    });
+    opening.filter(|&at| at > 0).map_or(name, |at| &name[..at])
 }
 
 fn with_line(frame: &Frame<'_>) -> String {
@@ -104,6 +115,15 @@ pub(super) fn brief(stacks: &Stacks, stack: StackId, width: usize) -> String {
 /// What one thread of a chain did: `waits in read < main (a.c:3)`.
 pub(super) fn doing(cause: &Cause, index: usize, stacks: &Stacks, width: usize) -> String {
     let link = &cause.chain[index];
+    // A command line says more about a helper process than its frames without source do.
+    let has_source =
+        || stacks.frames(link.stack).any(|frame| with_line(&frame) != function(&frame));
+    if let Some(command) =
+        link.command.as_ref().filter(|_| (1..cause.chain.len() - 1).contains(&index))
+        && !has_source()
+    {
+        return shorten(&format!("$ {command}"), width);
+    }
     let verb = match cause.kind {
         _ if link.unborn => return "is not started yet".to_owned(),
         _ if index + 1 < cause.chain.len() => "waits",

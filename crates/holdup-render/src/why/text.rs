@@ -161,7 +161,7 @@ fn chain(cause: &Cause, stacks: &Stacks) -> Vec<String> {
     let named = place::innermost(stacks, cause.end().stack);
     if let Some((function, time)) = cause.hottest.first()
         && percent(*time, cause.time) >= 30
-        && named != Some(function.to_string())
+        && named.as_deref() != Some(place::without_parameters(&function.to_string()))
     {
         let (part, function) = (share(*time, cause.time), shorten(&function.to_string(), 60));
         lines.push(format!("{:width$}  {FAINT}{part} of that is in {function}{FAINT:#}", ""));

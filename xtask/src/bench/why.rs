@@ -1,0 +1,58 @@
+//! What `why` and `record` add to a context switch, and what a recording costs to keep and to read.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+
+use super::Bench;
+use super::offwake::offcputime;
+use super::process::tool;
+use super::table::{Comparison, contender};
+
+const PING_PONG: &str = "pingpong 100000";
+/// Each round trip is two switches and two wakeups.
+const TEN_MILLION_EVENTS: &str = "2500000";
+
+pub fn switch(bench: &Bench) -> Result<()> {
+    bench.compare(Comparison {
+        title: "A context switch, with every event kept",
+        measure: "us a switch",
+        baseline: bench.untraced(PING_PONG),
+        contenders: vec![
+            contender("offcputime -p", || bench.per_operation(PING_PONG, Some(&offcputime))),
+            bench.holdup_on("holdup why", "why", PING_PONG),
+            bench.holdup_on("holdup record", "record -o switch.holdup", PING_PONG),
+        ],
+    })
+}
+
+pub fn report(bench: &Bench) -> Result<()> {
+    let holdup = |arguments: &str| {
+        let mut command = tool(bench.holdup(), arguments);
+        command.current_dir(bench.file(""));
+        command
+    };
+    let mut record = holdup("record -o long.holdup --");
+    record.args([&holdup_lab::workload("pingpong"), TEN_MILLION_EVENTS]);
+    let recorded = bench.measure(record)?;
+    let switches = recorded.number_after("saved ").context("record gave no count")?;
+    let bytes = fs::metadata(bench.file("long.holdup"))?.len() as f64;
+    let rate = switches / recorded.wall.as_secs_f64();
+    println!(
+        "\nRecorded {switches} switches, {rate:.0} a second, in {:.1} bytes each.",
+        bytes / switches
+    );
+
+    let views = ["report long.holdup", "report long.holdup --view stacks"];
+    let run = |arguments| {
+        contender(format!("holdup {arguments}"), move || {
+            Ok(bench.measure(holdup(arguments))?.sample())
+        })
+    };
+    bench.compare(Comparison {
+        title: "Reading a recording of ten million events",
+        measure: "s",
+        baseline: None,
+        contenders: views.map(run).into(),
+    })
+}
