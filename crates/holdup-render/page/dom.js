@@ -5,7 +5,10 @@
  * @param {string} text
  */
 export function visible(text) {
-  const escape = (/** @type {string} */ c) => `\\u{${c.charCodeAt(0).toString(16)}}`;
+  const escape = (/** @type {string} */ c) => {
+    const hex = c.charCodeAt(0).toString(16).padStart(2, "0");
+    return c <= "\x7f" ? `\\x${hex}` : `\\u{${hex}}`;
+  };
   return text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, escape);
 }
 

@@ -58,7 +58,7 @@ function compare(a, b) {
 
 /** @param {Row[]} all */
 function table(all) {
-  const keys = [...new Set(all.flatMap(Object.keys))];
+  const keys = [...new Set(all.flatMap(Object.keys))].filter((key) => all.some((row) => row[key] !== null));
   const isNumber = keys.map((key) => all.some((row) => typeof row[key] === "number"));
   const align = (/** @type {number} */ column) => (isNumber[column] ? "number" : "");
   const sorted = [...all];

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use holdup_analysis::why::{Cause, CauseKind, Hang, IrqsOff, Stall, ThreadTimes, Unknown, Why};
-use holdup_model::{Nanos, StackId, Stacks, TaskState};
+use holdup_model::{Nanos, Space, StackId, Stacks, TaskState};
+use indexmap::{IndexMap, IndexSet};
 
 use super::place::{self, CALLED_BY, shorten};
 use crate::grid;
@@ -53,7 +54,7 @@ pub(super) fn headline(why: &Why) -> String {
     let part = |of: fn(&ThreadTimes) -> Nanos| share(subjects.iter().map(of).sum(), total);
     let first = &subjects[0];
     let who = match subjects.len() {
-        1 => format!("{} (tid {})", first.comm, first.tid),
+        1 => format!("{} (tid {}{})", first.comm, first.tid, earlier_names(why)),
         n if subjects.iter().all(|other| other.comm == first.comm) => {
             format!("{n} {} threads", first.comm)
         }
@@ -70,6 +71,43 @@ pub(super) fn headline(why: &Why) -> String {
         part(|thread| thread.runnable),
         part(|thread| thread.blocked),
     )
+}
+
+/// What else the listed causes call the one subject, which changes its name at each exec.
+fn earlier_names(why: &Why) -> String {
+    let names = listed(why).iter().map(|cause| &cause.chain[0].comm);
+    let others: IndexSet<_> = names.filter(|&name| *name != why.subjects()[0].comm).collect();
+    others.iter().map(|name| format!(", once {name}")).collect()
+}
+
+fn listed(why: &Why) -> &[Cause] {
+    let total = why.total();
+    let big = why.causes.iter().take(CAUSES).take_while(|c| percent(c.time, total) >= LISTED);
+    &why.causes[..big.count().max(1).min(why.causes.len())]
+}
+
+/// Ctrl-C ends a wait too, without being what the thread waited for.
+fn is_signalled(cause: &Cause, stacks: &Stacks) -> bool {
+    let mut frames = cause.by.iter().flat_map(|by| stacks.frames(by.stack));
+    frames.any(|frame| frame.function().as_str().starts_with("complete_signal"))
+}
+
+/// What to try next, where the answer stops short.
+fn advice(why: &Why, stacks: &Stacks) -> Option<&'static str> {
+    let others_ran =
+        || why.threads.iter().any(|other| !other.is_subject && other.running > Nanos::ZERO);
+    let advise = |cause: &Cause| match (cause.kind, percent(cause.time, why.total())) {
+        (CauseKind::Outside, DETAILED..) if !is_signalled(cause, stacks) => {
+            Some("To see what an untraced thread did, trace with --follow or add it to -p.")
+        }
+        (CauseKind::Outside | CauseKind::Unknown(Unknown::StillBlocked), 90..) if others_ran() => {
+            Some(
+                "Other threads ran meanwhile. Ask about them with --thread NAME or --within FUNCTION.",
+            )
+        }
+        _ => None,
+    };
+    listed(why).iter().find_map(advise)
 }
 
 /// A cause in one sentence.
@@ -89,6 +127,9 @@ pub(super) fn title(cause: &Cause, stacks: &Stacks) -> String {
         CauseKind::Disk => format!("waited for the disk{at}"),
         CauseKind::Net => format!("waited for the network{at}"),
         CauseKind::Irq => format!("waited for the interrupt {by}{at}"),
+        CauseKind::Outside if is_signalled(cause, stacks) => {
+            format!("waited{at} until a signal from {by}")
+        }
         CauseKind::Outside => format!("waited{at} for {by}, which was not traced"),
         CauseKind::Unknown(Unknown::StillBlocked) => format!("was still blocked{at} at the end"),
         CauseKind::Unknown(Unknown::NoWakeup) => format!("waited{at}; the trace lacks the wakeup"),
@@ -99,8 +140,7 @@ pub(super) fn title(cause: &Cause, stacks: &Stacks) -> String {
 
 fn causes(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
     let total = why.total();
-    let big = why.causes.iter().take(CAUSES).take_while(|c| percent(c.time, total) >= LISTED);
-    let (listed, rest) = why.causes.split_at(big.count().max(1).min(why.causes.len()));
+    let (listed, rest) = why.causes.split_at(listed(why).len());
     let mut lines = 0;
     for (index, cause) in listed.iter().enumerate() {
         let (part, time) = (share(cause.time, total), cause.time);
@@ -119,11 +159,8 @@ fn causes(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
         let (part, others) = (share(time, total), count(rest.len(), "smaller cause"));
         writeln!(out, "{FAINT}{part:>5} {time:>8}  {others}{FAINT:#}")?;
     }
-    if listed.iter().any(|c| c.kind == CauseKind::Outside && percent(c.time, total) >= DETAILED) {
-        writeln!(
-            out,
-            "\nTo see what an untraced thread did, trace with --follow or add it to -p."
-        )?;
+    if let Some(advice) = advice(why, stacks) {
+        writeln!(out, "\n{advice}")?;
     }
     writeln!(out)
 }
@@ -210,8 +247,14 @@ fn hangs(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
         hang.state != TaskState::Idle && percent(hang.length, why.span.length()) >= 10
     };
     let mut long: Vec<_> = why.hangs.iter().filter(is_long).collect();
+    // Among the others, those without user frames are idle kernel threads, or have nothing to show.
+    let has_user_frames =
+        |hang: &Hang| stacks.frames(hang.stack).any(|f| f.location.space == Space::User);
+    long.retain(|hang| {
+        is_subject(hang) || hang.state == TaskState::Uninterruptible || has_user_frames(hang)
+    });
     long.sort_by_key(|hang| (!is_subject(hang), hang.state != TaskState::Uninterruptible));
-    let mut groups = indexmap::IndexMap::<_, Vec<_>>::new();
+    let mut groups = IndexMap::<_, Vec<_>>::new();
     long.into_iter().for_each(|hang| groups.entry(hang.stack).or_default().push(hang));
     if groups.is_empty() {
         return Ok(());

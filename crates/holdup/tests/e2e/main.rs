@@ -6,4 +6,7 @@ mod funcs;
 mod irqsoff;
 mod lab;
 mod offwake;
+mod outputs;
+mod record;
 mod run;
+mod why;

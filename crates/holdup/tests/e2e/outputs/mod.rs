@@ -21,19 +21,31 @@ fn go_reads_the_pprof_file_with_the_right_totals() {
     let folder = tempfile::tempdir().unwrap();
     let file = path(&folder, "merged.pb.gz");
     let pprof = |flags: &[&str]| {
-        Run::of(Command::new("go").args(["tool", "pprof", "-symbolize=none", "-unit=ns"]).args(flags).arg(&file)).ok().stdout
+        Run::of(
+            Command::new("go")
+                .args(["tool", "pprof", "-symbolize=none", "-unit=ns"])
+                .args(flags)
+                .arg(&file),
+        )
+        .ok()
+        .stdout
     };
     for (view, total) in [("stacks", "total"), ("why", "total_ns")] {
-        let report = holdup(&["report", VERSION_1, VERSION_1, "--view", view, "--json", "-o", &file]).ok().json();
+        let report =
+            holdup(&["report", VERSION_1, VERSION_1, "--view", view, "--json", "-o", &file])
+                .ok()
+                .json();
         let top = pprof(&["-top"]);
-        let read: u64 = top.split_once("ns total").unwrap().0.rsplit(' ').next().unwrap().parse().unwrap();
+        let read: u64 =
+            top.split_once("ns total").unwrap().0.rsplit(' ').next().unwrap().parse().unwrap();
         let scale = if report["unit"] == "us" { 1000 } else { 1 };
         assert!(read.abs_diff(number(&report, total) * scale) < scale * 100, "{top}");
         assert!(top.contains(" nap"), "{top}");
     }
     let raw = pprof(&["-raw"]);
     assert!(raw.contains("thread:[stalls]") && raw.contains("host:["), "{raw}");
-    let mapping = raw.split_once("Mappings").unwrap().1.lines().find(|line| line.contains("/stalls "));
+    let mapping =
+        raw.split_once("Mappings").unwrap().1.lines().find(|line| line.contains("/stalls "));
     assert!(mapping.unwrap().split(' ').any(|word| word.len() == 40), "{raw}");
 }
 
@@ -51,7 +63,10 @@ fn the_perfetto_file_decodes_against_the_published_schema() {
     for thread in list(&report, "threads") {
         let slices = &read["threads"][thread["tid"].to_string()];
         assert_eq!(slices["name"], thread["comm"]);
-        assert_eq!((&slices["all"], &slices["running"]), (&thread["wall_ns"], &thread["running_ns"]));
+        assert_eq!(
+            (&slices["all"], &slices["running"]),
+            (&thread["wall_ns"], &thread["running_ns"])
+        );
     }
     assert_eq!(read["critical path"], report["total_ns"]);
     assert!(list(&read, "flows").contains(&"sleeper to middle".into()), "{read}");

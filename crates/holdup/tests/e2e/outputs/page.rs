@@ -36,7 +36,9 @@ const FUNCTIONS: &str = "\
 
 fn can_browse() -> bool {
     let driver = format!("{ROOT}/crates/holdup-render/page/node_modules/playwright-core");
-    kernel() == Kernel::Host && installed("chromium") && need(Path::new(&driver).exists(), "cargo xtask setup")
+    kernel() == Kernel::Host
+        && installed("chromium")
+        && need(Path::new(&driver).exists(), "cargo xtask setup")
 }
 
 /// Each page is named after the steps to take on it. Screenshots go to target/screenshots.
@@ -53,7 +55,8 @@ fn every_page_answers_clicks_and_keeps_a_hostile_name_as_text() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
-    let [recording, storm, latency, functions] = ["a.holdup", "b.holdup", "c", "d"].map(|name| path(&folder, name));
+    let [recording, storm, latency, functions] =
+        ["a.holdup", "b.holdup", "c", "d"].map(|name| path(&folder, name));
     record(&recording, &[], &stalls(&["chain", HOSTILE]));
     // Each round trip is two switches and two wakeups.
     record(&storm, &[], &[workload("pingpong"), "260000".into()]);

@@ -13,7 +13,8 @@ use holdup_lab::{Kernel, kernel, live, truth, workload};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::run::{Attached, HOLDUP, Run, assert_near, holdup, passes_through};
+use crate::attach::Attached;
+use crate::run::{HOLDUP, Run, assert_near, holdup, passes_through};
 use crate::why::{Server, alone, causes, list, number, stalls, sum, tracer};
 
 const NOBODY: u32 = 65534;
@@ -34,7 +35,9 @@ fn report(arguments: &[&str]) -> Value {
 }
 
 fn is_cut(report: &Value) -> bool {
-    list(report, "notes").iter().any(|note| note.as_str().unwrap().starts_with("The recording is cut"))
+    list(report, "notes")
+        .iter()
+        .any(|note| note.as_str().unwrap().starts_with("The recording is cut"))
 }
 
 #[test]
@@ -44,7 +47,8 @@ fn a_recording_gives_the_live_answers_to_another_user_without_the_program() {
     }
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
-    let [program, reader, file] = ["stalls", "holdup", "run.holdup"].map(|name| path(&folder, name));
+    let [program, reader, file] =
+        ["stalls", "holdup", "run.holdup"].map(|name| path(&folder, name));
     for (from, to) in [(&workload("stalls")[..], &program), (HOLDUP, &reader)] {
         // Not from this process, whose other threads would inherit the open file and make it busy.
         Run::of(Command::new("cp").args([from, to])).ok();
@@ -55,7 +59,8 @@ fn a_recording_gives_the_live_answers_to_another_user_without_the_program() {
     fs::remove_file(&program).unwrap();
     let saved = fs::metadata(&file).unwrap();
     assert_eq!((saved.uid(), saved.mode() & 0o777), (NOBODY, 0o600));
-    let read = Run::of(Command::new(reader).args(["report", "--json", &file]).uid(NOBODY).gid(NOBODY));
+    let read =
+        Run::of(Command::new(reader).args(["report", "--json", &file]).uid(NOBODY).gid(NOBODY));
     assert_eq!(read.ok().json(), live);
     assert!(causes(&live).iter().any(|cause| passes_through(&cause["stack"], &["rebuild_index"])));
 }
@@ -72,7 +77,9 @@ fn the_first_version_stays_readable_with_every_view_and_window() {
     holdup(&["report", VERSION_1, "--from", "60"]).refused(1, "the trace runs from 0");
 
     let waits = report(&[VERSION_1, "--view", "stacks"]);
-    let relayed = list(&waits, "stacks").iter().filter(|row| row["comm"] == "middle" && row["waker"]["comm"] == "sleeper");
+    let relayed = list(&waits, "stacks")
+        .iter()
+        .filter(|row| row["comm"] == "middle" && row["waker"]["comm"] == "sleeper");
     assert!(relayed.clone().all(|row| passes_through(&row["waker"]["stack"], &["nap"])));
     assert!(relayed.count() > 0);
 
@@ -88,13 +95,14 @@ fn a_recording_that_was_killed_opens_and_says_so() {
     let folder = tempfile::tempdir().unwrap();
     let file = path(&folder, "killed.holdup");
     let (hung, _) = Server::start(&stalls(&["hang"]));
-    let recording = Attached::start(&mut tracer("record", &["-o", &file, "-p", &hung.pid()]));
+    let recording = Attached::of(&mut tracer("record", &["-o", &file, "-p", &hung.pid()]));
     let has_events = || {
         std::thread::sleep(Duration::from_millis(100));
         holdup(&["report", &file]).status == Some(0)
     };
     assert!((0..300).any(|_| has_events()));
-    assert_eq!(recording.signal(rustix::process::Signal::KILL).status, None);
+    recording.signal(rustix::process::Signal::KILL);
+    assert_eq!(recording.finish().status, None);
     let report = report(&[&file]);
     assert!(is_cut(&report), "{report}");
     assert!(passes_through(&causes(&report)[0]["stack"], &["main", "look_up"]), "{report}");
@@ -109,10 +117,16 @@ fn a_full_disk_is_an_error_and_leaves_what_was_written() {
     let script = r#"mkdir small && mount -t tmpfs -o size=1500k none small || exit
         "$0" record -o small/run.holdup -- "$1" 100000000; echo "status $?"; cp small/run.holdup ."#;
     let mut command = Command::new("unshare");
-    command.args(["--mount", "sh", "-c", script, HOLDUP, &workload("pingpong")]).current_dir(&folder);
+    command
+        .args(["--mount", "sh", "-c", script, HOLDUP, &workload("pingpong")])
+        .current_dir(&folder);
     let _alone = alone();
     let run = Run::of(&mut command).ok();
-    assert!(run.stdout.ends_with("status 1\n") && run.stderr.contains("No space left"), "{}", run.stderr);
+    assert!(
+        run.stdout.ends_with("status 1\n") && run.stderr.contains("No space left"),
+        "{}",
+        run.stderr
+    );
     let report = report(&[&path(&folder, "run.holdup")]);
     assert!(is_cut(&report) && !causes(&report).is_empty(), "{report}");
 }
@@ -124,7 +138,8 @@ fn a_storm_of_switches_is_recorded_whole_in_a_few_bytes_each() {
     }
     let folder = tempfile::tempdir().unwrap();
     let file = path(&folder, "storm.holdup");
-    let switches = truth(&record(&file, &[], &[workload("pingpong"), "100000".into()]).stderr, "switches");
+    let switches =
+        truth(&record(&file, &[], &[workload("pingpong"), "100000".into()]).stderr, "switches");
     assert!(fs::metadata(&file).unwrap().len() <= 16 * switches);
     let waits = report(&[&file, "--view", "stacks"]);
     assert_eq!(waits["lost"], 0);
@@ -147,7 +162,10 @@ fn the_flight_recorder_saves_the_window_around_a_stall() {
     record(&file, &["--last", "100ms"], &stalls(&["pool", "60"]));
     let last = report(&[&file]);
     assert_eq!(number(&last, "end_ns") - number(&last, "start_ns"), 100_000_000);
-    assert_eq!(list(&last, "threads").iter().filter(|thread| thread["comm"] == "worker").count(), 4);
+    assert_eq!(
+        list(&last, "threads").iter().filter(|thread| thread["comm"] == "worker").count(),
+        4
+    );
     assert!(!is_cut(&last));
 }
 

@@ -27,7 +27,11 @@ fn mock_server(file: Vec<u8>) -> (String, Receiver<String>) {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
             let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let _ = send.send(head[0].clone());
-            let _ = write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", file.len());
+            let _ = write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+                file.len()
+            );
             let _ = stream.write_all(&file);
         }
     });
@@ -40,7 +44,8 @@ fn a_stripped_program_gets_its_names_by_build_id() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
-    let [program, file, debug] = ["stalls", "run.holdup", "debug/deep/any"].map(|name| path(&folder, name));
+    let [program, file, debug] =
+        ["stalls", "run.holdup", "debug/deep/any"].map(|name| path(&folder, name));
     fs::create_dir_all(path(&folder, "debug/deep")).unwrap();
     Run::of(Command::new("objcopy").args(["--strip-all", &workload("stalls"), &program])).ok();
     record(&file, &[], &[program, "chain".into()]);
@@ -61,7 +66,10 @@ fn a_stripped_program_gets_its_names_by_build_id() {
     };
     let (liar, _requests) = mock_server(fs::read(workload("pingpong")).unwrap());
     let misled = with_server(&liar, &["--debuginfod"]);
-    assert!(!is_named(&misled) && misled["notes"].to_string().contains("another build id"), "{misled}");
+    assert!(
+        !is_named(&misled) && misled["notes"].to_string().contains("another build id"),
+        "{misled}"
+    );
     let (url, requests) = mock_server(fs::read(&debug).unwrap());
     assert!(!is_named(&with_server(&url, &[])) && requests.try_recv().is_err());
     assert!(is_named(&with_server(&url, &["--debuginfod"])));

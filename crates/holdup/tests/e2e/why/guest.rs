@@ -3,7 +3,8 @@
 use holdup_lab::guest;
 
 use super::{causes, first_cause, list, number, stalls, summaries, tracer, why};
-use crate::run::{Attached, Run, passes_through};
+use crate::attach::Attached;
+use crate::run::{Run, passes_through};
 
 #[test]
 fn fsync_waits_for_the_disk() {
@@ -20,7 +21,7 @@ fn the_whole_system_gives_the_chain_and_names_interrupts_that_were_off() {
     if !guest::any() {
         return;
     }
-    let tracing = Attached::start(&mut tracer("why", &["--json", "-a", "--thread", "stalls"]));
+    let tracing = Attached::of(&mut tracer("why", &["--json", "-a", "--thread", "stalls"]));
     let words = stalls(&["chain"]);
     Run::of(std::process::Command::new(&words[0]).args(&words[1..])).ok();
     let (_hung, _) = super::Server::start(&stalls(&["hang"]));

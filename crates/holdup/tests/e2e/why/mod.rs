@@ -47,7 +47,8 @@ pub struct Server(pub Child);
 impl Server {
     /// Returns once it has printed a line, and that line.
     pub fn start(words: &[String]) -> (Self, String) {
-        let (mut server, mut line) = (Self(spawn(Command::new(&words[0]).args(&words[1..]))), String::new());
+        let (mut server, mut line) =
+            (Self(spawn(Command::new(&words[0]).args(&words[1..]))), String::new());
         BufReader::new(server.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         (server, line.trim().to_owned())
     }
@@ -84,13 +85,17 @@ pub fn causes(report: &Value) -> &[Value] {
         let parts = ["running_ns", "runnable_ns", "blocked_ns"].map(|key| number(thread, key));
         assert_eq!(parts.iter().sum::<u64>(), number(thread, "wall_ns"));
     }
-    let subjects = threads.iter().filter(|thread| list(report, "subjects").contains(&thread["tid"]));
+    let subjects =
+        threads.iter().filter(|thread| list(report, "subjects").contains(&thread["tid"]));
     assert_eq!(sum(list(report, "causes"), "ns"), sum(subjects, "wall_ns"));
     list(report, "causes")
 }
 
 pub fn summaries(causes: &[Value]) -> String {
-    causes.iter().map(|cause| format!("{} {} {}\n", cause["ns"], cause["via"], cause["summary"])).collect()
+    causes
+        .iter()
+        .map(|cause| format!("{} {} {}\n", cause["ns"], cause["via"], cause["summary"]))
+        .collect()
 }
 
 /// The first cause, which must be of this kind and hold 85% of the planted time.

@@ -2,7 +2,9 @@
 
 use holdup_lab::{live, truth, workload};
 
-use super::{Server, alone, causes, first_cause, list, number, stalls, sum, summaries, tracer, why};
+use super::{
+    Server, alone, causes, first_cause, list, number, stalls, sum, summaries, tracer, why,
+};
 use crate::run::{Run, assert_near, holdup, passes_through};
 
 #[test]
@@ -16,7 +18,8 @@ fn a_chain_of_threads_ends_in_the_sleep_and_spares_the_bystander() {
     assert!(passes_through(&cause["chain"][0]["stack"], &["main", "chain", "await_answers"]));
     assert!(passes_through(&cause["chain"][1]["stack"], &["relay"]));
     let report = run.json();
-    let blamed = causes(&report).iter().filter(|c| c["comm"] == "bystander" && c["kind"] == "timer");
+    let blamed =
+        causes(&report).iter().filter(|c| c["comm"] == "bystander" && c["kind"] == "timer");
     assert_eq!(sum(blamed, "ns"), 0, "{}", summaries(causes(&report)));
 }
 
@@ -112,7 +115,8 @@ fn a_hung_process_shows_where_each_thread_hangs() {
         return;
     }
     let (hung, _) = Server::start(&stalls(&["hang"]));
-    let trace = |flags: &[&str]| Run::of(tracer("why", flags).args(["-p", &hung.pid(), "--for", "300ms"]));
+    let trace =
+        |flags: &[&str]| Run::of(tracer("why", flags).args(["-p", &hung.pid(), "--for", "300ms"]));
     let report = trace(&["--json"]).ok().json();
     assert_eq!(causes(&report)[0]["reason"], "still_blocked");
     for place in [["main", "look_up"], ["named", "never_returns"]] {
