@@ -40,8 +40,39 @@ pub enum EventKind {
     Ran { from: Timestamp, to: Timestamp },
     /// Interrupts were off on this CPU for `length`, until now. The stack shows where that ended.
     IrqsOff { length: Nanos, stack: StackId },
+    /// A system call of `tid` has ended. These are in order only among themselves.
+    Syscall(Box<EndedCall>),
+    /// System calls are missing. The scheduler's events are not affected.
+    LostCalls { count: u64 },
     /// Tracing stopped.
     End,
+}
+
+impl EventKind {
+    pub fn stack_mut(&mut self) -> Option<&mut StackId> {
+        match self {
+            Self::Switch { stack, .. }
+            | Self::Waking { stack, .. }
+            | Self::Sample { stack, .. }
+            | Self::Traced { stack, .. }
+            | Self::IrqsOff { stack, .. } => Some(stack),
+            Self::Syscall(call) => Some(&mut call.stack),
+            _ => None,
+        }
+    }
+}
+
+/// A system call without its arguments, which may hold secrets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EndedCall {
+    pub name: Name,
+    pub comm: Name,
+    pub length: Nanos,
+    /// The error's name, if it failed.
+    pub error: Option<Name>,
+    /// Cut by an end of the trace.
+    pub partial: bool,
+    pub stack: StackId,
 }
 
 /// Tells apart the futexes that threads wait on, without giving away their addresses.

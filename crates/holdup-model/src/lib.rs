@@ -18,7 +18,7 @@ mod timeline;
 mod wait;
 
 pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
-pub use event::{Event, EventKind, LockId, Sink, WakeContext};
+pub use event::{EndedCall, Event, EventKind, LockId, Sink, WakeContext};
 pub use flags::Flags;
 pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
 pub use histogram::Histogram;

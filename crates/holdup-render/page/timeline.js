@@ -212,7 +212,7 @@ export class Timeline {
     const { pen } = this.surface;
     const [first, last] = [this.from, this.from + this.length].map((time) => firstAfter(this.arrowTimes, time));
     if (last - first > MOST_ARROWS) return;
-    pen.globalAlpha = 0.7;
+    pen.globalAlpha = 0.45;
     for (let index = first; index < last; index++) {
       const x = this.xOf(this.arrowTimes[index]);
       const [from, to] = [1, 2].map((end) => this.yOf(this.data.arrows[3 * index + end]) + SLICE_HEIGHT / 2);

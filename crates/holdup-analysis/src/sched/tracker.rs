@@ -83,6 +83,13 @@ impl Tracker {
 
     /// Returns the thread that the event's `tid` stands for.
     pub fn event(&mut self, event: &Event) -> ThreadId {
+        // These come from other collectors, out of step with the scheduler's clock.
+        if matches!(
+            event.kind,
+            EventKind::IrqsOff { .. } | EventKind::Syscall(_) | EventKind::LostCalls { .. }
+        ) {
+            return self.id(event.tid);
+        }
         let span = self.span.get_or_insert(Span { start: event.time, end: event.time });
         span.end = span.end.max(event.time);
         let mut id = self.id(event.tid);
@@ -194,13 +201,6 @@ impl Tracker {
         is_new
     }
 
-    /// Where all threads are traced, one that appears was there from the start.
-    fn discover(&mut self, id: ThreadId, phase: Phase) {
-        if !self.selective {
-            self.admit(id, phase, self.span.map_or(Timestamp(0), |span| span.start));
-        }
-    }
-
     fn seen_running(&mut self, id: ThreadId, cpu: Cpu, switches: bool) {
         let now = self.now();
         if !self.selective {
@@ -232,9 +232,11 @@ impl Tracker {
         let mut id = self.id(tid);
         if self.open[id.index()].phase == Phase::Gone {
             id = self.replace(tid);
-            self.admit_reused(id);
         }
-        self.discover(id, Phase::Runnable(None));
+        // Its wakeup may be from before the trace, or just missing, so its time starts here.
+        if !self.selective {
+            self.admit(id, Phase::Runnable(None), self.now());
+        }
         let open = self.open[id.index()];
         let (state, suspect) = match open.phase {
             Phase::Untraced | Phase::Gone => return,
@@ -251,16 +253,12 @@ impl Tracker {
         self.open[id.index()].woken_early = false;
     }
 
-    /// A tid that comes back without a fork belongs to a thread of unknown age.
-    fn admit_reused(&mut self, id: ThreadId) {
-        if !self.selective {
-            self.admit(id, Phase::Runnable(None), self.now());
-        }
-    }
-
     fn waking(&mut self, thread: ThreadId, target: Tid, context: &WakeContext, stack: StackId) {
         let target = self.id(target);
-        self.discover(target, Phase::Blocked(TaskState::Sleeping, None));
+        // Where all threads are traced, one that is first seen being woken has slept since the start.
+        if let Some(span) = self.span.filter(|_| !self.selective) {
+            self.admit(target, Phase::Blocked(TaskState::Sleeping, None), span.start);
+        }
         match self.open[target.index()].phase {
             // It may never leave the CPU, so this counts only if no other wakeup follows.
             Phase::Running => self.open[target.index()].woken_early = true,

@@ -60,15 +60,29 @@ pub(super) fn group(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Vec<Ho
         groups.extend(sums.into_values());
     }
     groups.extend((!left.is_empty()).then_some(left));
-    // Recursion gives one function many paths. Its largest group stands for them all.
     groups.sort_by_key(|members| Reverse(time(members)));
-    let mut by_function = IndexMap::<_, (usize, usize, Vec<usize>)>::new();
-    for members in groups {
+    // Each group's heaviest sample, and how many of its frames the whole group shares.
+    let head = |members: &Vec<usize>| {
         let heaviest = members.iter().copied().max_by_key(|&index| samples[index].1).unwrap_or(0);
         let shared = |&index: &usize| {
             prefixes[index].iter().zip(&prefixes[heaviest]).take_while(|(a, b)| a == b).count()
         };
-        let depth = members.iter().map(shared).min().unwrap_or(0);
+        (heaviest, members.iter().map(shared).min().unwrap_or(0))
+    };
+    let heads: Vec<_> = groups.iter().map(head).collect();
+    let is_busy = |&((heaviest, depth), members): &(&(usize, usize), &Vec<usize>)| {
+        paths[*heaviest].len() == *depth && time(members).0 >= least
+    };
+    let busy: Vec<_> = heads.iter().zip(&groups).filter(is_busy).map(|(&head, _)| head).collect();
+    let mut by_function = IndexMap::<_, (usize, usize, Vec<usize>)>::new();
+    for (head, members) in heads.into_iter().zip(groups) {
+        // A loop and the small function that it keeps calling are one cause.
+        let calls_it = |caller: &&(usize, usize)| {
+            let callers = paths[head.0].split_last().map(|(_, callers)| callers);
+            busy.contains(&head) && caller.1 > 0 && callers == Some(&paths[caller.0])
+        };
+        let (heaviest, depth) = *busy.iter().find(calls_it).unwrap_or(&head);
+        // Recursion gives one function many paths. Its largest group stands for them all.
         let group = by_function.entry(paths[heaviest][..depth].last());
         group.or_insert((heaviest, depth, Vec::new())).2.extend(members);
     }

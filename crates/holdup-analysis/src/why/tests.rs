@@ -239,6 +239,12 @@ fn running_time_goes_to_the_deepest_functions_that_hold_a_good_part_of_it() {
     );
 }
 
+#[test]
+fn a_busy_function_keeps_the_leaf_that_it_calls() {
+    let lines = "1 a in main/scan; 2 a in main/scan/next; 3 a in main/scan/next; 100 a end";
+    assert_eq!(Script::new("a", lines).causes(), ["100 running a main/scan"]);
+}
+
 const POOL: &str = "0 a blocks accept; 0 b blocks idle; 0 c blocks idle; 10 d wakes b;
     11 b blocks serve/query; 40 d wakes b; 41 b blocks serve/reply; 61 d wakes b; 62 b blocks idle;
     70 d wakes c; 70 c blocks serve/query; 75 d wakes c; 75 c blocks idle; 500 a end";

@@ -1,6 +1,10 @@
 //! The threads' states over time, with their wakeups and the critical path.
 
-use holdup_model::{Arrow, Label, Mark, Name, Slice, StackId, Stacks, Timeline, Tone, Track};
+use std::cmp::Reverse;
+
+use holdup_model::{
+    Arrow, Label, Mark, Name, Nanos, Slice, StackId, Stacks, Timeline, Tone, Track,
+};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -10,7 +14,8 @@ use super::walk::Walker;
 use crate::sched::{Origin, Schedule, Span, State};
 
 impl Schedule {
-    /// The subjects' tracks come first, then those on the critical path, then the rest.
+    /// The subjects' tracks come first, then those with a tenth of the critical path, then the
+    /// others on it, then the rest.
     pub fn timeline(&self, why: &Why, stacks: &Stacks) -> Timeline {
         let walker = Walker::new(self, stacks);
         let mut ledger = Ledger::default();
@@ -25,7 +30,15 @@ impl Schedule {
         let is_shown = |&id: &_| self.life(id).during(why.span).next().is_some();
         let mut shown: Vec<_> = self.roster.ids().filter(is_shown).collect();
         shown.sort_by_cached_key(|id| {
-            (!why.subjects.iter().any(|subject| subject.0 == *id), !paths.contains_key(id), *id)
+            let on_path =
+                paths.get(id).map(|path| path.iter().map(|span| span.length()).sum::<Nanos>());
+            let major = on_path.filter(|time| time.0 >= why.total().0 / 10);
+            (
+                !why.subjects.iter().any(|subject| subject.0 == *id),
+                Reverse(major),
+                on_path.is_none(),
+                *id,
+            )
         });
         let rows: FxHashMap<_, _> = shown.iter().copied().zip(0..).collect();
 

@@ -79,9 +79,11 @@ impl Scheduler {
         let program: &mut PerfEvent = bpf::program(&mut self.engine.object.ebpf, NAME)?;
         program.load().map_err(bpf::load_failure(NAME))?;
         let program = program.fd().map_err(CaptureError::of(NAME))?.as_fd().as_raw_fd();
-        let mut attributes = perf_event_attr::default();
-        attributes.type_ = PERF_TYPE_SOFTWARE;
-        attributes.config = PERF_COUNT_SW_CPU_CLOCK.into();
+        let mut attributes = perf_event_attr {
+            type_: PERF_TYPE_SOFTWARE,
+            config: PERF_COUNT_SW_CPU_CLOCK.into(),
+            ..Default::default()
+        };
         attributes.sample_period = period.0;
         attributes.set_exclude_idle(1);
         let spared = [perf::cpus("isolated"), perf::cpus("nohz_full")].concat();

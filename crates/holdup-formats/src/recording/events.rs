@@ -3,7 +3,8 @@
 use std::num::NonZeroU32;
 
 use holdup_model::{
-    Cpu, Event, EventKind, LockId, Nanos, Pid, StackId, TaskState, Tid, Timestamp, WakeContext,
+    Cpu, EndedCall, Event, EventKind, LockId, Nanos, Pid, StackId, TaskState, Tid, Timestamp,
+    WakeContext,
 };
 
 use super::tag;
@@ -70,6 +71,12 @@ impl Encoder {
             EventKind::IrqsOff { length, stack } => {
                 self.head(tag::IRQS_OFF, event).number(length.0).number(stack.0)
             }
+            EventKind::Syscall(call) => {
+                let head = self.head(tag::SYSCALL, event).text(call.name.as_str());
+                head.text(call.comm.as_str()).number(call.length.0).maybe_text(call.error.as_ref());
+                head.number(call.partial).number(call.stack.0)
+            }
+            EventKind::LostCalls { count } => self.head(tag::LOST_CALLS, event).number(*count),
             EventKind::End => self.head(tag::END, event),
         };
     }
@@ -118,6 +125,15 @@ impl Decoder<'_> {
             tag::IRQS_OFF => {
                 EventKind::IrqsOff { length: Nanos(self.number()?), stack: stack(self.small()?)? }
             }
+            tag::SYSCALL => EventKind::Syscall(Box::new(EndedCall {
+                name: self.text()?,
+                comm: self.text()?,
+                length: Nanos(self.number()?),
+                error: self.maybe_text()?,
+                partial: self.number()? != 0,
+                stack: stack(self.small()?)?,
+            })),
+            tag::LOST_CALLS => EventKind::LostCalls { count: self.number()? },
             tag::END => EventKind::End,
             _ => return Err("a record's type is unknown"),
         };

@@ -54,6 +54,8 @@ mod tag {
     pub const RAN: u8 = 25;
     pub const IRQS_OFF: u8 = 26;
     pub const END: u8 = 27;
+    pub const SYSCALL: u8 = 28;
+    pub const LOST_CALLS: u8 = 29;
 
     /// From here on a record starts with its length, so that older readers can skip it.
     pub const OPTIONAL: u8 = 128;

@@ -108,7 +108,7 @@ impl Reader<'_> {
                 tag::OPTIONAL.. => drop(from.blob()?),
                 _ => {
                     let event = from.event(tag, |number| self.tables.stack(number))?;
-                    if let EventKind::Lost { count } = event.kind {
+                    if let EventKind::Lost { count } | EventKind::LostCalls { count } = event.kind {
                         self.loss.events = self.loss.events.saturating_add(count);
                     }
                     self.latest = Some(event.time);

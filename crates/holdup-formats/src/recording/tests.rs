@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 
 use holdup_model::{
-    Cpu, Event, EventKind, Gap, Location, LockId, Loss, Module, Nanos, Pid, Space, StackId, Stacks,
-    Symbol, TaskState, Tid, Timestamp, WakeContext,
+    Cpu, EndedCall, Event, EventKind, Gap, Location, LockId, Loss, Module, Nanos, Pid, Space,
+    StackId, Stacks, Symbol, TaskState, Tid, Timestamp, WakeContext,
 };
 use proptest::prelude::*;
 
@@ -49,7 +49,16 @@ fn one_of_each() -> Vec<Event> {
         EventKind::Sample { stack, period: Nanos(1_000_000) },
         EventKind::Ran { from: Timestamp(10), to: Timestamp(500) },
         EventKind::IrqsOff { length: Nanos(77), stack },
-        EventKind::Lost { count: 4 },
+        EventKind::Syscall(Box::new(EndedCall {
+            name: "read".into(),
+            comm: "a".into(),
+            length: Nanos(9),
+            error: Some("EIO".into()),
+            partial: true,
+            stack,
+        })),
+        EventKind::LostCalls { count: 1 },
+        EventKind::Lost { count: 3 },
         EventKind::End,
     ];
     kinds.into_iter().zip(0..).map(|(kind, n)| event(1000 + (n ^ 1) * 300, 5, kind)).collect()

@@ -299,7 +299,7 @@ fn wrapped(frames: Vec<String>) -> Vec<String> {
 }
 
 fn threads(why: &Why, out: &mut dyn Write) -> io::Result<()> {
-    if why.threads.len() < 2 {
+    if why.threads.len() < 2 || why.threads.iter().all(|thread| thread.blocked == thread.wall()) {
         return Ok(());
     }
     // Those that the causes name come before those that merely lived long.

@@ -8,7 +8,7 @@ use holdup_model::Nanos;
 use holdup_render::Format;
 use indicatif::DecimalBytes;
 
-use super::why::{Keep, Recorder, Tracing, TracingArgs};
+use super::why::{Keep, Tracing, TracingArgs};
 use crate::exit::{Outcome, Usage, notice};
 use crate::live::{Session, StopArgs, TargetArgs};
 use crate::output::Destination;
@@ -81,7 +81,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let to = Destination::check(&args.output)?;
     let mut session = Session::prepare(subject, args.stop.limit)?;
     let mut tracing = Tracing::start(session.target(), &args.tracing)?;
-    tracing.recorder = Some(Recorder::start(to, keep, &tracing.scheduler)?);
+    tracing.record(to, keep)?;
     session.run(&mut tracing)?;
     let recorded = tracing.stop()?;
     let outcome = session.finish();

@@ -8,9 +8,6 @@ use holdup_model::{Event, EventKind, Hold, Loss, Nanos};
 /// Only long sections explain a stall, so the timer can be far cheaper than irqsoff's.
 const PERIOD: Nanos = Nanos::from_millis(1);
 
-/// An emulator itself stalls for nearly this long.
-const EMULATED: Nanos = Nanos::from_millis(15);
-
 pub struct IrqsOff(Timer);
 
 impl IrqsOff {
@@ -22,7 +19,7 @@ impl IrqsOff {
                 loss.note(format!("Sections with interrupts off were not looked for: {error}."))
             })
             .ok()?;
-        timer.watch(timer.period().max(if Timer::is_emulated() { EMULATED } else { PERIOD }));
+        timer.watch(Timer::default_threshold(timer.period()));
         Some(Self(timer))
     }
 

@@ -1,6 +1,7 @@
 //! `holdup why`: where a thread's wall time went, and the root cause of each wait.
 
 mod irqs_off;
+mod mirror;
 mod question;
 mod recorder;
 mod tracing;
@@ -9,7 +10,7 @@ use anyhow::{Result, bail};
 use holdup_analysis::sched::{History, Span};
 
 pub use self::question::{Answers, Question};
-pub use self::recorder::{Keep, Recorder};
+pub use self::recorder::Keep;
 pub use self::tracing::{Tracing, TracingArgs};
 use crate::exit::{Gate, Outcome, Usage};
 use crate::live::{Session, StopArgs, TargetArgs};
@@ -55,7 +56,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let mut tracing = Tracing::start(session.target(), &args.tracing)?;
     tracing.history = Some(History::default());
     if let Some(to) = recordings.pop() {
-        tracing.recorder = Some(Recorder::start(to, Keep::All, &tracing.scheduler)?);
+        tracing.record(to, Keep::All)?;
     }
     session.run(&mut tracing)?;
     let recorded = tracing.stop()?;

@@ -1,7 +1,7 @@
 //! Saves events to a recording on a thread of its own, so that neither debug information nor a
 //! slow disk keeps the kernel's buffer waiting.
 //!
-//! That thread has its own copy of the stacks, with the same ids, and names each frame before it is written.
+//! That thread names each frame before it is written.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -14,12 +14,10 @@ use anyhow::{Context, Result};
 use holdup_analysis::why::{Query, Trigger};
 use holdup_capture::sched::Scheduler;
 use holdup_formats::recording::{Header, Window, Writer};
-use holdup_model::{
-    Event, EventKind, Location, LocationId, Loss, Module, Name, Nanos, Sink, StackId, Stacks, Tid,
-    Timestamp,
-};
+use holdup_model::{Event, EventKind, Loss, Name, Nanos, Sink, Stacks, Tid, Timestamp};
 use holdup_symbols::Namer;
 
+use super::mirror::{Growth, Mirror, Sent};
 use crate::output::Destination;
 
 /// A crash loses about this much.
@@ -43,29 +41,34 @@ pub struct Recorded {
     pub stall: Option<(Name, Tid, Nanos)>,
 }
 
-/// Events, and what the stacks have gained since the batch before.
-#[derive(Default)]
-struct Batch {
-    modules: Vec<Module>,
-    locations: Vec<Location>,
-    nodes: Vec<(StackId, LocationId)>,
-    events: Vec<Event>,
-    /// On the events' clock.
-    sent: Timestamp,
-    loss: Loss,
+/// Which collector a batch is from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Scheduler,
+    Calls,
+}
+
+enum Message {
+    Batch(Source, Growth, Vec<Event>),
+    /// What the collectors lost. It comes last.
+    Loss(Loss),
 }
 
 pub struct Recorder {
-    batches: SyncSender<Batch>,
-    /// How many modules, locations and stacks have been sent.
-    sent: [usize; 3],
-    origin: Timestamp,
+    messages: SyncSender<Message>,
+    /// For each source.
+    sent: [Sent; 2],
     triggered: Arc<AtomicBool>,
     thread: JoinHandle<Result<Recorded>>,
 }
 
 impl Recorder {
-    pub fn start(to: Destination, keep: Keep, scheduler: &Scheduler) -> Result<Self> {
+    pub fn start(
+        to: Destination,
+        keep: Keep,
+        scheduler: &Scheduler,
+        calls: Option<Namer>,
+    ) -> Result<Self> {
         let (origin, system) = (scheduler.origin(), rustix::system::uname());
         let now = Nanos::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let header = Header {
@@ -74,7 +77,7 @@ impl Recorder {
             started_unix: (now - (holdup_capture::now() - origin)).0,
             started_monotonic: origin.0,
         };
-        let (batches, received) = mpsc::sync_channel(BACKLOG);
+        let (messages, received) = mpsc::sync_channel(BACKLOG);
         let triggered = Arc::new(AtomicBool::new(false));
         let (store, trigger) = match keep {
             Keep::All => (Store::File(create(&to, &header)?), None),
@@ -87,30 +90,18 @@ impl Recorder {
                 )
             }
         };
-        let scribe = Scribe {
-            to,
-            header,
-            store,
-            trigger,
-            namer: scheduler.namer(),
-            triggered: Arc::clone(&triggered),
-        };
+        let mirrors = [scheduler.namer()].into_iter().chain(calls).map(Mirror::new).collect();
+        let scribe =
+            Scribe { to, header, store, trigger, mirrors, triggered: Arc::clone(&triggered) };
         let thread = thread::Builder::new().name("holdup".into()).spawn(|| scribe.run(received))?;
-        Ok(Self { batches, sent: [0; 3], origin, triggered, thread })
+        Ok(Self { messages, sent: Default::default(), triggered, thread })
     }
 
-    pub fn send(&mut self, events: Vec<Event>, stacks: &Stacks) {
-        let (modules, locations, nodes) = (stacks.modules(), stacks.locations(), stacks.nodes());
-        let sent = std::mem::replace(&mut self.sent, [modules.len(), locations.len(), nodes.len()]);
+    /// `stacks` are the source's own.
+    pub fn send(&mut self, source: Source, events: Vec<Event>, stacks: &Stacks) {
+        let growth = self.sent[source as usize].growth(stacks);
         // It fails only if the thread has failed, which `finish` reports.
-        let _ = self.batches.send(Batch {
-            modules: modules[sent[0]..].to_vec(),
-            locations: locations[sent[1]..].to_vec(),
-            nodes: nodes[sent[2]..].to_vec(),
-            events,
-            sent: Timestamp((holdup_capture::now() - self.origin).0),
-            loss: Loss::default(),
-        });
+        let _ = self.messages.send(Message::Batch(source, growth, events));
     }
 
     /// Whether the trigger has fired, or writing has failed.
@@ -119,8 +110,8 @@ impl Recorder {
     }
 
     pub fn finish(self, loss: Loss) -> Result<Recorded> {
-        let _ = self.batches.send(Batch { loss, ..Batch::default() });
-        drop(self.batches);
+        let _ = self.messages.send(Message::Loss(loss));
+        drop(self.messages);
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
@@ -143,12 +134,13 @@ struct Scribe {
     store: Store,
     /// With how long a stall that goes on may last before it counts.
     trigger: Option<(Trigger, Nanos)>,
-    namer: Namer,
+    /// For each source.
+    mirrors: Vec<Mirror>,
     triggered: Arc<AtomicBool>,
 }
 
 impl Scribe {
-    fn run(mut self, batches: Receiver<Batch>) -> Result<Recorded> {
+    fn run(mut self, messages: Receiver<Message>) -> Result<Recorded> {
         let cut = || format!("{} (what was written so far can be read)", self.to.failure());
         let (mut stacks, mut flushed) = (Stacks::default(), Instant::now());
         let mut recorded = Recorded {
@@ -158,12 +150,21 @@ impl Scribe {
             loss: Loss::default(),
             stall: None,
         };
-        for Batch { modules, locations, nodes, events, sent, loss } in batches {
-            modules.into_iter().for_each(|module| _ = stacks.add_module(module));
-            locations.into_iter().for_each(|location| _ = stacks.add_location(location));
-            nodes.into_iter().for_each(|(callers, location)| _ = stacks.push(callers, location));
-            self.namer.name(&mut stacks, &mut recorded.loss);
-            recorded.loss.merge(loss);
+        for message in messages {
+            let (source, growth, mut events) = match message {
+                Message::Batch(source, growth, events) => (source, growth, events),
+                Message::Loss(loss) => {
+                    recorded.loss.merge(loss);
+                    continue;
+                }
+            };
+            let taken = Timestamp((growth.taken - Timestamp(self.header.started_monotonic)).0);
+            self.mirrors[source as usize].absorb(
+                growth,
+                &mut events,
+                &mut stacks,
+                &mut recorded.loss,
+            );
             let switches =
                 events.iter().filter(|event| matches!(event.kind, EventKind::Switch { .. }));
             recorded.switches += switches.count() as u64;
@@ -172,7 +173,7 @@ impl Scribe {
                 self.trigger.as_mut().filter(|_| recorded.stall.is_none())
             {
                 events.iter().for_each(|event| trigger.event(event, &stacks));
-                recorded.stall = trigger.fired(sent, *patience);
+                recorded.stall = trigger.fired(taken, *patience);
                 self.triggered.store(recorded.stall.is_some(), Ordering::Relaxed);
             }
             match &mut self.store {

@@ -10,13 +10,14 @@ use holdup_capture::{Collector, EngineOptions, Target};
 use holdup_model::{Loss, Nanos, Sink, Stacks};
 
 use super::irqs_off::IrqsOff;
-use super::recorder::{Recorded, Recorder};
+use super::recorder::{Keep, Recorded, Recorder, Source};
 use crate::live::{StackArgs, size};
+use crate::output::Destination;
 
 /// About 1 GB of history. The machine may be short of memory already.
 const MAX_EVENTS: usize = 20_000_000;
 /// Primes, so that samples do not fall in step with a program's own timers.
-const FREQUENCY: u32 = 997;
+const FREQUENCY: u32 = 499;
 const FREQUENCY_FOR_MANY: u32 = 199;
 
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ pub struct TracingArgs {
     #[arg(long)]
     follow: bool,
 
-    /// Samples a second on each CPU, or 0 for none [default: 997, or 199 with -a and --cgroup]
+    /// Samples a second on each CPU, or 0 for none [default: 499, or 199 with -a and --cgroup]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=20_000))]
     frequency: Option<u32>,
 
@@ -39,9 +40,9 @@ pub struct TracingArgs {
 }
 
 pub struct Tracing {
-    pub scheduler: Scheduler,
+    scheduler: Scheduler,
     pub history: Option<History>,
-    pub recorder: Option<Recorder>,
+    recorder: Option<Recorder>,
     irqs_off: Option<IrqsOff>,
     remembered: usize,
     loss: Loss,
@@ -63,6 +64,11 @@ impl Tracing {
         Ok(Self { scheduler, history: None, recorder: None, irqs_off, remembered: 0, loss })
     }
 
+    pub fn record(&mut self, to: Destination, keep: Keep) -> Result<()> {
+        self.recorder = Some(Recorder::start(to, keep, &self.scheduler, None)?);
+        Ok(())
+    }
+
     fn pass_on(&mut self) {
         let (events, stacks) = self.scheduler.take();
         if let Some(history) = &mut self.history {
@@ -70,7 +76,7 @@ impl Tracing {
             events.iter().for_each(|event| history.event(event, stacks));
         }
         if let Some(recorder) = &mut self.recorder {
-            recorder.send(events, stacks);
+            recorder.send(Source::Scheduler, events, stacks);
         }
     }
 

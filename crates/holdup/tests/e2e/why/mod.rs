@@ -29,11 +29,10 @@ pub fn tracer(command: &str, flags: &[&str]) -> Command {
     tracer
 }
 
-/// The words that run `stalls` ahead of whatever else the host is doing.
+/// The words that run `stalls` ahead of whatever else the machine is doing.
 pub fn stalls(arguments: &[&str]) -> Vec<String> {
-    let urgently = if kernel() == Kernel::Host { &["chrt", "--rr", "1"][..] } else { &[] };
     let program = workload("stalls");
-    [urgently, &[&program], arguments].concat().into_iter().map(String::from).collect()
+    ["chrt", "--rr", "1", &program].iter().chain(arguments).map(|&word| word.to_owned()).collect()
 }
 
 pub fn why(flags: &[&str], arguments: &[&str]) -> Run {

@@ -139,8 +139,8 @@ fn events_that_do_not_fit_are_counted_and_their_time_is_unknown() {
         return;
     }
     let _alone = alone();
-    let mut command = tracer("why", &["--json", "--buffer", "4K", "--"]);
-    let report = Run::of(command.args([&workload("pingpong"), "5000"])).ok().json();
+    let mut command = tracer("why", &["--json", "--buffer", "4K"]);
+    let report = Run::of(command.args(["--", &workload("pingpong"), "5000"])).ok().json();
     assert!(number(&report, "lost") > 0);
     assert!(causes(&report).iter().any(|cause| cause["reason"] == "lost"));
 }
