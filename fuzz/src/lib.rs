@@ -9,7 +9,7 @@ use holdup_formats::{
     Calls, Chain, Change, Header, LatencySteps, Record, RecordSink, Samples, SchedulerEvents,
     Unwinder,
 };
-use holdup_model::{Detail, Event, Loss, Pid, Sink, StackId, Stacks};
+use holdup_model::{CallSink, Detail, Event, Loss, Pid, Sink, StackId, Stacks};
 
 struct NoFiles;
 
