@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 
 use holdup_model::{
-    Cpu, Event, EventKind, Location, LockId, Nanos, Sink, Space, StackId, Stacks, TaskState, Tid,
-    Timestamp, WakeContext,
+    Cpu, Event, EventKind, Gap, Location, LockId, Nanos, Sink, Space, StackId, Stacks, TaskState,
+    Tid, Timestamp, WakeContext,
 };
 use proptest::prelude::*;
 
@@ -46,6 +46,7 @@ impl Script {
     fn stack(&mut self, text: &str) -> StackId {
         self.stacks.add(text.split('/').map(|name| match name.strip_prefix('_') {
             Some(name) => Location::named(Space::Kernel, name.into()),
+            None if name == "?" => Location::gap(Space::User, Gap::Broken),
             None => Location::named(Space::User, name.into()),
         }))
     }
@@ -258,6 +259,23 @@ fn within_keeps_each_stay_under_the_function_as_one_stall() {
     assert_eq!(why.stalls[1].span.length(), Nanos(5 * MS));
     let typo = script.ask(&Query { within: Some("serv".into()), ..Query::default() });
     assert!(typo.unwrap_err().to_string().ends_with("similar names: serve"));
+}
+
+#[test]
+fn a_broken_stack_does_not_split_a_stall() {
+    let lines =
+        "10 a in serve/scan; 20 a in ?/stub; 30 a in serve/scan; 40 a in idle; 50 a in ?; 50 a end";
+    let query = Query { within: Some("serve".into()), ..Query::default() };
+    let why = Script::new("a", lines).ask(&query).unwrap();
+    assert_eq!((why.stall_count, why.total()), (1, Nanos(30 * MS)));
+}
+
+#[test]
+fn time_that_lacks_events_stays_in_its_stall_as_unknown() {
+    let lines = "0 a blocks serve; 10 a lost; 30 b wakes a; 30 a blocks idle; 50 a end";
+    let mut script = Script::new("a b", lines);
+    let why = script.ask(&Query { within: Some("serve".into()), ..Query::default() }).unwrap();
+    assert_eq!(script.tell(&why.stalls[0].causes), ["30 unknown a serve"]);
 }
 
 #[test]

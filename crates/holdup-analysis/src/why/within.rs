@@ -17,8 +17,9 @@ pub(super) fn kept(
     stacks: &Stacks,
 ) -> Result<Vec<(ThreadId, Vec<Span>)>, WhyError> {
     let marked = function.map(|name| Marked::new(stacks, |location| frames::calls(location, name)));
+    let partial = Marked::new(stacks, |location| location.gap.is_some());
     let spans = |id| match &marked {
-        Some(marked) => under(schedule, id, window, marked),
+        Some(marked) => under(schedule, id, window, marked, &partial),
         None => Vec::from_iter(schedule.life(id).span().and_then(|life| life.overlap(window))),
     };
     let all = schedule.roster.ids().map(|id| (id, spans(id)));
@@ -30,7 +31,14 @@ pub(super) fn kept(
     }
 }
 
-fn under(schedule: &Schedule, id: ThreadId, window: Span, marked: &Marked) -> Vec<Span> {
+/// A `partial` stack may lack the function, so it does not end a stay unless the thread blocks there.
+fn under(
+    schedule: &Schedule,
+    id: ThreadId,
+    window: Span,
+    marked: &Marked,
+    partial: &Marked,
+) -> Vec<Span> {
     let life = schedule.life(id);
     let mut spans: Vec<Span> = Vec::new();
     let mut keep = |span: Span| match (span.overlap(window), spans.last_mut()) {
@@ -39,22 +47,23 @@ fn under(schedule: &Schedule, id: ThreadId, window: Span, marked: &Marked) -> Ve
     };
     let mut samples = &life.samples[..];
     let mut segments = life.whole_during(window).peekable();
+    let stays = |was_under, stack| marked.has(stack) || (was_under && partial.has(stack));
+    let mut was_under = false;
     while let Some((whole, segment)) = segments.next() {
-        if segment.suspect {
-            continue;
-        }
         if segment.state != State::Running {
-            if marked.has(segment.stack) {
+            was_under =
+                stays(was_under && matches!(segment.state, State::Runnable(_)), segment.stack);
+            if was_under {
                 keep(whole);
             }
             continue;
         }
         let mut start = whole.start;
-        let mut was_under = marked.has(segment.stack);
+        was_under = stays(was_under, segment.stack);
         while let Some(&(end, stack)) = samples.first().filter(|sample| sample.0 <= whole.end) {
             samples = &samples[1..];
             if end > start {
-                was_under = marked.has(stack);
+                was_under = stays(was_under, stack);
                 if was_under {
                     keep(Span { start, end });
                 }
@@ -63,9 +72,9 @@ fn under(schedule: &Schedule, id: ThreadId, window: Span, marked: &Marked) -> Ve
         }
         // Under the function at both ends, and nothing seen between: one stay.
         let leaves_at = segments.peek().map_or(StackId::EMPTY, |next| next.1.stack);
-        let next_sample = samples.first().map(|sample| marked.has(sample.1));
+        let next_sample = samples.first().map(|sample| stays(was_under, sample.1));
         let at_the_end = segments.peek().is_none() && was_under;
-        if (was_under && marked.has(leaves_at)) || next_sample.unwrap_or(at_the_end) {
+        if (was_under && stays(true, leaves_at)) || next_sample.unwrap_or(at_the_end) {
             keep(Span { start, end: whole.end });
         }
     }

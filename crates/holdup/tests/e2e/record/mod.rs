@@ -72,7 +72,7 @@ fn the_first_version_stays_readable_with_every_view_and_window() {
     assert_eq!(cause["via"], serde_json::json!(["stalls", "middle", "sleeper"]));
     assert_near(number(cause, "ns"), 400_000_000, 5);
 
-    let part = report(&[VERSION_1, "--from", "0.2", "--to", "300ms"]);
+    let part = report(&[VERSION_1, "--from", "0.6", "--to", "700ms"]);
     assert_eq!((number(&part, "total_ns"), &causes(&part)[0]["via"]), (100_000_000, &cause["via"]));
     holdup(&["report", VERSION_1, "--from", "60"]).refused(1, "the trace runs from 0");
 
