@@ -105,6 +105,8 @@ FRAME void hold_and_burn(void)
 {
 	pthread_mutex_lock(&lock);
 	give(first[1]);
+	// On one CPU, the main thread needs a turn to reach the lock.
+	sleep_ms(20);
 	rebuild_index();
 	pthread_mutex_unlock(&lock);
 }
@@ -284,6 +286,8 @@ int main(int count, char **words)
 		int listener = listen_anywhere(&port);
 		dprintf(1, "%d\n", port);
 		serve(listener);
+		// It was there before the trace, so its mappings can be read only while it lives.
+		pause();
 	} else if (!strcmp(mode, "client")) {
 		ask(atoi(argument));
 	} else if (!strcmp(mode, "pool")) {
