@@ -34,7 +34,9 @@ struct thread {
 	// Kernel calls that are open beyond MAX_DEPTH.
 	u64 skipped;
 	u64 address_space;
-	u64 left, off_cpu;
+	// When it was switched out and its CPU time then, until it is switched in.
+	u64 left, runtime;
+	u64 off_cpu;
 	// For each level: the time that higher ones took, and when the present one began, less off_cpu.
 	u64 interrupts[LEVELS], interrupted[LEVELS];
 	struct frame frames[MAX_DEPTH];
@@ -43,7 +45,9 @@ struct thread {
 // By the task's address. Allocated beforehand, as the allocator itself may be what is profiled.
 MAP(threads, HASH, u64, struct thread);
 MAP(blank_thread, ARRAY, u32, struct thread);
-MAP(thread_count, ARRAY, u32, u64);
+MAP(counters, ARRAY, u32, u64);
+
+enum { COUNT_THREADS, COUNT_MISSED_SWITCHES };
 
 #define FRAME(thread, index) (&(thread)->frames[(index) & (MAX_DEPTH - 1)])
 
@@ -57,10 +61,9 @@ INLINE struct thread *thread_at(u64 task)
 	return bpf_map_lookup_elem(&threads, &task);
 }
 
-INLINE u64 count_threads(s64 change)
+INLINE u64 add_to_counter(u32 counter, s64 change)
 {
-	u32 zero = 0;
-	u64 *count = bpf_map_lookup_elem(&thread_count, &zero);
+	u64 *count = bpf_map_lookup_elem(&counters, &counter);
 	if (count && change)
 		ADD(*count, change);
 	return count ? *count : 0;
@@ -71,7 +74,7 @@ INLINE struct thread *add_thread(u64 task, struct ids ids)
 	u32 zero = 0;
 	struct thread *blank = bpf_map_lookup_elem(&blank_thread, &zero), *thread;
 	if (blank && !bpf_map_update_elem(&threads, &task, blank, BPF_NOEXIST))
-		count_threads(1);
+		add_to_counter(COUNT_THREADS, 1);
 	if ((thread = thread_at(task)))
 		thread->ids = ids;
 	return thread;
@@ -80,7 +83,19 @@ INLINE struct thread *add_thread(u64 task, struct ids ids)
 INLINE void remove_thread(u64 task)
 {
 	if (!bpf_map_delete_elem(&threads, &task))
-		count_threads(-1);
+		add_to_counter(COUNT_THREADS, -1);
+}
+
+// For a thread that is sure to be running. If its switch-in was missed, it was off the CPU for all
+// the time that the scheduler has not charged it with, which is right to within a tick.
+INLINE void catch_up(struct thread *thread)
+{
+	if (thread->left) {
+		u64 ran = bpf_get_current_task_btf()->se.sum_exec_runtime - thread->runtime;
+		thread->off_cpu += less(bpf_ktime_get_ns() - thread->left, ran);
+		thread->left = 0;
+		add_to_counter(COUNT_MISSED_SWITCHES, thread->depth > 0);
+	}
 }
 
 // The innermost of the first `depth` frames that is a call of `function`, with its stack pointer

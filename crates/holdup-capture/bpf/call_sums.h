@@ -1,11 +1,9 @@
 // What ended calls add up to. funcs/bpf/wire.rs mirrors the layouts.
 #pragma once
 
+#include "buckets.h"
 #include "link.h"
 
-// As in the model's Histogram, up to 2^44 ns.
-#define STEP_BITS 4
-#define BUCKETS 656
 #define SLOWEST 3
 
 enum { SPLIT_NONE, SPLIT_CPU, SPLIT_THREAD };
@@ -77,17 +75,6 @@ INLINE void raise_to(u64 *place, u64 value)
 		if (seen >= value || __sync_val_compare_and_swap(place, seen, value) == seen)
 			return;
 	}
-}
-
-// Global, so that the verifier does not follow each of its branches through the caller.
-GLOBAL u32 bucket_of(u64 ns)
-{
-	u32 shift = 0;
-#pragma unroll
-	for (u32 step = 32; step; step /= 2)
-		if (ns >> (shift + step) >> STEP_BITS)
-			shift += step;
-	return (shift << STEP_BITS) + (ns >> shift);
 }
 
 INLINE struct row *row_of(u32 function, u32 tid)

@@ -65,6 +65,9 @@ INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, bool in_user
 	struct thread *thread = measuring || tracing() ? thread_at(address) : NULL;
 	if (!thread || (pid && pid != thread->ids.pid))
 		return 0;
+	// Kernel functions also run between the switch's event and the switch itself.
+	if (in_user_code)
+		catch_up(thread);
 	if (!in_user_code && thread->skipped) {
 		thread->skipped--;
 		return 0;
@@ -77,7 +80,7 @@ INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, bool in_user
 	u64 ns = close_call(thread, now);
 	if (stacks && !measuring && is_among_slowest(function, ns))
 		send_slow_call(ctx, thread, function, ns, in_user_code);
-	if (!index && !thread->level && count_threads(0) > job.crowd)
+	if (!index && !thread->level && add_to_counter(COUNT_THREADS, 0) > job.crowd)
 		remove_thread(address);
 	return 0;
 }
@@ -109,6 +112,7 @@ int funcs_user_entry(struct pt_regs *regs)
 		thread->address_space = address_space;
 		abandon_down_to(thread, 0, 0);
 	}
+	catch_up(thread);
 	thread->level = thread->skipped = 0;
 	if (thread->depth && FRAME(thread, thread->depth - 1)->sp <= sp)
 		drop_left_calls(thread, sp);
@@ -184,6 +188,8 @@ int funcs_switch(u64 *ctx)
 	}
 	struct thread *leaving = thread_at(ctx[1]);
 	if (leaving) {
+		catch_up(leaving);
+		leaving->runtime = prev->se.sum_exec_runtime;
 		leaving->left = now = now ?: bpf_ktime_get_ns();
 		if (prev->__state & TASK_DEAD && tracing()) {
 			abandon_down_to(leaving, 0, now);

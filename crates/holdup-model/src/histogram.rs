@@ -17,7 +17,7 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// `funcs.bpf.c` has the same function.
+    /// `bpf/buckets.h` has the same function.
     fn bucket(length: Nanos) -> usize {
         let shift = (length.0 | STEPS as u64).ilog2() - STEP_BITS;
         shift as usize * STEPS + (length.0 >> shift) as usize

@@ -53,6 +53,10 @@ impl Tally {
 
     pub fn percentile(&self, percent: u8) -> Option<Nanos> {
         let Lengths { min, max, histogram } = self.lengths.as_ref()?;
+        // Among few calls, a high percentile is the longest, which is known exactly.
+        if self.hits.saturating_mul(100 - u64::from(percent)) < 100 {
+            return Some(*max);
+        }
         Some(histogram.percentile(percent)?.max(*min).min(*max))
     }
 

@@ -75,6 +75,7 @@ fn load(job: &Job, functions: u32) -> Result<(Engine, u32), CaptureError> {
         ("parts", if split.is_some() { ROWS } else { 1 }),
         ("paths", if tree { MAX_PATHS } else { 1 }),
         ("threads", MAX_THREADS),
+        ("counters", wire::COUNT_MISSED_SWITCHES + 1),
         ("addresses", (job.kernel.len() as u32 + 1) * KernelHooks::ADDRESSES),
     ];
     let spec = Spec { bytes: object(), constants: vec![("job", constants.as_bytes())], sizes };

@@ -23,6 +23,7 @@ pub(super) struct Sums {
     counts: Array<MapData, wire::Function>,
     paths: HashMap<MapData, u64, wire::Path>,
     threads: HashMap<MapData, u64, wire::Thread>,
+    counters: Array<MapData, u64>,
 }
 
 fn tally(row: &wire::Row) -> Tally {
@@ -56,6 +57,7 @@ impl Sums {
             counts: object.take("functions")?,
             paths: object.take("paths")?,
             threads: object.take("threads")?,
+            counters: object.take("counters")?,
         })
     }
 
@@ -102,6 +104,9 @@ impl Sums {
                 (cut.calls, cut.longest) =
                     (cut.calls + counts.cut, cut.longest.max(Nanos(counts.longest_cut)));
             }
+        }
+        if let missed @ 1.. = self.counters.get(&wire::COUNT_MISSED_SWITCHES, 0)? {
+            table.loss.note(format!("The kernel did not report the end of {missed} sleeps. Their lengths were worked out from CPU time, to within a tick."));
         }
         if let Some(ended) = ended {
             for entry in self.threads.iter() {

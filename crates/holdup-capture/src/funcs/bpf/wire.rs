@@ -7,6 +7,7 @@ const MAX_DEPTH: usize = 64;
 
 pub const RECORD_SLOW_CALL: u32 = 0;
 pub const RECORD_CHILD: u32 = 1;
+pub const COUNT_MISSED_SWITCHES: u32 = 1;
 
 macro_rules! layouts {
     ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
@@ -30,6 +31,6 @@ layouts! {
     struct Function { cut: u64, longest_cut: u64, untimed: u64, slowest: [u64; 3] }
     struct Path { parent: u64, function: u64, hits: u64, total: u64, own: u64 }
     struct Frame { start: u64, own_use: [u64; 8], function: u32, flags: u32 }
-    struct Thread { ids: [u32; 2], depth: u32, level: u32, clocks: [u64; 12], frames: [Frame; MAX_DEPTH] }
+    struct Thread { ids: [u32; 2], depth: u32, level: u32, clocks: [u64; 13], frames: [Frame; MAX_DEPTH] }
     struct SlowCall { kind: u32, function: u32, tid: u32, user: u32, kernel: u32, unused: u32, ns: u64, comm: [u8; 16] }
 }
