@@ -7,15 +7,13 @@ use crate::{Body, Flags, Record, RecordSink, Tracepoint};
 /// A [`RecordSink`] that passes on what bears on function calls.
 pub struct Calls<S> {
     pub sink: S,
-    /// The thread whose name was last passed on.
-    named: Option<Tid>,
-    /// The start of that name, to notice an exec without copying every name.
-    comm: [u8; 16],
+    /// The thread whose name was last passed on, and enough of that name to notice an exec cheaply.
+    named: Option<(Tid, usize, Option<[u8; 2]>)>,
 }
 
 impl<S: CallSink> Calls<S> {
     pub fn new(sink: S) -> Self {
-        Self { sink, named: None, comm: [0; 16] }
+        Self { sink, named: None }
     }
 
     /// Ends one trace, so that nothing is paired with the next.
@@ -26,11 +24,9 @@ impl<S: CallSink> Calls<S> {
 
     #[inline]
     fn name(&mut self, tid: Tid, comm: &[u8]) {
-        let start = &comm[..comm.len().min(self.comm.len())];
-        if self.named != Some(tid) || !self.comm.starts_with(start) {
-            self.named = Some(tid);
-            self.comm = [0; 16];
-            self.comm[..start.len()].copy_from_slice(start);
+        let named = Some((tid, comm.len(), comm.first_chunk().copied()));
+        if self.named != named {
+            self.named = named;
             self.sink.thread(tid, comm);
         }
     }
@@ -74,6 +70,7 @@ pub const HARD_INTERRUPTS: [&str; 7] = [
     "ipi",
 ];
 
+#[inline]
 fn level(flags: Flags) -> Level {
     if flags.hardirq() || flags.nmi() {
         Level::Hardirq

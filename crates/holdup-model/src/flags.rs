@@ -32,6 +32,20 @@ const SERVING: Letters = &[
     (b's', SOFTIRQ),
 ];
 
+/// The same three columns, for reading.
+static BY_LETTER: [[Option<u8>; 256]; 3] =
+    [by_letter(MASKING), by_letter(RESCHEDULING), by_letter(SERVING)];
+
+const fn by_letter(mut letters: Letters) -> [Option<u8>; 256] {
+    let mut table = [None; 256];
+    table[b'.' as usize] = Some(0);
+    while let [(letter, bits), rest @ ..] = letters {
+        table[*letter as usize] = Some(*bits);
+        letters = rest;
+    }
+    table
+}
+
 /// A binary record's `common_flags` and `common_preempt_count`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Flags {
@@ -56,14 +70,17 @@ impl Flags {
         self.bits & LAZY != 0
     }
 
+    #[inline]
     pub fn hardirq(self) -> bool {
         self.bits & HARDIRQ != 0
     }
 
+    #[inline]
     pub fn softirq(self) -> bool {
         self.bits & SOFTIRQ != 0
     }
 
+    #[inline]
     pub fn nmi(self) -> bool {
         self.bits & NMI != 0
     }
@@ -78,7 +95,7 @@ impl Flags {
 
     /// Reads up to five columns, or the six or seven of the older real-time kernels, which give
     /// lazy rescheduling a column and a depth of its own.
-    #[inline]
+    #[inline(always)]
     pub fn parse(columns: &[u8]) -> Option<Self> {
         let at = |index: usize| columns.get(index).copied().unwrap_or(b'.');
         let (lazy, serving, depth, migrate) = match columns.len() {
@@ -86,19 +103,16 @@ impl Flags {
             6 | 7 => (at(2), at(3), at(4), at(6)),
             _ => return None,
         };
-        let bits = |letters: Letters, letter| match letter {
-            b'.' => Some(0),
-            _ => letters.iter().find(|known| known.0 == letter).map(|known| known.1),
-        };
+        let bits = |column: usize, letter: u8| BY_LETTER[column][usize::from(letter)];
         let count = |digit| match digit {
             b'.' => Some(0),
             _ => char::from(digit).to_digit(16).map(|count| count as u8),
         };
         // `X` is an architecture that cannot tell whether interrupts are off.
-        let masking = if at(0) == b'X' { 0 } else { bits(MASKING, at(0))? };
+        let masking = if at(0) == b'X' { 0 } else { bits(0, at(0))? };
         let lazy = if lazy == b'.' { 0 } else { LAZY };
         Some(Self {
-            bits: masking | bits(RESCHEDULING, at(1))? | lazy | bits(SERVING, serving)?,
+            bits: masking | bits(1, at(1))? | lazy | bits(2, serving)?,
             counts: count(depth)? | count(migrate)? << 4,
         })
     }

@@ -18,6 +18,7 @@ pub struct Histogram {
 
 impl Histogram {
     /// `bpf/buckets.h` has the same function.
+    #[inline]
     fn bucket(length: Nanos) -> usize {
         let shift = (length.0 | STEPS as u64).ilog2() - STEP_BITS;
         shift as usize * STEPS + (length.0 >> shift) as usize

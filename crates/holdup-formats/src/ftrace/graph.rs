@@ -74,7 +74,7 @@ pub fn parse<'a>(
 }
 
 /// `12.345678 |`, `12 us |` and `1)`.
-#[inline]
+#[inline(always)]
 fn leading_columns(at: &mut Cursor<'_>, context: &mut Context<'_>) {
     let mut ahead = *at;
     while let Some(number) = ahead.blanks().number() {
@@ -108,7 +108,7 @@ fn has_column(mut at: Cursor<'_>) -> bool {
 }
 
 /// `+ 12.345 us |`, or only the bar.
-#[inline]
+#[inline(always)]
 fn duration_column(at: &mut Cursor<'_>) -> Option<Option<Nanos>> {
     let mut ahead = *at;
     let mut duration = None;
@@ -124,7 +124,7 @@ fn duration_column(at: &mut Cursor<'_>) -> Option<Option<Nanos>> {
     Some(duration)
 }
 
-#[inline]
+#[inline(always)]
 fn task_or_flags<'a>(at: &mut Cursor<'a>, context: &mut Context<'a>, last: &mut LastTask) -> bool {
     let rest = { *at }.blanks().0;
     if let Some((columns, after)) = rest.split_first_chunk::<5>()
@@ -134,8 +134,15 @@ fn task_or_flags<'a>(at: &mut Cursor<'a>, context: &mut Context<'a>, last: &mut 
         (context.flags, at.0) = (Some(flags), after);
         return true;
     }
+    if let Some(([columns @ .., b' ', b'|'], after)) = rest.split_first_chunk::<7>()
+        && let Some(flags) = Flags::parse(columns)
+    {
+        (context.flags, at.0) = (Some(flags), after);
+        return true;
+    }
     let reach = &rest[..rest.len().min(TASK_REACH)];
-    for bar in memchr::memchr_iter(b'|', reach) {
+    // Too short for memchr to pay.
+    for bar in (0..reach.len()).filter(|&at| reach[at] == b'|') {
         let column = rest[..bar].trim_ascii_end();
         if let Some(flags) = Flags::parse(column) {
             context.flags = Some(flags);
@@ -156,7 +163,7 @@ fn task_or_flags<'a>(at: &mut Cursor<'a>, context: &mut Context<'a>, last: &mut 
 }
 
 /// `f(args) {` or `f(args);`, and perhaps a comment.
-#[inline]
+#[inline(always)]
 fn call(mut at: Cursor<'_>, depth: Option<u32>, duration: Option<Nanos>) -> Option<Body<'_>> {
     let function = Place::take(&mut at);
     at.expect(b"(").filter(|()| !function.name.is_empty())?;
@@ -169,7 +176,7 @@ fn call(mut at: Cursor<'_>, depth: Option<u32>, duration: Option<Nanos>) -> Opti
 }
 
 /// The name in `/* f */`, `/* f = 0x0 */` or `/* f ret=0x0 */`.
-#[inline]
+#[inline(always)]
 fn closed_function(rest: &[u8]) -> Option<Place<'_>> {
     let mut at = Cursor(rest);
     at.blanks().expect(b"/*")?;

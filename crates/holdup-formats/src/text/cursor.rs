@@ -55,12 +55,13 @@ impl<'a> Cursor<'a> {
     /// Skips spaces and tabs.
     #[inline(always)]
     pub fn blanks(&mut self) -> &mut Self {
-        loop {
-            self.spaces();
-            if !self.eat(b"\t") {
-                return self;
+        while let [blank @ (b' ' | b'\t'), rest @ ..] = self.0 {
+            self.0 = rest;
+            if rest.first() == Some(blank) {
+                self.spaces();
             }
         }
+        self
     }
 
     /// Skips spaces, eight at a time because traces are mostly padding, and counts them.
@@ -107,7 +108,20 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub fn number(&mut self) -> Option<u64> {
-        self.digits(10)
+        /// No number of so many digits overflows.
+        const SAFE: usize = 19;
+        let (mut value, mut rest) = (0u64, self.0);
+        while let [digit @ b'0'..=b'9', after @ ..] = rest {
+            (value, rest) = (value.wrapping_mul(10).wrapping_add((digit - b'0').into()), after);
+        }
+        match self.0.len() - rest.len() {
+            0 => None,
+            1..=SAFE => {
+                self.0 = rest;
+                Some(value)
+            }
+            _ => self.digits(10),
+        }
     }
 
     #[inline(always)]
@@ -181,6 +195,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The rest as a name, `separator` and a thread id: `kworker/0:1-25`.
+    #[inline]
     pub fn task(self, separator: u8) -> Option<(&'a [u8], Tid)> {
         let text = self.0.trim_ascii();
         let split = text.iter().rposition(|byte| !byte.is_ascii_digit())?;
