@@ -7,6 +7,7 @@ mod dist;
 mod guest;
 mod setup;
 mod shell;
+mod soak;
 mod suite;
 
 use clap::Parser;
@@ -16,6 +17,11 @@ use clap::Parser;
 enum Task {
     /// Install the packages that tests and benchmarks need
     Setup,
+    /// Trace processes and threads that come and go, and check that nothing grows or goes missing
+    Soak {
+        #[arg(long, default_value_t = 600)]
+        seconds: u64,
+    },
     /// Measure holdup beside its peers
     Bench(bench::BenchArgs),
     /// Compile the BPF programs into their committed objects
@@ -37,6 +43,7 @@ fn main() -> anyhow::Result<()> {
         Task::Setup => setup::install_for_tests(),
         Task::Bpf { check } => bpf::build(check),
         Task::Bench(args) => args.run(),
+        Task::Soak { seconds } => soak::run(seconds),
         Task::Test => suite::test(),
         Task::Guest(args) => args.run(),
         Task::Dist => dist::build(),

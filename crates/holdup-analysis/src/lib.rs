@@ -3,6 +3,7 @@
 pub mod calls;
 mod event_counts;
 pub mod latency;
+pub mod syscalls;
 pub mod waits;
 pub mod waker;
 

@@ -137,3 +137,28 @@ struct bpf_iter__task {
 
 // For two pointers. The compiler would make `a || b` a bitwise or, which the verifier refuses.
 #define EITHER(a, b) ({ bool either = (a); barrier_var(either); either || (b); })
+
+// A pointer as a number, which a global function can take. The verifier forgets across this read.
+INLINE u64 number_from(const void *pointer)
+{
+	u64 number = 0;
+	bpf_probe_read_kernel(&number, sizeof(number), &pointer);
+	return number;
+}
+
+// Takes the first free element of a per-CPU array whose values start with `u32 busy`, or gives null.
+#define CLAIM(map, count, type)                                                    \
+	({                                                                         \
+		type *found = NULL;                                                \
+		for (u32 level = 0; level < (count); level++) {                    \
+			u32 key = level;                                           \
+			type *candidate = bpf_map_lookup_elem(&map, &key);         \
+			if (candidate && !__sync_lock_test_and_set(&candidate->busy, 1)) { \
+				found = candidate;                                 \
+				break;                                             \
+			}                                                          \
+		}                                                                  \
+		found;                                                             \
+	})
+
+#define RELEASE(claimed) ({ barrier(); (claimed)->busy = 0; })

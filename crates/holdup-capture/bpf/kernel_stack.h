@@ -87,7 +87,7 @@ INLINE u64 take_kernel_stack(void *ctx, struct task_state *state, u32 site, bool
 		long size = bpf_get_stack(ctx, record->frames, sizeof(record->frames), 0);
 		name = name_kernel_frames(scratch, size, state ? state->ids.tid : 0, cut);
 	}
-	release_scratch(scratch);
+	RELEASE(scratch);
 	return name;
 }
 
@@ -106,6 +106,6 @@ INLINE u32 sleeping_kernel_stack(struct task_struct *task, struct task_state *st
 	scratch->kernel.key = scratch->kernel.claimed = 0;
 	long size = bpf_get_task_stack(task, scratch->kernel.frames, sizeof(scratch->kernel.frames), 0);
 	u32 name = name_kernel_frames(scratch, size, state->ids.tid, false);
-	release_scratch(scratch);
+	RELEASE(scratch);
 	return name;
 }

@@ -87,21 +87,10 @@ struct {
 
 INLINE struct scratch *claim_scratch(void)
 {
-	for (u32 level = 0; level < SCRATCHES; level++) {
-		u32 key = level;
-		struct scratch *scratch = bpf_map_lookup_elem(&scratches, &key);
-		if (scratch && !__sync_lock_test_and_set(&scratch->busy, 1)) {
-			scratch->window_size = 0;
-			return scratch;
-		}
-	}
-	return NULL;
-}
-
-INLINE void release_scratch(struct scratch *scratch)
-{
-	barrier();
-	scratch->busy = 0;
+	struct scratch *scratch = CLAIM(scratches, SCRATCHES, struct scratch);
+	if (scratch)
+		scratch->window_size = 0;
+	return scratch;
 }
 
 // One-to-one in each argument, so stacks that differ in a single word never collide.

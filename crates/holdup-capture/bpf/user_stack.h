@@ -160,7 +160,7 @@ GLOBAL u32 take_user_stack(void)
 	scratch->base = regs->sp - RED_ZONE;
 	scratch->regs = (u64)regs;
 	u32 known = memo_recall(scratch, key);
-	release_scratch(scratch);
+	RELEASE(scratch);
 	return known && !settings.verify ? known : copy_user_stack(key, known);
 }
 

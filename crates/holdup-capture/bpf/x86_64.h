@@ -57,3 +57,22 @@ INLINE bool ends_address_space(long call)
 {
 	return call == SYS_exit_group || call == SYS_exit || call == SYS_execve || call == SYS_execveat;
 }
+
+INLINE bool never_returns(u32 call, bool is_32_bit)
+{
+	return is_32_bit ? call == 1 || call == 252 : call == SYS_exit || call == SYS_exit_group;
+}
+
+INLINE void read_arguments(struct pt_regs *regs, bool is_32_bit, u64 arguments[6])
+{
+	// Each load is pinned to its register: the verifier refuses a pointer that is chosen first.
+	volatile struct pt_regs *from = regs;
+	u64 bx = from->bx, cx = from->cx, dx = from->dx, si = from->si, di = from->di, bp = from->bp;
+	u64 r10 = from->r10, r8 = from->r8, r9 = from->r9;
+	arguments[0] = is_32_bit ? (u32)bx : di;
+	arguments[1] = is_32_bit ? (u32)cx : si;
+	arguments[2] = is_32_bit ? (u32)dx : dx;
+	arguments[3] = is_32_bit ? (u32)si : r10;
+	arguments[4] = is_32_bit ? (u32)di : r8;
+	arguments[5] = is_32_bit ? (u32)bp : r9;
+}

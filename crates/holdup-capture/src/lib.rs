@@ -11,6 +11,7 @@ pub mod perf;
 pub mod requirements;
 pub mod sched;
 mod target;
+pub mod trace;
 pub mod tracefs;
 
 pub use collector::Collector;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use holdup_model::Cpu;
@@ -55,6 +55,28 @@ pub(crate) fn open(mut attributes: perf_event_attr, cpu: Cpu) -> Result<OwnedFd,
     }
     // SAFETY: the descriptor is new and has no other owner.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Runs a loaded BPF program at each of an event's samples, until the result is dropped.
+/// The program gets `cookie` from `bpf_get_attach_cookie`.
+pub(crate) fn attach(
+    event: &OwnedFd,
+    program: BorrowedFd<'_>,
+    cookie: u64,
+) -> Result<OwnedFd, CaptureError> {
+    const BPF_LINK_CREATE: libc::c_long = 28;
+    const BPF_PERF_EVENT: u64 = 41;
+    let attributes =
+        [(event.as_raw_fd() as u64) << 32 | program.as_raw_fd() as u64, BPF_PERF_EVENT, cookie];
+    // SAFETY: the kernel reads as many bytes as it is told, and both descriptors are open.
+    let link = unsafe {
+        libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &attributes, size_of_val(&attributes))
+    };
+    if link < 0 {
+        return Err(CaptureError::of("cannot attach to a perf event")(io::Error::last_os_error()));
+    }
+    // SAFETY: the descriptor is new and has no other owner.
+    Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
 }
 
 pub(crate) struct Ring {

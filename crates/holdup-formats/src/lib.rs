@@ -21,6 +21,7 @@ mod sched;
 mod source;
 pub mod summed;
 mod survey;
+pub mod syscalls;
 pub mod text;
 pub mod trace_dat;
 pub mod trace_stat;

@@ -60,7 +60,12 @@ impl Histogram {
 
     #[inline]
     pub fn record(&mut self, length: Nanos) {
-        *self.slot(Self::bucket(length)) += 1;
+        self.record_many(length, 1);
+    }
+
+    #[inline]
+    pub fn record_many(&mut self, length: Nanos, count: u64) {
+        *self.slot(Self::bucket(length)) += count;
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -11,6 +11,7 @@ mod loss;
 mod name;
 mod profile;
 mod stack;
+mod syscall;
 mod tally;
 mod task;
 mod time;
@@ -28,7 +29,12 @@ pub use loss::Loss;
 pub use name::Name;
 pub use profile::{Profile, Unit, Waker, WeightedStack};
 pub use stack::{
-    Frame, Gap, Location, LocationId, Module, ModuleId, Space, StackId, Stacks, Symbol,
+    Additions, Frame, Gap, Location, LocationId, Module, ModuleId, Space, StackId, Stacks,
+    StacksMark, Symbol,
+};
+pub use syscall::{
+    Argument, Blocked, Capture, Ending, Happening, Occurrence, Pointee, Shown, Syscall, SyscallId,
+    SyscallSum,
 };
 pub use tally::{Lengths, Moments, Tally};
 pub use task::{Cpu, Pid, TaskState, Tid};

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use holdup_model::Unit;
+use holdup_model::{Loss, Unit};
 
 use crate::style::{FAINT, WARNING};
 use crate::{Hosts, Report, Weighted, flame, folded, json, page, perfetto, pprof};
@@ -46,24 +46,28 @@ impl Format {
         if !report.has_footer() {
             return Ok(());
         }
-        let loss = report.loss();
-        for note in &loss.notes {
-            writeln!(out, "{WARNING}Note:{WARNING:#} {note}")?;
-        }
-        let style = if loss.events == 0 { FAINT } else { WARNING };
-        let plural = if loss.events == 1 { "" } else { "s" };
-        write!(out, "{style}Lost: {} event{plural}.", loss.events)?;
         // The events view draws its counts as stacks, and captured none.
-        if let Some(weighted) = report.weighted().filter(|_| report.kind() != "events")
-            && let Some(share) = weighted.profile.whole_share(weighted.stacks)
-        {
-            // Rounded down, so that 100% means all.
-            let percent = (share * 1000.0).floor() / 10.0;
+        let whole = report.weighted().filter(|_| report.kind() != "events").and_then(|weighted| {
             let weight = if weighted.profile.unit == Unit::Nanoseconds { "time" } else { "total" };
-            write!(out, " Whole stacks: {percent:.1}% of the {weight}.")?;
-        }
-        writeln!(out, "{style:#}")
+            Some((weighted.profile.whole_share(weighted.stacks)?, weight))
+        });
+        write_loss(report.loss(), whole, out)
     }
+}
+
+/// The footer itself. `whole` is the share with whole stacks, and what it is a share of.
+pub fn write_loss(loss: &Loss, whole: Option<(f64, &str)>, out: &mut dyn Write) -> io::Result<()> {
+    for note in &loss.notes {
+        writeln!(out, "{WARNING}Note:{WARNING:#} {note}")?;
+    }
+    let style = if loss.events == 0 { FAINT } else { WARNING };
+    let plural = if loss.events == 1 { "" } else { "s" };
+    write!(out, "{style}Lost: {} event{plural}.", loss.events)?;
+    if let Some((share, of)) = whole {
+        // Rounded down, so that 100% means all.
+        write!(out, " Whole stacks: {:.1}% of the {of}.", (share * 1000.0).floor() / 10.0)?;
+    }
+    writeln!(out, "{style:#}")
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@ mod commands;
 mod exit;
 mod input;
 mod live;
+mod nearest;
 mod output;
 
 use std::process::ExitCode;

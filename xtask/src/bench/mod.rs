@@ -3,9 +3,11 @@
 mod files;
 mod funcs;
 mod offwake;
+mod others;
 mod process;
 mod table;
 mod why;
+mod trace;
 
 use std::path::{Path, PathBuf};
 
@@ -22,9 +24,12 @@ const BENCHMARKS: &[Benchmark] = &[
     ("why-report", why::report),
     ("hit", funcs::hit),
     ("graph-text", funcs::graph_text),
+    ("call", trace::call),
     ("start", offwake::start),
     ("trace-dat", files::trace_dat),
     ("perf-data", files::perf_data),
+    ("server", others::server),
+    ("bystander", others::bystander),
     ("scaling", offwake::scaling),
 ];
 

@@ -161,7 +161,7 @@ impl Engine {
                 kind @ wire::FIRST_OWN_RECORD.. => {
                     each(kind - wire::FIRST_OWN_RECORD, &record, &mut self.resolver)
                 }
-                kind => drop(self.resolver.absorb(kind, &record)),
+                kind => _ = self.resolver.absorb(kind, &record),
             }
             if count % 256 == 0 && !stopped && now() - began > LONGEST_DRAIN {
                 self.pause = Duration::ZERO;

@@ -5,6 +5,7 @@ use holdup_capture::latency::{KernelTracer, Timer};
 use holdup_capture::offwake::Offwake;
 use holdup_capture::requirements::{self, Requirement};
 use holdup_capture::sched::Scheduler;
+use holdup_capture::trace::Trace;
 use holdup_capture::{CaptureError, funcs};
 use holdup_model::Name;
 use holdup_render::{Diagnosis, DoctorReport};
@@ -27,6 +28,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let diagnoses = vec![
         stacks("why, record", Scheduler::probe as fn() -> _),
         stacks("offwake", Offwake::probe),
+        stacks("trace", Trace::probe),
         diagnose("irqsoff (timer)", requirements::bpf(), Vec::new(), Timer::probe),
         diagnose("irqsoff (tracer)", Vec::new(), Vec::new(), KernelTracer::probe),
         stacks("funcs (uprobe)", funcs::probe_uprobes),

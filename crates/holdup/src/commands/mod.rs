@@ -8,6 +8,7 @@ mod offwake;
 mod print;
 mod record;
 mod report;
+mod trace;
 mod why;
 
 use crate::exit::Outcome;
@@ -16,6 +17,7 @@ use crate::exit::Outcome;
 pub enum Command {
     Why(why::Args),
     Offwake(offwake::Args),
+    Trace(trace::Args),
     Irqsoff(irqsoff::Args),
     Record(record::Args),
     Funcs(funcs::Args),
@@ -30,6 +32,7 @@ impl Command {
         match self {
             Self::Why(args) => why::run(&args),
             Self::Offwake(args) => offwake::run(&args),
+            Self::Trace(args) => trace::run(&args),
             Self::Irqsoff(args) => irqsoff::run(&args),
             Self::Print(args) => print::run(&args),
             Self::Record(args) => record::run(&args),

@@ -14,12 +14,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use holdup_capture::{Collector, Target};
+use holdup_capture::{Collector, Target, perf};
 use holdup_model::{Nanos, Pid};
 use indicatif::{ProgressBar, ProgressStyle};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{PidfdFlags, Resource, getrlimit, pidfd_open, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::launch::Child;
@@ -50,6 +51,7 @@ pub struct Session {
     glanced: Instant,
     shown: Instant,
     status: ProgressBar,
+    status_hidden: bool,
 }
 
 impl Session {
@@ -68,6 +70,7 @@ impl Session {
             Resource::Nofile,
             rustix::process::Rlimit { current: files.maximum, ..files },
         );
+        keep_off_isolated_cpus();
         let alive = match &target {
             Target::Launched(pid) => vec![watch(*pid)?],
             Target::Processes(pids) => pids.iter().copied().map(watch).collect::<Result<_>>()?,
@@ -92,6 +95,7 @@ impl Session {
             glanced: now,
             shown: now,
             status,
+            status_hidden: false,
         })
     }
 
@@ -99,10 +103,20 @@ impl Session {
         &self.target
     }
 
+    /// For a command that prints to the terminal while it traces.
+    pub fn hide_status(&mut self) {
+        self.status_hidden = true;
+    }
+
+    /// For when the output has failed, which is no reason to end the user's command.
+    pub fn leave_command_running(&mut self) {
+        std::mem::forget(self.child.take());
+    }
+
     /// Starts the clock and lets the command run.
     pub fn start(&mut self) -> Result<()> {
         self.started = Instant::now();
-        if io::stderr().is_terminal() {
+        if io::stderr().is_terminal() && !self.status_hidden {
             let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?;
             self.status = ProgressBar::new_spinner().with_style(style);
         } else if self.child.is_none() {
@@ -189,4 +203,17 @@ fn watch(pid: Pid) -> Result<OwnedFd> {
     let id =
         i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw).with_context(gone)?;
     pidfd_open(id, PidfdFlags::empty()).with_context(gone)
+}
+
+/// Threads that are started afterwards inherit it. If only such CPUs are allowed, nothing changes.
+fn keep_off_isolated_cpus() {
+    let spared = [perf::cpus("isolated"), perf::cpus("nohz_full")].concat();
+    if let Some(mut allowed) = sched_getaffinity(None).ok().filter(|_| !spared.is_empty()) {
+        spared
+            .iter()
+            .map(|cpu| cpu.0 as usize)
+            .filter(|&cpu| cpu < CpuSet::MAX_CPU)
+            .for_each(|cpu| allowed.unset(cpu));
+        let _ = sched_setaffinity(None, &allowed);
+    }
 }

@@ -10,3 +10,4 @@ mod outputs;
 mod record;
 mod run;
 mod why;
+mod trace;

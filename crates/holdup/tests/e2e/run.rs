@@ -16,6 +16,11 @@ pub fn holdup(args: &[&str]) -> Run {
     Run::of(Command::new(HOLDUP).args(args))
 }
 
+/// For live tests that do not depend on the kernel, and would only be slow in a guest.
+pub fn live_on_host() -> bool {
+    holdup_lab::kernel() == holdup_lab::Kernel::Host && holdup_lab::live()
+}
+
 impl Run {
     pub fn of(command: &mut Command) -> Self {
         Self::finish(spawn(command))

@@ -11,10 +11,10 @@ mod stacks;
 mod targets;
 mod wakers;
 
-use holdup_lab::{Kernel, kernel, live, workload};
+use holdup_lab::workload;
 use serde_json::Value;
 
-use crate::run::{Run, functions, holdup, passes_through};
+use crate::run::{Run, functions, holdup, live_on_host, passes_through};
 
 /// A finished run with `--json`.
 struct Report {
@@ -29,11 +29,6 @@ fn offwake(flags: &[&str], program: &str, args: &[&str]) -> Report {
 
 fn offwake_command(flags: &[&str], command: &[&str]) -> Report {
     Report::of(holdup(&[&["offwake", "--json"], flags, &["--"], command].concat()))
-}
-
-/// For what does not depend on the kernel, and would only be slow in a guest.
-fn live_on_host() -> bool {
-    kernel() == Kernel::Host && live()
 }
 
 impl Report {

@@ -156,3 +156,22 @@ fn a_low_limit_on_open_files_gives_the_answer_or_the_reason() {
         assert!(answered || limit < 64);
     }
 }
+
+#[test]
+fn holdup_keeps_off_isolated_cpus_and_its_command_does_not() {
+    if live_on_host()
+        && rustix::thread::sched_getaffinity(None)
+            .is_ok_and(|cpus| cpus.is_set(0) && cpus.is_set(1))
+    {
+        let list = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&list, "1\n").unwrap();
+        let isolate =
+            format!("mount --bind {} /sys/devices/system/cpu/isolated", list.path().display());
+        let show = "grep -h Cpus_allowed_list /proc/$PPID/status /proc/self/status";
+        let run = in_private_mounts(&format!(
+            "{isolate}; taskset -c 0,1 $0 offwake -o /dev/null -- sh -c '{show}'"
+        ))
+        .ok();
+        assert_eq!(run.stdout, "Cpus_allowed_list:\t0\nCpus_allowed_list:\t0-1\n");
+    }
+}

@@ -1,0 +1,258 @@
+//! System calls, tracepoints and page faults with their stacks, as lines or summed in the kernel.
+
+mod decode;
+mod wire;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use aya::maps::{Array, HashMap, MapData};
+use aya::programs::{PerfEvent, TracePoint};
+use holdup_formats::syscalls;
+use holdup_model::{
+    Capture, Cpu, Loss, Name, Nanos, Occurrence, Stacks, SyscallId, SyscallSum, Timestamp,
+};
+use holdup_symbols::Namer;
+use perf_event_open_sys::bindings as abi;
+use zerocopy::IntoBytes;
+
+use self::decode::Decoder;
+use crate::bpf::{self, Mapped, Spec, object_bytes};
+use crate::engine::Engine;
+use crate::{CaptureError, Collector, EngineOptions, Target, perf};
+
+const SUMS: u32 = 1 << 15;
+/// How long a call that never left its CPU is waited for.
+const RUNNING_CALL: Nanos = Nanos::from_millis(100);
+
+#[derive(Clone, Debug)]
+pub struct TraceOptions {
+    pub engine: EngineOptions,
+    pub calls: syscalls::Selection,
+    /// The ids that tracefs gives them.
+    pub tracepoints: Vec<u16>,
+    pub minor_faults: bool,
+    pub major_faults: bool,
+    /// Empty for all.
+    pub cpus: Vec<Cpu>,
+    pub shortest: Nanos,
+    pub failures_only: bool,
+    pub kernel_stacks: bool,
+    /// How much of what is read and written to capture.
+    pub buffer_bytes: u32,
+    /// Report each call.
+    pub lines: bool,
+    pub sums: bool,
+}
+
+impl Default for TraceOptions {
+    /// Every call, one by one, with its user stack.
+    fn default() -> Self {
+        Self {
+            engine: EngineOptions { ring_size: 32 << 20, ..EngineOptions::default() },
+            calls: syscalls::Selection::all(),
+            tracepoints: Vec::new(),
+            minor_faults: false,
+            major_faults: false,
+            cpus: Vec::new(),
+            shortest: Nanos::ZERO,
+            failures_only: false,
+            kernel_stacks: false,
+            buffer_bytes: 0,
+            lines: true,
+            sums: false,
+        }
+    }
+}
+
+pub struct Trace {
+    /// Tracepoints and faults. Dropped first, so that none outlives the hooks.
+    links: Vec<OwnedFd>,
+    engine: Engine,
+    decoder: Decoder,
+    open_calls: Mapped<AtomicU64>,
+    /// When the calls that were off their CPUs at the last whole drain began, and when that was.
+    open: (Vec<Timestamp>, Timestamp),
+    started: Timestamp,
+}
+
+impl Trace {
+    pub fn start(target: &Target, options: &TraceOptions) -> Result<Self, CaptureError> {
+        let mut cpus = [if options.cpus.is_empty() { u64::MAX } else { 0 }; 16];
+        options.cpus.iter().for_each(|cpu| cpus[cpu.0 as usize / 64 % 16] |= 1 << (cpu.0 % 64));
+        let job = wire::Job {
+            cpus,
+            min_ns: options.shortest.0,
+            max_buffer: options.buffer_bytes,
+            lines: options.lines,
+            sums: options.sums,
+            failures_only: options.failures_only,
+            kernel_stacks: options.kernel_stacks,
+        };
+        let spec = Spec {
+            bytes: object_bytes!("trace"),
+            constants: vec![("job", job.as_bytes())],
+            sizes: vec![("sums", if options.sums { SUMS } else { 1 })],
+        };
+        let engine = Engine::load(spec, target, options.engine)?;
+        let open_calls = engine.object.map_array("open_calls")?;
+        let mut trace = Self {
+            links: Vec::new(),
+            engine,
+            decoder: Decoder::new(),
+            open_calls,
+            open: Default::default(),
+            started: Timestamp(0),
+        };
+        trace.plan(&options.calls)?;
+        trace.attach_events(options)?;
+        if options.lines || options.kernel_stacks {
+            trace.engine.attach_irq_hooks()?;
+            trace.engine.object.attach("trace_waking", "sched_waking")?;
+            trace.engine.object.attach("trace_switch", "sched_switch")?;
+        }
+        trace.engine.object.attach("trace_exit", "sys_exit")?;
+        trace.engine.object.attach("trace_enter", "sys_enter")?;
+        trace.started = trace.engine.start()?;
+        trace.drain();
+        Ok(trace)
+    }
+
+    /// Whether the kernel takes the hooks. They trace nothing.
+    pub fn probe() -> Result<(), CaptureError> {
+        Self::start(&Target::Threads(Vec::new()), &TraceOptions::default()).map(drop)
+    }
+
+    fn plan(&mut self, calls: &syscalls::Selection) -> Result<(), CaptureError> {
+        let mut plans: Array<MapData, [u8; 8]> = self.engine.object.take("plans")?;
+        for index in 0..2 * wire::CALLS {
+            let id = SyscallId { number: index % wire::CALLS, is_32_bit: index >= wire::CALLS };
+            if calls.has(id) {
+                let captures = syscalls::captures(id);
+                let [a, b, c, d, e, f] = captures.map(|capture| capture as u8);
+                let plan = [1, a, b, c, d, e, f, (captures != [Capture::Nothing; 6]).into()];
+                plans.set(index, plan, 0).map_err(CaptureError::of("cannot choose the calls"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn attach_events(&mut self, options: &TraceOptions) -> Result<(), CaptureError> {
+        let event = |type_, config| {
+            let mut attributes = abi::perf_event_attr { type_, config, ..Default::default() };
+            attributes.sample_period = 1;
+            attributes
+        };
+        let online = perf::cpus("online");
+        if !options.tracepoints.is_empty() {
+            const NAME: &str = "trace_tracepoint";
+            let program: &mut TracePoint = bpf::program(&mut self.engine.object.ebpf, NAME)?;
+            program.load().map_err(bpf::load_failure(NAME))?;
+            let program = program.fd().map_err(CaptureError::of(NAME))?;
+            // A program on a tracepoint runs on every CPU, whichever one its event is for.
+            for (&id, index) in options.tracepoints.iter().zip(0..) {
+                let event = perf::open(
+                    event(abi::PERF_TYPE_TRACEPOINT, id.into()),
+                    online.first().copied().unwrap_or_default(),
+                )?;
+                self.links.push(perf::attach(&event, program.as_fd(), index)?);
+            }
+        }
+        let faults = [
+            (options.minor_faults, abi::PERF_COUNT_SW_PAGE_FAULTS_MIN),
+            (options.major_faults, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
+        ];
+        if faults.iter().any(|fault| fault.0) {
+            const NAME: &str = "trace_fault";
+            let program: &mut PerfEvent = bpf::program(&mut self.engine.object.ebpf, NAME)?;
+            program.load().map_err(bpf::load_failure(NAME))?;
+            let program = program.fd().map_err(CaptureError::of(NAME))?;
+            for ((_, config), major) in faults.into_iter().zip(0..).filter(|fault| fault.0.0) {
+                for &cpu in &online {
+                    let event = perf::open(event(abi::PERF_TYPE_SOFTWARE, config.into()), cpu)?;
+                    self.links.push(perf::attach(&event, program.as_fd(), major)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn started(&self) -> Timestamp {
+        self.started
+    }
+
+    /// What has ended since the last call, in the order of ending.
+    pub fn occurrences(&mut self) -> std::vec::Drain<'_, Occurrence> {
+        self.decoder.occurrences.drain(..)
+    }
+
+    /// The sums that have left the kernel, each with its call's name. After `stop`, all of them.
+    pub fn sums(&mut self) -> std::vec::Drain<'_, (Name, SyscallSum)> {
+        self.decoder.sums.drain(..)
+    }
+
+    /// Everything that began before this has been passed on, but for calls longer than `patience`.
+    pub fn settled(&self, patience: Nanos) -> Timestamp {
+        let (open, drained) = &self.open;
+        open.iter()
+            .copied()
+            .filter(|&since| *drained - since < patience)
+            .fold(*drained - RUNNING_CALL, Timestamp::min)
+    }
+
+    /// User frames have no names until a `namer` has seen them.
+    pub fn stacks(&self) -> &Stacks {
+        &self.engine.resolver.stacks
+    }
+
+    pub fn namer(&self) -> Namer {
+        self.engine.namer()
+    }
+
+    /// Ends the trace. The calls in progress and the kernel's sums become available.
+    pub fn stop(&mut self) -> Result<Loss, CaptureError> {
+        self.links.clear();
+        let ended = self.engine.stop()?;
+        self.drain();
+        let table: HashMap<MapData, [u32; 6], [u64; 6]> = self.engine.object.take("sums")?;
+        for entry in table.iter() {
+            let (key, sum) = entry.map_err(CaptureError::of("cannot read the sums"))?;
+            self.decoder.sum(
+                &zerocopy::transmute!(key),
+                &zerocopy::transmute!(sum),
+                &mut self.engine.resolver,
+            );
+        }
+        let mut loss = self.engine.loss();
+        if let unmarked @ 1.. = loss.events.saturating_sub(self.decoder.lost) {
+            self.decoder.mark_lost(unmarked, ended);
+        }
+        if self.decoder.saw_32_bit {
+            loss.note("32-bit calls have their own names, but their arguments are not decoded.");
+        }
+        Ok(loss)
+    }
+}
+
+impl Collector for Trace {
+    fn pause(&self) -> (BorrowedFd<'_>, Duration) {
+        self.engine.pause()
+    }
+
+    fn drain(&mut self) {
+        // Looked at first: a call that ends afterwards is either still listed or in the ring.
+        let slots = self.open_calls.iter().map(|slot| Timestamp(slot.load(Ordering::Relaxed)));
+        let open = (slots.filter(|since| since.0 != 0).collect(), crate::now());
+        if self
+            .engine
+            .drain(|kind, record, resolver| _ = self.decoder.record(kind, record, resolver))
+        {
+            self.open = open;
+        }
+    }
+
+    fn progress(&self) -> String {
+        self.engine.progress()
+    }
+}

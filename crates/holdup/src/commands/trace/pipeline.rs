@@ -1,0 +1,152 @@
+//! From the ring to the printer: putting lines in time order, and dropping them if the output is too slow.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use holdup_analysis::syscalls::SyscallSummary;
+use holdup_capture::Collector;
+use holdup_capture::trace::Trace;
+use holdup_model::{Happening, Loss, Nanos, Occurrence, Pointee, StacksMark, Timestamp};
+
+use super::printer::{Batch, Printer};
+
+/// Lines that wait for the output may take this much memory. Then they are dropped, and counted.
+const MAX_BACKLOG: u64 = 128 << 20;
+/// Lines that wait for an earlier call to end may take this much. Then that call loses its place.
+const MAX_HELD: u64 = 32 << 20;
+
+pub struct Pipeline {
+    trace: Trace,
+    printer: Printer,
+    summary: SyscallSummary,
+    /// How long later lines wait for a call in progress.
+    patience: Nanos,
+    held: Vec<Occurrence>,
+    held_weight: u64,
+    sent_stacks: StacksMark,
+    /// How many more events are wanted.
+    wanted: u64,
+    dropped: u64,
+    /// Dropped, and not yet marked in the output.
+    unmarked: u64,
+}
+
+/// About how many bytes it takes.
+fn weight(occurrence: &Occurrence) -> u64 {
+    let size = |pointee: &Pointee| {
+        64 + if let Pointee::Bytes { bytes, .. } = pointee { bytes.len() } else { 0 }
+    };
+    let extra = match &occurrence.what {
+        Happening::Call(call) => {
+            call.memory.iter().map(|item| size(&item.1)).sum::<usize>()
+                + call.blocked.as_ref().map_or(0, |_| 128)
+        }
+        Happening::Tracepoint(_, data) => data.len(),
+        _ => 0,
+    };
+    (size_of::<Occurrence>() + extra) as u64
+}
+
+impl Pipeline {
+    pub fn new(trace: Trace, printer: Printer, patience: Nanos, max_events: Option<u64>) -> Self {
+        let (summary, held, held_weight, sent_stacks, dropped, unmarked) = Default::default();
+        let wanted = max_events.unwrap_or(u64::MAX);
+        Self {
+            trace,
+            printer,
+            summary,
+            patience,
+            held,
+            held_weight,
+            sent_stacks,
+            wanted,
+            dropped,
+            unmarked,
+        }
+    }
+
+    fn take_in(&mut self) {
+        self.trace.sums().for_each(|(name, sum)| self.summary.add(name, sum));
+        let room = MAX_BACKLOG.saturating_sub(self.printer.backlog());
+        for occurrence in self.trace.occurrences() {
+            let is_event = !matches!(occurrence.what, Happening::Lost(_));
+            if self.wanted == 0 {
+                break;
+            }
+            self.wanted -= u64::from(is_event);
+            if is_event && self.held_weight >= room {
+                self.dropped += 1;
+                self.unmarked += 1;
+                continue;
+            }
+            self.held.extend(marker(&mut self.unmarked, occurrence.time));
+            self.held_weight += weight(&occurrence);
+            self.held.push(occurrence);
+        }
+    }
+
+    fn release(&mut self, until: Timestamp) {
+        if self.held.iter().any(|occurrence| occurrence.time < until) || until.0 == u64::MAX {
+            // Calls arrive as they end, so this is nearly in order already.
+            self.held.sort_by_key(|occurrence| occurrence.time);
+            let later = self
+                .held
+                .split_off(self.held.partition_point(|occurrence| occurrence.time < until));
+            let mut occurrences = std::mem::replace(&mut self.held, later);
+            occurrences.shrink_to_fit();
+            let weight = occurrences.iter().map(weight).sum();
+            self.held_weight = self.held_weight.saturating_sub(weight);
+            self.printer.send(Batch {
+                stacks: self.trace.stacks().since(&mut self.sent_stacks),
+                occurrences,
+                weight,
+            });
+        }
+    }
+
+    /// Ends the trace and detaches. The printer may still have work to do.
+    pub fn stop(mut self) -> Result<(Printer, SyscallSummary, Loss)> {
+        let mut loss = self.trace.stop()?;
+        self.take_in();
+        self.held.extend(marker(&mut self.unmarked, holdup_capture::now()));
+        self.release(Timestamp(u64::MAX));
+        if self.dropped > 0 {
+            loss.events += self.dropped;
+            loss.note(format!("The output was too slow for {} lines.", self.dropped));
+        }
+        Ok((self.printer, self.summary, loss))
+    }
+
+    pub fn output_has_failed(&self) -> bool {
+        self.printer.has_failed()
+    }
+}
+
+fn marker(unmarked: &mut u64, time: Timestamp) -> Option<Occurrence> {
+    (*unmarked > 0).then(|| Occurrence::lost(std::mem::take(unmarked), time))
+}
+
+impl Collector for Pipeline {
+    fn pause(&self) -> (BorrowedFd<'_>, Duration) {
+        self.trace.pause()
+    }
+
+    fn drain(&mut self) {
+        self.trace.drain();
+        self.take_in();
+        self.release(self.trace.settled(if self.held_weight > MAX_HELD {
+            Nanos::ZERO
+        } else {
+            self.patience
+        }));
+    }
+
+    fn is_done(&self) -> bool {
+        self.wanted == 0 || self.output_has_failed()
+    }
+
+    fn progress(&self) -> String {
+        self.trace.progress()
+    }
+}

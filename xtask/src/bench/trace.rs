@@ -1,0 +1,37 @@
+//! What tracing adds to a system call.
+
+use anyhow::Result;
+
+use super::Bench;
+use super::process::perf;
+use super::table::{Comparison, contender};
+
+const LOOP: &str = "calls loop 500000";
+/// perf keeps about 16 KB a call in its buffer, which must not fill: dropping a call is cheaper than tracing it.
+const SHORT_LOOP: &str = "calls loop 20000";
+
+pub fn call(bench: &Bench) -> Result<()> {
+    let perf_trace = |pid| perf(&format!("trace -m 512M --call-graph dwarf -o /dev/null -p {pid}"));
+    bench.compare(Comparison {
+        title: "A system call, ten frames deep",
+        measure: "us a call",
+        baseline: bench.untraced(LOOP),
+        contenders: vec![
+            contender("perf trace -m 512M --call-graph dwarf", || {
+                bench.per_operation(SHORT_LOOP, Some(&perf_trace))
+            }),
+            bench.holdup_on(
+                "holdup trace --call-graph dwarf",
+                "trace --call-graph dwarf -o lines",
+                LOOP,
+            ),
+            bench.holdup_on(
+                "holdup trace --call-graph dwarf, 20,000 calls",
+                "trace --call-graph dwarf -o lines",
+                SHORT_LOOP,
+            ),
+            bench.holdup_on("holdup trace", "trace -o lines", LOOP),
+            bench.holdup_on("holdup trace -s", "trace -s", LOOP),
+        ],
+    })
+}
