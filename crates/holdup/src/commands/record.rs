@@ -28,6 +28,10 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE.holdup")]
     output: PathBuf,
 
+    /// Also save each system call: its name, length, error and stack, but not its arguments
+    #[arg(long)]
+    syscalls: bool,
+
     #[command(flatten)]
     stop: StopArgs,
 
@@ -80,7 +84,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     let to = Destination::check(&args.output)?;
     let mut session = Session::prepare(subject, args.stop.limit)?;
-    let mut tracing = Tracing::start(session.target(), &args.tracing)?;
+    let mut tracing = Tracing::start(session.target(), &args.tracing, args.syscalls)?;
     tracing.record(to, keep)?;
     session.run(&mut tracing)?;
     let recorded = tracing.stop()?;

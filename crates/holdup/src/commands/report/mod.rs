@@ -5,6 +5,7 @@ mod diff;
 mod events;
 mod functions;
 mod latency;
+mod recorded_calls;
 mod schedule;
 mod stacks;
 mod view;
@@ -92,6 +93,9 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     match asked.unwrap_or_else(|| View::offered_by(&inputs[0])[0]) {
         View::Why => why::run(args, inputs, &outputs),
+        View::Syscalls if inputs[0].kind == holdup_formats::Kind::Recording => {
+            recorded_calls::run(args, inputs, &outputs)
+        }
         View::Functions => functions::run(args, inputs, &outputs),
         View::Latency => latency::run(args, inputs, &outputs),
         View::Stacks => stacks::run(args, inputs, outputs),

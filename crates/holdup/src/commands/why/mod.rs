@@ -1,5 +1,6 @@
 //! `holdup why`: where a thread's wall time went, and the root cause of each wait.
 
+mod calls;
 mod irqs_off;
 mod mirror;
 mod question;
@@ -53,7 +54,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         bail!(Usage("give only one .holdup file".into()));
     }
     let mut session = Session::prepare(subject, args.stop.limit)?;
-    let mut tracing = Tracing::start(session.target(), &args.tracing)?;
+    let mut tracing = Tracing::start(session.target(), &args.tracing, false)?;
     tracing.history = Some(History::default());
     if let Some(to) = recordings.pop() {
         tracing.record(to, Keep::All)?;

@@ -170,6 +170,28 @@ fn the_flight_recorder_saves_the_window_around_a_stall() {
 }
 
 #[test]
+fn system_calls_are_saved_on_request_with_their_stacks() {
+    if !live() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let [file, folded] = ["calls.holdup", "calls.folded"].map(|name| path(&folder, name));
+    let run = record(&file, &["--syscalls"], &stalls(&["holders"]));
+    let calls = report(&[&file, "--view", "syscalls", "-o", &folded]);
+    let sleeps =
+        list(&calls, "syscalls").iter().find(|call| call["name"] == "clock_nanosleep").unwrap();
+    assert_eq!((number(sleeps, "calls"), number(sleeps, "errors")), (3, 0));
+    assert_near(
+        number(sleeps, "total_ns"),
+        truth(&run.stderr, "first") + truth(&run.stderr, "second") + 30_000_000,
+        10,
+    );
+    assert!(fs::read_to_string(folded).unwrap().contains(";named;first_turn;"));
+    assert!(passes_through(&causes(&report(&[&file]))[0]["stack"], &["first_turn"]));
+    holdup(&["report", VERSION_1, "--view", "syscalls"]).refused(1, "--syscalls");
+}
+
+#[test]
 fn mistakes_are_refused_before_anything_is_traced() {
     let run = |flags: &[&str]| holdup(&[&["record"], flags, &["--", "true"]].concat());
     run(&["-o", "x.html"]).refused(2, "only .holdup");
