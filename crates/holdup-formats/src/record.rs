@@ -88,7 +88,16 @@ pub enum Body<'a> {
     /// perf's own record of a thread leaving its CPU, or coming onto it if `out` is `None`.
     Switched { out: Option<TaskState>, other: Option<Tid> },
     /// One of `perf trace`'s calls, or a row of its summary.
-    Syscalls { name: &'a [u8], calls: u64, errors: u64, time: Option<Nanos> },
+    Syscalls {
+        name: &'a [u8],
+        calls: u64,
+        errors: u64,
+        /// The error's name.
+        error: &'a [u8],
+        time: Option<Nanos>,
+        /// The shortest call and the longest.
+        extremes: Option<(Nanos, Nanos)>,
+    },
     /// A binary record that the file has no description for.
     Unknown { id: u16 },
     /// Events are missing on this CPU. The reader has counted them in its `Loss`.

@@ -18,7 +18,7 @@ fn records(text: &str) -> Vec<String> {
             }
             Body::Sample { name: event, period } => format!("{who} {} {period:?}", name(event)),
             Body::Event(event) => format!("{who} {} {}", name(event.name), name(&event.text())),
-            Body::Syscalls { name: call, calls, errors, time } => {
+            Body::Syscalls { name: call, calls, errors, time, .. } => {
                 format!("{who} {} {calls} {errors} {}", name(call), time.unwrap_or_default().0)
             }
             other => format!("{other:?}"),

@@ -104,9 +104,11 @@ impl State {
             return Parsed::Nothing;
         }
         let Some(sign) = memchr::memmem::rfind(at.0, b"= ") else { return Parsed::Unknown };
-        let errors = at.0[sign + 1..].trim_ascii_start().starts_with(b"-").into();
+        let mut result = Cursor(&at.0[sign + 1..]);
+        let errors = result.blanks().token().starts_with(b"-").into();
+        let (error, extremes) = (result.blanks().token(), duration.zip(duration));
         self.has_calls = true;
-        Parsed::Body(Body::Syscalls { name, calls: 1, errors, time: duration })
+        Parsed::Body(Body::Syscalls { name, calls: 1, errors, error, time: duration, extremes })
     }
 
     /// From `a: "x", b: 2 (name)` to `a=x b=2 (name)`. perf leaves out the fields that are zero.
@@ -172,11 +174,12 @@ impl State {
     }
 }
 
-/// `read 10 1 12.345 ...`: calls, errors (since 5.5) and total milliseconds.
+/// `read 10 1 12.345 ...`: calls, errors (since 5.5), then total, least, mean and most milliseconds.
 fn summary_row<'a>(name: &'a [u8], mut at: Cursor<'_>) -> Option<Body<'a>> {
     let calls = at.blanks().number()?;
     let mut ahead = *at.blanks();
     let errors = ahead.number().filter(|_| ahead.peek() != Some(b'.')).inspect(|_| at = ahead);
-    let time = Some(Nanos(at.blanks().decimal(MILLISECOND)?));
-    Some(Body::Syscalls { name, calls, errors: errors.unwrap_or(0), time })
+    let [total, min, _mean, max] = [(); 4].map(|()| at.blanks().decimal(MILLISECOND).map(Nanos));
+    let (errors, error) = (errors.unwrap_or(0), b"[unknown]");
+    Some(Body::Syscalls { name, calls, errors, error, time: Some(total?), extremes: min.zip(max) })
 }

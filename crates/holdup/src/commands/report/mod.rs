@@ -8,6 +8,7 @@ mod latency;
 mod recorded_calls;
 mod schedule;
 mod stacks;
+mod syscalls;
 mod view;
 mod why;
 
@@ -100,6 +101,6 @@ pub fn run(args: &Args) -> Result<Outcome> {
         View::Latency => latency::run(args, inputs, &outputs),
         View::Stacks => stacks::run(args, inputs, outputs),
         View::Events => events::run(args, inputs, &outputs),
-        view => Err(view.lacking()),
+        View::Syscalls => syscalls::run(args, inputs, &outputs),
     }
 }

@@ -104,3 +104,20 @@ fn a_cut_file_gives_what_is_whole_and_a_damaged_one_its_offset() {
     bytes[22..24].fill(0);
     holdup(&["report", &scratch.write("damaged", bytes)]).refused(1, "damaged at offset 16");
 }
+
+#[test]
+fn system_calls_are_counted_from_events_and_from_perf_traces_text() {
+    let Some(scratch) = record("-e raw_syscalls:* -o p") else { return };
+    let trace = format!(
+        "unshare --mount perf trace -m 8M -e write -o lines.txt {} 200",
+        workload("pingpong")
+    );
+    scratch.shell(&format!("{trace}; {}", trace.replace("-o lines.txt", "-s -o sums.txt"))).ok();
+    for file in ["p", "lines.txt", "sums.txt"] {
+        let report = holdup(&["report", &scratch.path(file), "--json"]).ok().json();
+        let writes =
+            report["syscalls"].as_array().unwrap().iter().find(|row| row["name"] == "write");
+        // Two for each round trip, and three lines of truth.
+        assert_eq!(writes.unwrap()["calls"], 403, "{file}: {report}");
+    }
+}
