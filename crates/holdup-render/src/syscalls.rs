@@ -92,10 +92,10 @@ impl SyscallsReport {
     }
 
     fn sites(&self) -> Vec<((Name, StackId), Calls)> {
-        self.summary
-            .has_stacks()
-            .then(|| self.summary.by(|origin| (origin.call.clone(), origin.stack)))
-            .unwrap_or_default()
+        let has_stacks = self.summary.has_stacks();
+        let mut sites = self.summary.by(|origin| (origin.call.clone(), origin.stack));
+        sites.retain(|_| has_stacks);
+        sites
     }
 }
 

@@ -6,8 +6,8 @@ mod offwake;
 mod others;
 mod process;
 mod table;
-mod why;
 mod trace;
+mod why;
 
 use std::path::{Path, PathBuf};
 

@@ -9,5 +9,5 @@ mod offwake;
 mod outputs;
 mod record;
 mod run;
-mod why;
 mod trace;
+mod why;
