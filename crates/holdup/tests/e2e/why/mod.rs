@@ -32,7 +32,12 @@ pub fn tracer(command: &str, flags: &[&str]) -> Command {
 /// The words that run `stalls` ahead of whatever else the machine is doing.
 pub fn stalls(arguments: &[&str]) -> Vec<String> {
     let program = workload("stalls");
-    ["chrt", "--rr", "1", &program].iter().chain(arguments).map(|&word| word.to_owned()).collect()
+    // Linux 6.1 leaves loopback traffic to ksoftirqd while that is runnable, and a real-time
+    // thread would keep it so.
+    let spares_ksoftirqd =
+        kernel() == Kernel::Stock && ["loopback", "server", "client"].contains(&arguments[0]);
+    let urgently = if spares_ksoftirqd { ["nice", "-n", "-20"] } else { ["chrt", "--rr", "1"] };
+    [&urgently[..], &[&program], arguments].concat().into_iter().map(String::from).collect()
 }
 
 pub fn why(flags: &[&str], arguments: &[&str]) -> Run {
