@@ -58,7 +58,7 @@ fn a_fresh_buffer_prints_as_the_kernel_prints_it() {
     instance.set("set_ftrace_filter", "vfs_read vfs_write");
     instance.set("current_tracer", "function");
     instance.set("set_event", "sched:sched_switch sched:sched_waking sched:sched_process_exec irq:* signal:* syscalls:sys_enter_write syscalls:sys_exit_write");
-    instance.set("events/sched/sched_waking/trigger", "stacktrace:3");
+    instance.set("options/stacktrace", "1");
     instance.set("tracing_on", "1");
     instance.set("trace_marker", "a marker");
     scratch.shell(&format!("{} 20", workload("pingpong"))).ok();
