@@ -81,7 +81,9 @@ impl KernelSymbols {
         // Per-CPU variables are listed by their offsets, which no address is.
         let is_offset = start < 1 << 20 && !first.is_function;
         let size = after.first().map_or(0, |next| next.0 - start);
-        (!is_offset).then_some((first, size))
+        // The kernel lists the code that it generates for tracing, but prints it as an address.
+        let is_generated = first.module.is_some_and(|module| module.starts_with("__builtin__"));
+        (!is_offset && !is_generated).then_some((first, size))
     }
 
     /// A named location. A return address is looked up inside its call, which may end its function.

@@ -118,6 +118,8 @@ impl EventFormat {
 #[derive(Clone, Debug)]
 pub struct Field {
     pub name: String,
+    /// Its C type, as written.
+    pub(crate) declared: Box<[u8]>,
     pub offset: usize,
     pub size: usize,
     /// Of the field, or of each element of an array.
@@ -172,6 +174,7 @@ impl Field {
         };
         Some(Self {
             name: String::from_utf8_lossy(name).into_owned(),
+            declared: kind.trim_ascii().into(),
             offset,
             size,
             element: Type { size: element, signed },

@@ -5,7 +5,7 @@ use std::io::Write;
 use holdup_model::{Nanos, Space};
 
 use super::numeric::{field, state_letter};
-use super::{Options, columns, make_safe};
+use super::{Layout, Options, columns, make_safe};
 use crate::digits::{decimal, hex};
 use crate::event::{Role, print_message};
 use crate::{Body, Handover, Place, Raw, Record, Tracepoint};
@@ -47,7 +47,7 @@ pub fn print(record: &Record<'_>, options: &Options, out: &mut Vec<u8>) {
         }
         (Body::Wakeup(to), Some(raw)) => handover(raw, &to, "  +", out),
         (Body::Switch(to), Some(raw)) => handover(raw, &to, "==>", out),
-        (Body::Event(_), Some(raw)) => binary_event(raw, out),
+        (Body::Event(_), Some(raw)) => binary_event(raw, options, out),
         (Body::Event(event), None) => text_event(&event, record.text, out),
         (Body::Unknown { id }, _) => _ = write!(out, "Unknown type {id}"),
         (Body::Sample { name, period }, _) => {
@@ -218,13 +218,16 @@ fn text_event(event: &Tracepoint<'_>, text: &[u8], out: &mut Vec<u8>) {
 }
 
 #[inline]
-fn binary_event(raw: &Raw<'_>, out: &mut Vec<u8>) {
+fn binary_event(raw: &Raw<'_>, options: &Options, out: &mut Vec<u8>) {
     let (name, get) = (&raw.format.name, |name| field(raw, name));
     let _ = match raw.format.role {
         Role::SyscallEnter => {
             let _ = write!(out, "sys_{}(", &name["sys_enter_".len()..]);
             for (index, argument) in raw.format.own_fields().skip(1).enumerate() {
                 out.extend_from_slice(if index > 0 { b", " } else { b"" });
+                if options.layout == Layout::Verbose {
+                    out.extend(argument.declared.iter().chain(b" "));
+                }
                 out.extend_from_slice(argument.name.as_bytes());
                 out.extend_from_slice(b": ");
                 hex(
