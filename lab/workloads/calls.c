@@ -1,108 +1,184 @@
-// System calls with known arguments, counts and fates: calls CASE [COUNT]
+// Calls with known counts and times, for the function profiler.
+//
+//   work N      work() N times; each calls burn() for 5 ms of CPU time and nap() for 15 ms
+//   recurse N   descend() N deep, which naps at the bottom
+//   jump N      N calls of leap() that longjmp out, then N of tiny() inside land()
+//   tail N      N calls of hop(), which jumps to tiny()
+//   threads N   N calls of tiny() in each of three threads and a child process
+//   stuck       tiny() once, then hang() for ever
+//   callers     nap() from quick() and from slow(), inside outer()
+//   loop        work() until killed
+//   hits N      tiny() N times
+//   pushes N    pusher() N times
+//   renamed     a function that the compiler clones, and one that it inlines
 #include "plant.h"
-#include <arpa/inet.h>
-#include <fcntl.h>
-#include <linux/futex.h>
-#include <signal.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <sys/time.h>
-#include <sys/un.h>
+#include <setjmp.h>
 #include <sys/wait.h>
 
-static int channel[2];
+static volatile long sink;
+static jmp_buf landing;
 
-// With main's callers and getppid, ten frames.
-FRAME static void descend(int depth)
+FRAME void burn(void)
 {
-	depth ? descend(depth - 1) : (void)getppid();
+	burn_ms(5);
+}
+
+FRAME void nap(long ms)
+{
+	sleep_ms(ms);
 	NO_TAIL_CALL();
 }
 
-FRAME static void with_arguments(void)
+FRAME void work(void)
 {
-	char data[16];
-	int word = 1, file = open("/tmp/../dev/null", O_WRONLY | O_CREAT | O_CLOEXEC, 0640);
-	CHECK(write(file, "secret\n", 7) == 7 && close(file) == 0);
-	CHECK(open("/no/such\n\x1b", O_RDONLY) < 0);
-	CHECK(pipe2(channel, O_NONBLOCK) == 0 && read(channel[0], data, sizeof data) < 0);
-	munmap(mmap(NULL, 12288, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 12288);
-	struct timespec both = { 0, 1234567 };
-	clock_nanosleep(CLOCK_MONOTONIC, 0, &both, &both);
-	syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 3);
-	struct sockaddr_in inet = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
-	CHECK(bind(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), (void *)&inet, sizeof inet) == 0);
-	struct sockaddr_un local = { AF_UNIX, "/no/such.sock" };
-	CHECK(connect(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&local, sizeof local) < 0);
-	signal(SIGUSR1, SIG_IGN);
-	kill(getpid(), SIGUSR1);
-	if (fork() == 0)
-		_exit(3);
-	wait(&word);
+	burn();
+	nap(15);
+	NO_TAIL_CALL();
 }
 
-FRAME static void *feed(void *unused)
+FRAME void tiny(void)
 {
-	prctl(PR_SET_NAME, "feeder");
-	for (int i = 0; i < 10; i++) {
-		sleep_ms(20);
-		getppid();
-	}
-	CHECK(write(channel[1], "", 1) == 1);
+	sink = sink + 1;
+}
+
+// Starts with a push, which the kernel emulates. Most other instructions it single-steps.
+FRAME void pusher(void)
+{
+	__asm__ volatile("" ::: "rbx");
+}
+
+FRAME void descend(long depth)
+{
+	if (depth > 1)
+		descend(depth - 1);
+	else
+		sleep_ms(50);
+	NO_TAIL_CALL();
+}
+
+FRAME void leap(void)
+{
+	longjmp(landing, 1);
+}
+
+FRAME void land(long count)
+{
+	for (volatile long i = 0; i < count; i = i + 1)
+		if (!setjmp(landing))
+			leap();
+	for (long i = 0; i < count; i++)
+		tiny();
+	NO_TAIL_CALL();
+}
+
+FRAME void hop(void)
+{
+	tiny();
+}
+
+FRAME void hang(void)
+{
+	for (;;)
+		pause();
+}
+
+FRAME void quick(void)
+{
+	nap(1);
+	NO_TAIL_CALL();
+}
+
+FRAME void slow(void)
+{
+	nap(200);
+	NO_TAIL_CALL();
+}
+
+FRAME void outer(void)
+{
+	for (int i = 0; i < 5; i++)
+		quick();
+	slow();
+	quick();
+	NO_TAIL_CALL();
+}
+
+static __attribute__((noinline)) void cloned(long unused, long step)
+{
+	sink = sink + step;
+}
+
+INLINE void vanished(void)
+{
+	sink = sink * 3;
+}
+
+FRAME void host(long n)
+{
+	cloned(n, 2);
+	vanished();
+	cloned(n + 1, 2);
+}
+
+static void *call_tiny(void *count)
+{
+	for (long i = 0; i < (long)count; i++)
+		tiny();
 	return NULL;
 }
 
-static void ignore(int signal)
+static void spread(long count)
 {
-}
-
-FRAME static void wait_for_feeder(int interrupted)
-{
-	pthread_t thread;
-	char byte;
-	CHECK(pipe(channel) == 0 && pthread_create(&thread, NULL, feed, NULL) == 0);
-	if (interrupted) {
-		sigaction(SIGALRM, &(struct sigaction){ .sa_handler = ignore, .sa_flags = SA_RESTART }, NULL);
-		setitimer(ITIMER_REAL, &(struct itimerval){ .it_value = { 0, 100000 } }, NULL);
+	pthread_t threads[2];
+	pid_t child = fork();
+	if (child == 0) {
+		// Leaves a tracer time to notice this process.
+		sleep_ms(300);
+		call_tiny((void *)count);
+		_exit(0);
 	}
-	uint64_t before = now_ns();
-	CHECK(read(channel[0], &byte, 1) == 1);
-	truth("waited_ns", now_ns() - before);
-	pthread_join(thread, NULL);
-}
-
-FRAME static void touch_pages(int pages)
-{
-	volatile char *memory = mmap(NULL, pages * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	truth("address", (uintptr_t)memory);
-	for (int page = 0; page < pages; page++)
-		memory[page * 4096] = 1;
+	for (int i = 0; i < 2; i++)
+		CHECK(pthread_create(&threads[i], NULL, call_tiny, (void *)count) == 0);
+	call_tiny((void *)count);
+	for (int i = 0; i < 2; i++)
+		pthread_join(threads[i], NULL);
+	waitpid(child, NULL, 0);
 }
 
 int main(int argc, char **argv)
 {
-	CHECK(argc > 1);
+	const char *mode = argv[1];
+	long count = argc > 2 ? atol(argv[2]) : 1;
 	await_start();
-	if (!strcmp(argv[1], "loop")) {
-		long count = atol(argv[2]);
-		uint64_t start = now_ns();
+	uint64_t start = now_ns(), cpu = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	if (!strcmp(mode, "work") || !strcmp(mode, "loop"))
+		for (long i = 0; i < count || !strcmp(mode, "loop"); i++)
+			work();
+	else if (!strcmp(mode, "recurse"))
+		descend(count);
+	else if (!strcmp(mode, "jump"))
+		land(count);
+	else if (!strcmp(mode, "tail"))
 		for (long i = 0; i < count; i++)
-			descend(4);
-		truth("elapsed_ns", now_ns() - start);
-		truth("operations", count);
-	} else if (!strcmp(argv[1], "arguments")) {
-		with_arguments();
-	} else if (!strcmp(argv[1], "faults")) {
-		touch_pages(10);
-	} else if (!strcmp(argv[1], "32-bit")) {
-		// 20 is getpid there, and writev here.
-		long result;
-		__asm__ volatile("int $0x80" : "=a"(result) : "a"(20) : "memory", "r8", "r9", "r10", "r11");
-		truth("pid", result);
-	} else {
-		wait_for_feeder(!strcmp(argv[1], "restarted"));
-	}
-	NO_TAIL_CALL();
+			hop();
+	else if (!strcmp(mode, "threads"))
+		spread(count);
+	else if (!strcmp(mode, "stuck"))
+		tiny(), hang();
+	else if (!strcmp(mode, "callers"))
+		outer();
+	else if (!strcmp(mode, "hits"))
+		call_tiny((void *)count);
+	else if (!strcmp(mode, "pushes"))
+		for (long i = 0; i < count; i++)
+			pusher();
+	else if (!strcmp(mode, "renamed"))
+		host(count);
+	else
+		return 98;
+	truth("cpu_ns", clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu);
+	truth("elapsed_ns", now_ns() - start);
+	truth("operations", count);
+	return 0;
 }

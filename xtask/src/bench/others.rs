@@ -106,7 +106,7 @@ pub fn bystander(bench: &Bench) -> Result<()> {
         ["offwake", "why", "trace --call-graph dwarf"].map(|arguments| holdup(bench, arguments));
     let cases = [
         (["A context switch that is not traced", "us a switch"], "pingpong 100000"),
-        (["A system call that is not traced", "us a call"], "calls loop 3000000"),
+        (["A system call that is not traced", "us a call"], "syscalls loop 3000000"),
     ];
     cases.into_iter().try_for_each(|(labels, workload)| {
         compare(bench, labels, idle.0.id(), &tracers, &|| {

@@ -6,9 +6,9 @@ use super::Bench;
 use super::process::perf;
 use super::table::{Comparison, contender};
 
-const LOOP: &str = "calls loop 500000";
+const LOOP: &str = "syscalls loop 500000";
 /// perf keeps about 16 KB a call in its buffer, which must not fill: dropping a call is cheaper than tracing it.
-const SHORT_LOOP: &str = "calls loop 20000";
+const SHORT_LOOP: &str = "syscalls loop 20000";
 
 pub fn call(bench: &Bench) -> Result<()> {
     let perf_trace = |pid| perf(&format!("trace -m 512M --call-graph dwarf -o /dev/null -p {pid}"));

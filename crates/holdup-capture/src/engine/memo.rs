@@ -112,6 +112,8 @@ mod tests {
 
     use super::*;
 
+    const KEY: u64 = 0x5eed_1234_abcd_0987;
+
     type Owned = Memos<Vec<[AtomicU64; 2]>, Vec<[AtomicU32; LIST_STEPS]>>;
 
     fn memos(entries: usize, lists: usize) -> Owned {
@@ -123,7 +125,7 @@ mod tests {
 
     /// What the hook does.
     fn recall(memos: &Owned, memory: &[u64]) -> Option<u64> {
-        let mut hash = 1;
+        let mut hash = KEY;
         loop {
             let payload = memos.find(hash)?;
             if payload & FINAL != 0 {
@@ -161,7 +163,7 @@ mod tests {
             let mut memos = memos(32, 4);
             for learned in &stacks {
                 let (checks, answer) = unwind(learned);
-                memos.learn(1, &checks, answer);
+                memos.learn(KEY, &checks, answer);
                 for memory in &stacks {
                     prop_assert!(recall(&memos, memory).is_none_or(|found| found == unwind(memory).1));
                 }
@@ -174,7 +176,7 @@ mod tests {
             for memory in stacks.iter().cycle().take(stacks.len() * 8) {
                 if recall(&memos, memory).is_none() {
                     let (checks, answer) = unwind(memory);
-                    memos.learn(1, &checks, answer);
+                    memos.learn(KEY, &checks, answer);
                 }
             }
             for memory in &stacks {

@@ -137,7 +137,7 @@ fn the_flame_graph_has_the_waker_on_top_in_another_colour() {
         return;
     }
     let file = tempfile::Builder::new().suffix(".svg").tempfile().unwrap();
-    pipe_waits(&["-o", file.path().to_str().unwrap()]);
+    pipe_waits(&["--state", "1", "-o", file.path().to_str().unwrap()]);
     let svg = fs::read_to_string(file.path()).unwrap();
     let box_of = |name: &str| {
         let rect = svg.split_once(&format!("<title>{name} (")).unwrap().1;

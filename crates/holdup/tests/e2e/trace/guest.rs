@@ -18,7 +18,7 @@ fn the_whole_system_leaves_out_holdup_and_the_other_cpus() {
         for (cpu, calls) in [("0", "10"), ("1", "20")] {
             assert!(
                 Command::new("taskset")
-                    .args(["-c", cpu, &workload("calls"), "loop", calls])
+                    .args(["-c", cpu, &workload("syscalls"), "loop", calls])
                     .output()
                     .unwrap()
                     .status

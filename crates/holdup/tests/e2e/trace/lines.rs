@@ -53,7 +53,7 @@ fn arguments_are_decoded_and_data_is_not_captured_unless_asked_for() {
         return;
     }
     let text = trace(&[], &["arguments"]).stderr;
-    let program = workload("calls");
+    let program = workload("syscalls");
     let expected = [
         &format!(r#"execve(filename: "{program}", argv: ["{program}", "arguments"], envp: 0x"#),
         r#"openat(dfd: CWD, filename: "/tmp/../dev/null", flags: WRONLY|CREAT|CLOEXEC, mode: 0640) = 3"#,
@@ -198,7 +198,7 @@ fn frames_can_be_limited_and_given_their_lines() {
         assert!(
             frames.len() == 2
                 && frames[1].contains("descend (/")
-                && frames[1].contains("/calls.c:"),
+                && frames[1].contains("/syscalls.c:"),
             "{text}"
         );
     }

@@ -53,7 +53,7 @@ fn with_default_settings_every_call_has_its_whole_stack() {
 #[test]
 fn an_output_that_nobody_reads_does_not_hold_the_program_up() {
     if live_on_host() {
-        let waiting = Waiting::start("calls", &["loop", "1500000"]);
+        let waiting = Waiting::start("syscalls", &["loop", "1500000"]);
         let holdup = Attached::start(&["trace", "-e", "getppid", "-p", &waiting.pid()]);
         // The pipe is read only once the program has ended.
         waiting.finish();
@@ -66,7 +66,8 @@ fn an_output_that_nobody_reads_does_not_hold_the_program_up() {
 #[test]
 fn a_closed_output_ends_holdup_and_not_the_program() {
     if live_on_host() {
-        let script = format!("{} fed 2>/dev/null; sleep 0.5; echo finished >&2", workload("calls"));
+        let script =
+            format!("{} fed 2>/dev/null; sleep 0.5; echo finished >&2", workload("syscalls"));
         let mut holdup = Command::new(HOLDUP);
         let mut child = holdup
             .args(["trace", "--json", "sh", "-c", &script])

@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use crate::run::{Run, holdup};
 
-/// Traces the `calls` workload.
+/// Traces the `syscalls` workload.
 fn trace(flags: &[&str], args: &[&str]) -> Run {
-    holdup(&[&["trace"], flags, &[&workload("calls")], args].concat()).ok()
+    holdup(&[&["trace"], flags, &[&workload("syscalls")], args].concat()).ok()
 }
 
 fn objects(text: &str) -> Vec<Value> {
