@@ -162,3 +162,9 @@ INLINE u64 number_from(const void *pointer)
 	})
 
 #define RELEASE(claimed) ({ barrier(); (claimed)->busy = 0; })
+
+// Cheaper than the helper. The kernel pads a name with zeros.
+INLINE void copy_comm(char to[16], struct task_struct *task)
+{
+	__builtin_memcpy(__builtin_assume_aligned(to, 4), __builtin_assume_aligned(task->comm, 4), 16);
+}

@@ -12,7 +12,7 @@
 #define MEMO_WAYS 4
 #define MEMO_LISTS (1 << 14)
 #define LIST_STEPS 32
-#define MAX_NODES 64
+#define MAX_NODES 48
 
 // A step below this is a word's index from the base. From here on it is an index into pt_regs,
 // which starts one word early, at the return address into the kernel's entry code.
@@ -101,7 +101,7 @@ INLINE u64 mix(u64 hash, u64 value)
 }
 
 // The payload for a hash, or 0.
-GLOBAL u64 memo_find(u64 hash)
+INLINE u64 memo_find(u64 hash)
 {
 	u32 index = hash % MEMO_BUCKETS;
 	volatile struct bucket *bucket = bpf_map_lookup_elem(&memo_table, &index);

@@ -136,7 +136,7 @@ HOOK("tp_btf/sched_switch", offwake_switch, u64 *ctx)
 		if (!own->since)
 			return 0;
 		own->preempted = state == TASK_RUNNING;
-		bpf_get_current_comm(own->comm, sizeof(own->comm));
+		copy_comm(own->comm, prev);
 		own->kernel = filter.kernel_stacks ? kernel_stack(ctx, leaving, SITE_SWITCH) : STACK_NONE;
 		own->user = user_stack(leaving);
 	}

@@ -168,7 +168,7 @@ INLINE void describe_thread(struct head *head, struct task_struct *task, struct 
 {
 	head->pid = state->ids.pid;
 	head->tid = state->ids.tid;
-	__builtin_memcpy(head->comm, __builtin_assume_aligned(task->comm, 4), sizeof(head->comm));
+	copy_comm(head->comm, task);
 }
 
 GLOBAL int append_arguments(struct message *message)

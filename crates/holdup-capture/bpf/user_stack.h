@@ -37,10 +37,10 @@ struct probe_record {
 	u64 trampoline, slot, original;
 };
 
-INLINE bool has_user_stack(struct task_struct *task)
+INLINE bool has_user_stack(struct task_struct *task, struct pt_regs *regs)
 {
 	// Workers that the kernel starts for io_uring and vhost have an address space and no registers.
-	return settings.user_stacks && task->mm && !(task->flags & PF_KTHREAD) && user_registers(task)->ip;
+	return settings.user_stacks && task->mm && !(task->flags & PF_KTHREAD) && regs->ip;
 }
 
 INLINE u32 *generation(struct shared *shared, struct mm_struct *mm)
@@ -137,17 +137,23 @@ GLOBAL u32 copy_user_stack(u64 key, u32 claimed)
 	return send_user_stack(shared, task, ticket, &extent, key, claimed);
 }
 
-// The current thread's stack as its registers describe it. Most hooks want user_stack().
-GLOBAL u32 take_user_stack(void)
+// For take_user_stack(), at the entry of a call that will take the stack away.
+#define STILL_THERE (~0u)
+
+// The current thread's user stack. Calls are dear under the mitigations for speculation, so this makes few.
+GLOBAL u32 take_user_stack(u32 last_stack)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	struct pt_regs *regs = user_registers(task);
+	// Inside exec and exit the registers and the memory no longer belong together.
+	if (last_stack != STILL_THERE && ends_address_space(regs->orig_ax) && !in_32_bit_call(task))
+		return last_stack;
 	struct shared *shared = shared_state();
-	if (!shared || !has_user_stack(task))
+	if (!shared || !has_user_stack(task, regs))
 		return STACK_NONE;
 	if (shared->shed_stacks)
 		return STACK_LOST;
 
-	struct pt_regs *regs = user_registers(task);
 	u64 key = mix(mix(shared->seed, address_space_id(task->mm)), *generation(shared, task->mm));
 	key = mix(mix(key, regs->ip), regs->sp);
 	if (has_return_probes(task))
@@ -167,20 +173,14 @@ GLOBAL u32 take_user_stack(void)
 // The current thread's user stack. `state` may be null.
 INLINE u32 user_stack(struct task_state *state)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	if (!settings.user_stacks)
-		return STACK_NONE;
-	// Inside exec and exit the registers and the memory no longer belong together.
-	if (ends_address_space(user_registers(task)->orig_ax) && !in_32_bit_call(task))
-		return state ? state->last_stack : STACK_NONE;
-	return take_user_stack();
+	return settings.user_stacks ? take_user_stack(state ? state->last_stack : STACK_NONE) : STACK_NONE;
 }
 
 // The user stack of a thread that is off its CPU. For on_existing().
 INLINE u32 sleeping_user_stack(struct shared *shared, struct task_struct *task)
 {
 	struct extent extent;
-	if (!has_user_stack(task))
+	if (!has_user_stack(task, user_registers(task)))
 		return STACK_NONE;
 	measure_stack(task, &extent);
 	extent.flags |= COPY_REMOTE;
@@ -200,7 +200,7 @@ INLINE void watch_address_space(struct pt_regs *regs, long call)
 		struct task_struct *task = bpf_get_current_task_btf();
 		struct task_state *state = traced_state(task);
 		if (state && tracing())
-			state->last_stack = take_user_stack();
+			state->last_stack = take_user_stack(STILL_THERE);
 	}
 }
 

@@ -64,5 +64,5 @@ INLINE void take_waker(void *ctx, u32 site, struct waker *waker)
 	waker->kernel = kernel;
 	waker->user = ids.pid == settings.own_pid ? STACK_NONE : user_stack(state);
 	waker->kind = WAKER_THREAD;
-	bpf_get_current_comm(waker->comm, sizeof(waker->comm));
+	copy_comm(waker->comm, task);
 }

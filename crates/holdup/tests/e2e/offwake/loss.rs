@@ -115,9 +115,9 @@ fn two_holdups_at_once_both_get_the_answer() {
         let waited = truth(&waiting.finish(), "waited_ns");
         for holdup in both {
             assert_near(
-                nanos(&Report::of(holdup.finish()).blocked_under(&["main", "take_byte"])),
+                nanos(&Report::of(holdup.finish()).under(&["main", "take_byte", "ksys_read"])),
                 waited,
-                3,
+                super::tolerance(),
             );
         }
     }

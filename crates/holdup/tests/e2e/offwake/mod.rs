@@ -51,11 +51,14 @@ impl Report {
         rows
     }
 
-    /// Like `under`, without the time that the thread was merely preempted there.
+    /// Like `under`, without what nobody planted: preemption, page faults and PREEMPT_RT's sleeping spinlocks.
     #[track_caller]
     fn blocked_under(&self, names: &[&str]) -> Vec<&Value> {
-        let rows: Vec<_> =
-            self.under(names).into_iter().filter(|row| waker(row) != "[preempted]").collect();
+        let incidental = |name: &&str| ["schedule_rtlock", "asm_exc_page_fault"].contains(name);
+        let planted = |row: &&Value| {
+            waker(row) != "[preempted]" && !functions(&row["stack"]).iter().any(incidental)
+        };
+        let rows: Vec<_> = self.under(names).into_iter().filter(planted).collect();
         assert!(!rows.is_empty(), "nothing blocked under {names:?}:\n{}", self.summary());
         rows
     }
@@ -108,4 +111,9 @@ fn is_whole(stack: &Value) -> bool {
     !functions(stack)
         .iter()
         .any(|name| ["[stack cut]", "[unwind failed]", "[stack lost]"].contains(name))
+}
+
+/// In percent. Under emulation, the code around a wait takes milliseconds.
+fn tolerance() -> u64 {
+    if holdup_lab::kernel() == holdup_lab::Kernel::Host { 3 } else { 10 }
 }

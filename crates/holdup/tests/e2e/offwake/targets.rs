@@ -43,7 +43,11 @@ fn a_cgroup_is_traced_with_those_below_it() {
     let run = holdup.interrupt();
     [format!("{group}/below"), group].iter().for_each(|folder| fs::remove_dir(folder).unwrap());
     let report = Report::of(run);
-    assert_near(nanos(&report.blocked_under(&["main", "take_byte"])), waited, 3);
+    assert_near(
+        nanos(&report.under(&["main", "take_byte", "ksys_read"])),
+        waited,
+        super::tolerance(),
+    );
     assert!(
         report.all().iter().all(|row| row["comm"] == "waits" || row["comm"] == "producer"),
         "{}",

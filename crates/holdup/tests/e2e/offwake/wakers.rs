@@ -4,14 +4,18 @@ use std::process::Command;
 
 use holdup_lab::{live, workload};
 
-use super::{Report, count, is_whole, nanos, offwake, waker};
+use super::{Report, count, is_whole, nanos, offwake, tolerance, waker};
 use crate::attach::{Attached, Waiting};
 use crate::run::{assert_near, functions, passes_through};
 
 fn assert_woken_by_producer(report: &Report) {
-    let waits = report.blocked_under(&["_start", "main", "consume", "take_byte"]);
-    assert_near(nanos(&waits), report.truth("waited_ns"), 3);
-    assert_eq!(count(&waits), 5);
+    let waits = report.blocked_under(&["_start", "main", "consume", "take_byte", "ksys_read"]);
+    assert_near(
+        nanos(&report.under(&["main", "take_byte", "ksys_read"])),
+        report.truth("waited_ns"),
+        tolerance(),
+    );
+    assert_eq!(count(&waits), 5, "{}", report.summary());
     for wait in waits {
         let stack = &wait["waker"]["stack"];
         assert_eq!(waker(wait), "producer");
@@ -56,7 +60,7 @@ fn a_timer_is_not_its_bystander_and_preempted_time_is_not_blocked() {
         return;
     }
     let report = offwake(&[], "waits", &["spinners"]);
-    for nap in report.blocked_under(&["main", "nap"]) {
+    for nap in report.blocked_under(&["main", "nap", "do_nanosleep"]) {
         assert_eq!(waker(nap), "[timer]");
         let frames = nap["waker"]["stack"].as_array().unwrap();
         assert!(
