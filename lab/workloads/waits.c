@@ -98,6 +98,12 @@ FRAME static void sync_file(const char *path)
 	int file = open(path, O_WRONLY | O_CREAT, 0600);
 	for (int round = 0; round < 20; round++)
 		CHECK(write(file, block, sizeof block) == sizeof block && fsync(file) == 0);
+	// An emulated disk can finish a small request before the thread has gone to sleep.
+	static char large[1 << 23] __attribute__((aligned(4096)));
+	CHECK(pwrite(file, large, sizeof large, 0) == sizeof large && fsync(file) == 0);
+	file = open(path, O_RDONLY | O_DIRECT);
+	for (int round = 0; round < 20; round++)
+		CHECK(pread(file, large, sizeof large, 0) == sizeof large);
 }
 
 int main(int argc, char **argv)

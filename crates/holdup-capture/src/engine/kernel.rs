@@ -19,7 +19,7 @@ use super::{wire, x86_64};
 /// What replaces a return address under function_graph and kretprobes.
 const TRAMPOLINES: [&str; 3] =
     ["return_to_handler", "arch_rethook_trampoline", "__kretprobe_trampoline"];
-const TRACER: [&str; 9] = [
+const TRACER: [&str; 10] = [
     "bpf_prog_",
     "bpf_trace_run",
     "bpf_trampoline",
@@ -29,10 +29,12 @@ const TRACER: [&str; 9] = [
     "__bpf_get_stack",
     "__probestub_",
     "trace_",
+    "ftrace_trampoline",
 ];
 /// A stack whose memo still misses after this many copies is left to the kernel's unwinder.
 const MAX_ATTEMPTS: u32 = 4096;
 const MAX_FAILURES: u32 = 8;
+const MAX_HOOK_FRAMES: usize = 6;
 
 pub struct KernelStacks {
     pub symbols: KernelSymbols,
@@ -62,6 +64,10 @@ impl KernelStacks {
         self.symbols.lookup(return_address.saturating_sub(1)).map(|symbol| symbol.name)
     }
 
+    fn runs_hook(&self, frame: u64) -> bool {
+        self.function(frame).is_some_and(|name| name.starts_with("bpf_trace_run"))
+    }
+
     /// Interns frames given innermost first, without those of the hook that took them.
     pub fn intern(&self, frames: &[u64], stacks: &mut Stacks) -> StackId {
         // Programs that were loaded after the symbols were read have no name.
@@ -73,6 +79,11 @@ impl KernelStacks {
         } else {
             frames.iter().take_while(|frame| is_tracer(frame)).count()
         };
+        // Or the name of whatever lay before them, so the function that ran the hook is the surer mark.
+        let runner = frames.iter().take(MAX_HOOK_FRAMES).position(|&frame| self.runs_hook(frame));
+        let own = runner.map_or(own, |at| {
+            at + frames[at..].iter().take_while(|frame| is_tracer(frame)).count()
+        });
         let mut locations = Vec::new();
         let mut interrupted = false;
         for &frame in &frames[own..] {
@@ -109,7 +120,7 @@ impl KernelStacks {
         let runs_hook = |&frame: &u64| {
             self.function(frame).is_some_and(|name| name.starts_with("bpf_trace_run"))
         };
-        let frames = &frames[frames.iter().position(runs_hook)? + 1..];
+        let frames = &frames[frames.iter().position(|&frame| self.runs_hook(frame))? + 1..];
         // The processor aligns the stack when it enters an exception, so distances across one vary.
         let is_entry =
             |&frame: &u64| self.function(frame).is_none_or(x86_64::is_entered_by_the_processor);

@@ -53,10 +53,11 @@ fn one_function_shows_a_planted_sleep_and_its_callers() {
         (&report["method"], figure(&report, "schedule_hrtimeout", "hits")),
         (&json!("fentry"), 5)
     );
-    assert_near(
-        figure(&report, "schedule_hrtimeout", "off_cpu_ns"),
-        truth(&truths, "plant_sleep"),
-        5,
+    // The module's own figure also holds the time that the hooks took to copy the stacks.
+    let off_cpu = figure(&report, "schedule_hrtimeout", "off_cpu_ns");
+    assert!(
+        (475_000_000..=truth(&truths, "plant_sleep")).contains(&off_cpu),
+        "{off_cpu}\n{truths}"
     );
     let stack = &row(&report, "schedule_hrtimeout")["slowest"][0]["stack"];
     assert!(

@@ -50,10 +50,10 @@ fn the_whole_system_has_no_idle_target_and_no_wait_longer_than_the_trace() {
 }
 
 #[test]
-fn a_disk_is_the_waker_of_fsync() {
+fn a_disk_is_the_waker_of_file_io() {
     if guest::any() {
         let report = offwake(&[], "waits", &["fsync", &format!("{DISK}/synced")]);
-        let waits = report.blocked_under(&["main", "sync_file", "io_schedule"]);
+        let waits = report.blocked_under(&["main", "sync_file"]);
         let by_disk: Vec<_> = waits.iter().copied().filter(|row| waker(row) == "[disk]").collect();
         let in_driver = |row: &&serde_json::Value| {
             passes_through(&row["waker"]["stack"], &["virtblk_done"])
@@ -64,7 +64,8 @@ fn a_disk_is_the_waker_of_fsync() {
             "{:?}",
             by_disk.iter().find(|row| !in_driver(row))
         );
-        // The rest are finished by ext4's own workers.
+        // The rest of the waits for I/O are ended by ext4's own workers.
+        let waits = report.blocked_under(&["main", "sync_file", "io_schedule"]);
         assert!(
             waits.iter().all(|row| waker(row) == "[disk]" || waker(row).starts_with("kworker/")),
             "{}",

@@ -76,7 +76,8 @@ fn another_program_at_the_same_addresses_after_exec_has_its_own_names() {
 
 #[test]
 fn another_program_with_the_same_pid_has_its_own_names() {
-    if !live() {
+    // Choosing a pid takes CONFIG_CHECKPOINT_RESTORE, which the rt guest lacks.
+    if holdup_lab::kernel() == holdup_lab::Kernel::Rt || !live() {
         return;
     }
     // holdup is inside the namespace too, so that the ids that it sees are the reused ones.

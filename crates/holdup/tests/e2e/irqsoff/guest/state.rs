@@ -180,7 +180,8 @@ fn tracefs_need_not_be_mounted_and_stays_unmounted() {
         return;
     }
     let script = format!(
-        "umount {TRACEFS} && {HOLDUP} irqsoff --method tracer --for 1ms && ! grep tracefs /proc/mounts"
+        "umount -a -t tracefs; ! test -e {TRACEFS}/trace && cat /proc/mounts > /tmp/mounts && \
+         {HOLDUP} irqsoff --method tracer --for 1ms && cmp /proc/mounts /tmp/mounts"
     );
     Run::of(Command::new("unshare").args(["-m", "sh", "-c", &script])).ok();
 }
