@@ -117,9 +117,6 @@ impl KernelStacks {
 
     /// The frames whose slots lie above the hook's context, if they are all plain calls.
     fn above_the_hook<'a>(&self, frames: &'a [u64]) -> Option<&'a [u64]> {
-        let runs_hook = |&frame: &u64| {
-            self.function(frame).is_some_and(|name| name.starts_with("bpf_trace_run"))
-        };
         let frames = &frames[frames.iter().position(|&frame| self.runs_hook(frame))? + 1..];
         // The processor aligns the stack when it enters an exception, so distances across one vary.
         let is_entry =

@@ -16,7 +16,8 @@ use crate::CaptureError;
 use folder::Folder;
 pub use guard::Guard;
 
-const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+/// Not the one under debugfs: merely opening that mounts it.
+const MOUNT_POINT: &str = "/sys/kernel/tracing";
 
 pub struct Tracefs {
     root: Folder,
@@ -26,8 +27,8 @@ pub struct Tracefs {
 
 impl Tracefs {
     pub fn open() -> Result<Self, CaptureError> {
-        let mounted = MOUNT_POINTS.iter().filter_map(|path| Folder::at(rustix::fs::CWD, path).ok());
-        if let Some(root) = mounted.into_iter().find(|folder| folder.has("current_tracer")) {
+        let mounted = Folder::at(rustix::fs::CWD, MOUNT_POINT).ok();
+        if let Some(root) = mounted.filter(|folder| folder.has("current_tracer")) {
             return Ok(Self { root, _mount: None });
         }
         let refused = |why: &str| CaptureError::Refused(why.to_owned());
