@@ -36,7 +36,9 @@ pub fn stalls(arguments: &[&str]) -> Vec<String> {
     // thread would keep it so.
     let spares_ksoftirqd =
         kernel() == Kernel::Stock && ["loopback", "server", "client"].contains(&arguments[0]);
-    let urgently = if spares_ksoftirqd { ["nice", "-n", "-20"] } else { ["chrt", "--rr", "1"] };
+    // A batch thread does not take the CPU from its waker, which so gets to block.
+    let urgently = if spares_ksoftirqd { "chrt --batch 0 nice -n -20" } else { "chrt --rr 1" };
+    let urgently: Vec<_> = urgently.split(' ').collect();
     [&urgently[..], &[&program], arguments].concat().into_iter().map(String::from).collect()
 }
 
