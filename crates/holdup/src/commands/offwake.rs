@@ -141,7 +141,7 @@ impl Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     let subject = args.target.subject()?.unwrap_or(Subject::Running(Target::All));
     let options = args.options(&subject)?;
-    let mut outputs = args.output.open()?;
+    let mut outputs = args.output.open()?.without_timeline()?;
     if args.folded {
         outputs.instead_of_text(Format::Folded);
     }

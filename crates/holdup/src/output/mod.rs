@@ -72,6 +72,17 @@ impl Outputs {
         self.stdout.into_iter().chain(self.files.iter().map(|file| file.0))
     }
 
+    /// For a live command that only sums, so that the mistake does not cost the run.
+    pub fn without_timeline(self) -> Result<Self> {
+        if self.formats().any(|format| format == Format::Perfetto) {
+            return Err(crate::exit::Usage(
+                "this command has no timeline for a .pftrace file; holdup why has one".into(),
+            )
+            .into());
+        }
+        Ok(self)
+    }
+
     /// For a flag that picks another layout of text, on standard output or in a file.
     pub fn instead_of_text(&mut self, layout: Format) {
         let formats = self.stdout.iter_mut().chain(self.files.iter_mut().map(|file| &mut file.0));

@@ -33,7 +33,7 @@ fn line_files(args: &Args, outputs: &mut Outputs) -> Vec<(Format, Destination)> 
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let (subject, events) = (args.subject()?, args.events()?);
-    let mut outputs = args.output.open()?;
+    let mut outputs = args.output.open()?.without_timeline()?;
     let files = line_files(args, &mut outputs);
     let stream = outputs.stdout.filter(|_| !args.summary_only());
     let pictures = outputs.formats().any(|format| !matches!(format, Format::Text | Format::Json));

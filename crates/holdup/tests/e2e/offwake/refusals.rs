@@ -22,6 +22,7 @@ fn a_dead_pid_a_missing_command_and_a_bad_output() {
     holdup(&["offwake", "-o", "/no/such/x.svg", "--", "echo"])
         .refused(1, "cannot write /no/such/x.svg");
     holdup(&["offwake", "-o", "/proc/x.svg", "--", "echo"]).refused(1, "cannot write /proc/x.svg");
+    holdup(&["offwake", "-o", "/tmp/x.pftrace", "--", "echo"]).refused(2, "no timeline");
     holdup(&["offwake", "-o", "/tmp", "--", "echo"]).refused(1, "folder");
 }
 
