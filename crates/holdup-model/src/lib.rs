@@ -9,6 +9,7 @@ mod kallsyms;
 mod latency;
 mod loss;
 mod name;
+mod nearest;
 mod profile;
 mod stack;
 mod syscall;
@@ -27,6 +28,7 @@ pub use kallsyms::{KernelSymbol, KernelSymbols};
 pub use latency::{Heading, Hold, LatencySink, Sampled, Section, Step, StepKind};
 pub use loss::Loss;
 pub use name::Name;
+pub use nearest::{nearest, stem};
 pub use profile::{Profile, Unit, Waker, WeightedStack};
 pub use stack::{
     Additions, Frame, Gap, Location, LocationId, Module, ModuleId, Space, StackId, Stacks,

@@ -4,7 +4,6 @@ mod commands;
 mod exit;
 mod input;
 mod live;
-mod nearest;
 mod output;
 
 use std::process::ExitCode;

@@ -14,7 +14,7 @@ const OFFERED: usize = 12;
 pub enum WhyError {
     Empty,
     NoThread { wanted: Name, known: Vec<Name> },
-    NoFunction { wanted: Name, alike: Vec<Name> },
+    NoFunction { wanted: Name, nearest: String },
     NotUnder { thread: Name, function: Name, known: Vec<Name> },
 }
 
@@ -29,13 +29,10 @@ impl fmt::Display for WhyError {
             Self::NoThread { wanted, known } => {
                 write!(f, "no traced thread is called {wanted}; there are: {}", list(known))
             }
-            Self::NoFunction { wanted, alike } if alike.is_empty() => write!(
+            Self::NoFunction { wanted, nearest } => write!(
                 f,
-                "no thread was seen under {wanted}; it may not have run, or its program has no symbols"
+                "no thread was seen under {wanted}: it may not have run, or its program has no symbols{nearest}"
             ),
-            Self::NoFunction { wanted, alike } => {
-                write!(f, "no thread was seen under {wanted}; similar names: {}", list(alike))
-            }
             Self::NotUnder { thread, function, known } => {
                 write!(
                     f,

@@ -258,7 +258,7 @@ fn within_keeps_each_stay_under_the_function_as_one_stall() {
     assert_eq!(script.tell(&why.stalls[0].causes), ["49 running b>d", "1 running b"]);
     assert_eq!(why.stalls[1].span.length(), Nanos(5 * MS));
     let typo = script.ask(&Query { within: Some("serv".into()), ..Query::default() });
-    assert!(typo.unwrap_err().to_string().ends_with("similar names: serve"));
+    assert!(typo.unwrap_err().to_string().ends_with("the nearest names are serve"));
 }
 
 #[test]

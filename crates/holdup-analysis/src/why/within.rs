@@ -3,7 +3,7 @@
 //! Off the CPU the stack says so exactly. On the CPU, time counts for the sample that ends it,
 //! which is right on average even where a thread runs in bursts far shorter than the samples' period.
 
-use holdup_model::{Name, StackId, Stacks};
+use holdup_model::{StackId, Stacks, nearest};
 
 use super::WhyError;
 use super::frames::{self, Marked};
@@ -26,7 +26,11 @@ pub(super) fn kept(
     let kept: Vec<_> = all.filter(|(_, spans)| !spans.is_empty()).collect();
     match function {
         _ if !kept.is_empty() => Ok(kept),
-        Some(name) => Err(WhyError::NoFunction { wanted: name.into(), alike: alike(name, stacks) }),
+        Some(name) => {
+            let symbols = stacks.locations().iter().flat_map(|location| &location.symbols);
+            let nearest = nearest(name, symbols.map(|symbol| symbol.function.as_str()));
+            Err(WhyError::NoFunction { wanted: name.into(), nearest })
+        }
         None => Err(WhyError::Empty),
     }
 }
@@ -79,15 +83,4 @@ fn under(
         }
     }
     spans
-}
-
-fn alike(wanted: &str, stacks: &Stacks) -> Vec<Name> {
-    let wanted = wanted.to_lowercase();
-    let symbols = stacks.locations().iter().flat_map(|location| &location.symbols);
-    let is_alike =
-        |name: &&Name| strsim::jaro_winkler(&name.as_str().to_lowercase(), &wanted) > 0.87;
-    let mut names: Vec<_> = symbols.map(|s| &s.function).filter(is_alike).cloned().collect();
-    names.sort();
-    names.dedup();
-    names
 }

@@ -5,8 +5,7 @@
 mod decode;
 mod wire;
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use aya::programs::PerfEvent;
@@ -78,7 +77,7 @@ impl Scheduler {
         const NAME: &str = "sched_sample";
         let program: &mut PerfEvent = bpf::program(&mut self.engine.object.ebpf, NAME)?;
         program.load().map_err(bpf::load_failure(NAME))?;
-        let program = program.fd().map_err(CaptureError::of(NAME))?.as_fd().as_raw_fd();
+        let program = program.fd().map_err(CaptureError::of(NAME))?.as_fd();
         let mut attributes = perf_event_attr {
             type_: PERF_TYPE_SOFTWARE,
             config: PERF_COUNT_SW_CPU_CLOCK.into(),
@@ -95,15 +94,7 @@ impl Scheduler {
                 continue;
             }
             let event = perf::open(attributes, cpu)?;
-            // SAFETY: both descriptors are open, and the request takes no pointer.
-            if unsafe { perf_event_open_sys::ioctls::SET_BPF(event.as_raw_fd(), program as u32) }
-                < 0
-            {
-                return Err(CaptureError::of("cannot attach the sampler")(
-                    io::Error::last_os_error(),
-                ));
-            }
-            self.samplers.push(event);
+            self.samplers.extend([perf::attach(&event, program, 0)?, event]);
         }
         self.decoder.period = period;
         Ok(())

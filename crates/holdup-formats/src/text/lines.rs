@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::io::{BufRead, ErrorKind};
 
+use anstream::adapter::strip_bytes;
 use holdup_model::{Loss, Name};
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr_iter, memchr2, memrchr};
 
 use super::Cursor;
 use crate::ReadError;
@@ -13,6 +14,7 @@ use crate::ReadError;
 const MAX_LINE: usize = 1 << 20;
 
 const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
+const ESCAPE: u8 = 0x1b;
 
 /// Gives each line without its ending and trailing blanks.
 ///
@@ -42,7 +44,7 @@ pub fn for_each_line(
         };
         let whole = memrchr(b'\n', chunk).map_or(0, |last| last + 1);
         let mut start = 0;
-        let is_plain = memchr(NO_BREAK_SPACE[0], chunk).is_none();
+        let is_plain = memchr2(NO_BREAK_SPACE[0], ESCAPE, chunk).is_none();
         for end in memchr_iter(b'\n', &chunk[..whole]) {
             let mut line = &chunk[start..end];
             if start == 0 && !partial.is_empty() {
@@ -55,7 +57,7 @@ pub fn for_each_line(
             if is_plain && start > 0 {
                 each(line.trim_ascii_end());
             } else {
-                each(with_plain_spaces(line).trim_ascii_end());
+                tidy(line, lines == 0, &mut each);
             }
             (start, lines) = (end + 1, lines + 1);
         }
@@ -69,11 +71,22 @@ pub fn for_each_line(
         let length = chunk.len();
         input.consume(length);
     }
-    // A text without any line feed may end its lines with carriage returns alone.
-    for line in partial.split_inclusive(|&byte| byte == b'\r' && lines == 0) {
-        each(with_plain_spaces(line).trim_ascii_end());
+    if !partial.is_empty() {
+        tidy(&partial, lines == 0, &mut each);
     }
     Ok(loss)
+}
+
+/// A text whose first line holds carriage returns may end its lines with those alone.
+fn tidy(line: &[u8], is_first: bool, each: &mut dyn FnMut(&[u8])) {
+    for line in line.trim_ascii_end().split(|&byte| byte == b'\r' && is_first) {
+        each(with_plain_spaces(&without_colours(line)).trim_ascii_end());
+    }
+}
+
+/// As grep and dmesg write them to a terminal.
+fn without_colours(line: &[u8]) -> Cow<'_, [u8]> {
+    if line.contains(&ESCAPE) { strip_bytes(line).into_vec().into() } else { line.into() }
 }
 
 /// Web pages and mail keep a trace's spacing with no-break spaces.

@@ -165,3 +165,30 @@ fn damage_is_named_by_its_offset() {
     file[8192 + 9] = 0xff;
     assert!(matches!(read(&file), Err(ReadError::Damaged { offset: 8200, .. })));
 }
+
+#[test]
+fn a_file_past_a_limit_is_refused() {
+    let writer = Writer { abi: Abi { big_endian: false, long: 8 }, packing: "zstd" };
+    let with_cpus = |cpus, page_size| {
+        let mut file = writer.start("6");
+        file.splice(file.len() - 4.., writer.numbers(&[(page_size, 4)]));
+        file.extend([writer.parts().concat(), writer.numbers(&[(cpus, 4)])].concat());
+        file.extend(b"flyrecord\0");
+        [file, writer.numbers(&[(4096, 8), (page_size, 8)]).repeat(cpus)].concat()
+    };
+    let unpacking_to = |part: &[u8], size| {
+        let (mut file, packed) = (writer.v7(), writer.pack(part));
+        let at = memchr::memmem::find(&file, &packed).unwrap() + 4;
+        file.splice(at..at + 4, writer.numbers(&[(size, 4)]));
+        file
+    };
+    for (file, limit) in [
+        (with_cpus(8193, 4096), "8192 CPU buffers"),
+        (with_cpus(65, 16 << 20), "1 GiB"),
+        (unpacking_to(&writer.parts()[2], (256 << 20) + 1), "262144 KiB"),
+        (unpacking_to(&writer.pages(0), (64 << 20) + 1), "65536 KiB"),
+    ] {
+        let error = read(&file).unwrap_err().to_string();
+        assert!(error.contains(&format!("past the limit of {limit}")), "{error}");
+    }
+}

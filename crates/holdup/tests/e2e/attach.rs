@@ -1,9 +1,10 @@
 //! Tracing a workload that is already running.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::process::{Child, Command, Stdio};
 
-use holdup_lab::workload;
+use holdup_lab::{live, need, workload};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::run::{HOLDUP, Run, spawn};
@@ -53,6 +54,35 @@ impl Drop for Waiting {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
+    }
+}
+
+/// A cgroup of the test's own, with another below it.
+pub struct Cgroup {
+    pub path: String,
+}
+
+impl Cgroup {
+    pub fn new(name: &str) -> Option<Self> {
+        let root = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
+            .into_iter()
+            .find(|root| fs::exists(format!("{root}/cgroup.controllers")).unwrap());
+        (live() && need(root.is_some(), "cgroup v2")).then(|| {
+            let path = format!("{}/holdup-{name}-{}", root.unwrap(), std::process::id());
+            fs::create_dir_all(format!("{path}/below")).unwrap();
+            Self { path }
+        })
+    }
+
+    pub fn add_below(&self, workload: &Waiting) {
+        fs::write(format!("{}/below/cgroup.procs", self.path), workload.pid()).unwrap();
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(format!("{}/below", self.path));
+        let _ = fs::remove_dir(&self.path);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use holdup_capture::funcs::KernelFunction;
-use holdup_model::Loss;
+use holdup_model::{Loss, nearest};
 use holdup_symbols::KernelSymbols;
 
 use super::pattern::{Pattern, Place, is_clone, list};
@@ -42,13 +42,12 @@ fn explain(pattern: &Pattern, all: &[KernelFunction]) -> anyhow::Error {
     let mut there = all.iter().filter(|f| holds(pattern, f.module.as_deref())).peekable();
     if let (Place::Module(module), None) = (&pattern.place, there.peek()) {
         let modules = all.iter().filter_map(|function| function.module.as_deref());
-        let nearest = module.to_string().parse().map(|name: Pattern| name.nearest(modules));
         return anyhow!(
             "no loaded module matches {module}; if it is built in, match its functions by name, as in '{module}_*'{}",
-            nearest.unwrap_or_default()
+            nearest(&module.to_string(), modules)
         );
     }
-    let nearest = pattern.nearest(there.map(|function| function.name.as_str()));
+    let nearest = nearest(&pattern.glob, there.map(|function| function.name.as_str()));
     let symbols =
         KernelSymbols::parse(std::fs::read_to_string("/proc/kallsyms").unwrap_or_default());
     let mut functions = symbols.iter().filter(|s| s.is_function && holds(pattern, s.module));

@@ -1,13 +1,10 @@
-//! PATTERN on the command line: what it means, which names it matches, and which it nearly does.
+//! PATTERN on the command line: what it means, and which names it matches.
 
 use std::fmt;
 use std::str::FromStr;
 
+use holdup_model::stem;
 use wildmatch::WildMatch;
-
-const NEAREST: usize = 5;
-/// Below this similarity a name is no suggestion.
-const LEAST_ALIKE: f64 = 0.5;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
@@ -59,20 +56,6 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// A name as its source has it: without the compiler's `.isra.0` and without C++ parameters.
-pub fn stem(name: &str) -> &str {
-    let Some(close) = name.rfind(')').filter(|&close| !name[close..].contains("::")) else {
-        let is_symbol = !name.contains([':', ' ']);
-        return name.split('.').next().filter(|s| is_symbol && !s.is_empty()).unwrap_or(name);
-    };
-    let mut depth = 0;
-    let open = name[..=close].bytes().rposition(|byte| {
-        depth += i32::from(byte == b')') - i32::from(byte == b'(');
-        depth == 0
-    });
-    &name[..open.unwrap_or(name.len())]
-}
-
 /// Whether the compiler made this function from another one.
 pub fn is_clone(symbol: &str) -> bool {
     stem(symbol) != symbol
@@ -86,36 +69,13 @@ impl Pattern {
     pub fn matches(&self, name: &str) -> bool {
         self.matcher.matches(name) || self.matcher.matches(stem(name))
     }
-
-    /// The end of a sentence that lists the most similar names, or nothing.
-    pub fn nearest<'a>(&self, names: impl Iterator<Item = &'a str>) -> String {
-        let wanted = self.glob.replace(['*', '?'], "").to_lowercase();
-        let likeness = |name: &str| {
-            let name = stem(name).to_lowercase();
-            let alike = |part: &str| strsim::normalized_damerau_levenshtein(&wanted, part);
-            let last = name.rsplit("::").next().unwrap_or_default();
-            let start = name.get(..wanted.len()).filter(|_| self.is_glob()).unwrap_or_default();
-            let whole = alike(&name);
-            let inside = if name.contains(&wanted) { 0.75 + whole / 4.0 } else { 0.0 };
-            whole.max(inside).max(0.95 * alike(last).max(alike(start)))
-        };
-        let mut ranked: Vec<_> = names.map(|name| (likeness(name), name)).collect();
-        ranked.retain(|&(likeness, _)| likeness >= LEAST_ALIKE);
-        ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then((a.1.len(), a.1).cmp(&(b.1.len(), b.1))));
-        ranked.dedup();
-        let names: Vec<_> = ranked.iter().take(NEAREST).map(|ranked| ranked.1).collect();
-        if names.is_empty() {
-            String::new()
-        } else {
-            format!("; the nearest names are {}", names.join(", "))
-        }
-    }
 }
 
 /// A few names for a sentence.
 pub fn list(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    const LISTED: usize = 5;
     let mut names = names.into_iter();
-    let shown: Vec<_> = names.by_ref().take(NEAREST).map(|name| name.to_string()).collect();
+    let shown: Vec<_> = names.by_ref().take(LISTED).map(|name| name.to_string()).collect();
     match names.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -154,15 +114,5 @@ mod tests {
             assert!(pattern(glob).matches(name), "{glob} {name}");
         }
         assert!(!pattern("find").matches("find_next"));
-    }
-
-    #[test]
-    fn near_names_come_best_first() {
-        let names = ["vfs_write", "vfs_readv", "vfs_read", "__x64_sys_read", "kfree"];
-        let nearest = |text| pattern(text).nearest(names.into_iter());
-        assert!(nearest("vfs_raed").starts_with("; the nearest names are vfs_read, vfs_readv"));
-        assert!(nearest("sys_read").starts_with("; the nearest names are __x64_sys_read"));
-        assert!(nearest("vsf_*").contains("vfs_write"));
-        assert_eq!(nearest("zzzzzz"), "");
     }
 }

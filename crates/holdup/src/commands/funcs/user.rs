@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use holdup_capture::funcs::{UserFile, UserFunction};
-use holdup_model::{Loss, Name};
+use holdup_model::{Loss, Name, nearest};
 use holdup_symbols::{Function, Program};
 use wildmatch::WildMatch;
 
@@ -224,6 +224,6 @@ fn explain(file: &Name, program: &Program, pattern: &Pattern, all: &[Function]) 
         (false, None) => " (it may have been inlined, which debug information would tell)",
         (false, Some(_)) => "",
     };
-    let nearest = pattern.nearest(all.iter().map(|function| function.demangled.as_str()));
+    let nearest = nearest(&pattern.glob, all.iter().map(|function| function.demangled.as_str()));
     anyhow!("no function of {file} matches {}{why}{nearest}", pattern.glob)
 }

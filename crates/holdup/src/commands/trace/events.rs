@@ -7,7 +7,6 @@ use holdup_formats::{Abi, EventFormat};
 use wildmatch::WildMatch;
 
 use crate::exit::Usage;
-use crate::nearest::nearest;
 
 pub struct Events {
     pub calls: Selection,
@@ -70,8 +69,6 @@ impl Events {
 }
 
 fn unknown(noun: &str, word: &str, known: &[String]) -> Usage {
-    Usage(format!(
-        "no {noun} matches {word}; the nearest are {}",
-        nearest(word, known.iter().map(String::as_str)).join(", ")
-    ))
+    let nearest = holdup_model::nearest(word, known.iter().map(String::as_str));
+    Usage(format!("no {noun} matches {word}{nearest}"))
 }

@@ -41,13 +41,6 @@ fn a_view_that_the_file_cannot_give_says_what_to_record() {
 }
 
 #[test]
-fn an_endless_line_is_refused() {
-    let scratch = Scratch::new();
-    scratch.write("t", TURNS);
-    scratch.shell("cat t /dev/zero | $HOLDUP report - --view events").refused(1, "limit of 1 MiB");
-}
-
-#[test]
 fn a_cut_archive_gives_its_whole_lines() {
     let scratch = Scratch::new();
     let lines: String =

@@ -2,6 +2,7 @@
 
 mod bad;
 mod guest;
+mod limits;
 mod pasted;
 mod perf;
 mod print;

@@ -12,10 +12,17 @@ fn each_line(text: &str, change: impl Fn(&str) -> String) -> String {
     text.lines().map(|line| change(line) + "\n").collect()
 }
 
-fn variants(text: &str) -> [(&str, String); 8] {
+fn variants(text: &str) -> [(&str, String); 10] {
     [
         ("CRLF and a BOM", format!("\u{feff}{}", text.replace('\n', "\r\n"))),
         ("CR", text.replace('\n', "\r")),
+        ("CR and a last LF", text.replace('\n', "\r") + "\n"),
+        (
+            "coloured",
+            each_line(text, |line| {
+                format!("\x1b[32m{}\x1b[m\x1b[K", line.replace(':', "\x1b[1;31m:"))
+            }),
+        ),
         ("quoted", each_line(text, |line| format!("> > {line}"))),
         ("from dmesg", each_line(text, |line| format!("[  101.202303] {line}"))),
         (
@@ -72,9 +79,9 @@ fn pasting_changes_no_sample() {
 fn lines_that_were_not_understood_are_counted_and_the_first_is_shown() {
     let file = Scratch::new();
     let report =
-        holdup(&["report", &file.write("t", format!("Look \x1b[31m\n{TURNS}\nBye now\n"))]).ok();
+        holdup(&["report", &file.write("t", format!("Look \x07\n{TURNS}\nBye now\n"))]).ok();
     assert!(
-        report.stdout.contains(r"2 lines were not understood. The first is line 1: Look \x1b[31m"),
+        report.stdout.contains(r"2 lines were not understood. The first is line 1: Look \x07"),
         "{}",
         report.stdout
     );

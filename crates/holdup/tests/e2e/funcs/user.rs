@@ -7,6 +7,7 @@ use holdup_lab::{Kernel, installed, kernel, live, truth, workload};
 use serde_json::{Value, json};
 
 use super::{Folder, figure, has_note, row};
+use crate::attach::{Attached, Cgroup, Waiting};
 use crate::run::{Run, assert_near, functions, holdup, passes_through, spawn};
 
 /// A copy of a workload that no other test is running.
@@ -136,6 +137,30 @@ fn threads_and_children_count_and_a_bystander_does_not() {
         bystander.kill().unwrap();
         bystander.wait().unwrap();
     }
+}
+
+#[test]
+fn a_thread_or_a_cgroup_is_profiled_without_the_others() {
+    if !live() {
+        return;
+    }
+    let program = Program::new("calls");
+    let waiting = || Waiting::of(Command::new(&program.path).args(["threads", "500"]));
+    let hits = |target: Waiting, flags: [&str; 2]| {
+        let (bystander, pattern) = (waiting(), format!("{}:tiny", program.path));
+        let holdup = Attached::start(&[&["funcs", "--json", &pattern], &flags[..]].concat());
+        bystander.finish();
+        target.finish();
+        figure(&holdup.interrupt().ok().json(), "tiny", "hits")
+    };
+    let target = waiting();
+    let main_thread = target.pid();
+    assert_eq!(hits(target, ["-t", &main_thread]), 500);
+
+    let Some(group) = Cgroup::new("funcs") else { return };
+    let target = waiting();
+    group.add_below(&target);
+    assert_eq!(hits(target, ["--cgroup", &group.path]), 4 * 500);
 }
 
 #[test]

@@ -97,6 +97,10 @@ fn without_privileges_it_prints_a_setcap_line_that_works() {
         "first_program",
         "do_nanosleep",
     ]);
+    for command in ["why", "trace --call-graph dwarf -e clock_nanosleep"] {
+        let run = as_nobody(&folder, &format!("{command} -- ./shapes who")).ok();
+        assert!([run.stdout, run.stderr].concat().contains("first_program"), "{command}");
+    }
 }
 
 #[test]

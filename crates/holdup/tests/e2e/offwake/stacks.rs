@@ -103,6 +103,16 @@ fn generated_code_is_crossed_by_frame_pointer_and_named_by_its_perf_map() {
     }
 }
 
+#[test]
+fn a_perf_map_of_a_terabyte_is_read_in_part() {
+    if live_on_host() {
+        let report = offwake(&[], "shapes", &["jit", "1000000000000"]);
+        std::fs::remove_file(format!("/tmp/perf-{}.map", report.truth("pid"))).unwrap();
+        report.blocked_under(&["through_generated_code", "jitted method"]);
+        assert!(report.json["notes"].to_string().contains("first 128 MiB"), "{}", report.summary());
+    }
+}
+
 const GO: &str = "package main
 import \"syscall\"
 //go:noinline

@@ -3,10 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use holdup_lab::{live, need, truth, workload};
+use holdup_lab::{live, truth, workload};
 
 use super::{Report, count, live_on_host, nanos, offwake, offwake_command, waker};
-use crate::attach::{Attached, Waiting};
+use crate::attach::{Attached, Cgroup, Waiting};
 use crate::run::{HOLDUP, Run, assert_near, holdup};
 
 #[test]
@@ -28,21 +28,12 @@ fn a_thread_is_traced_alone_and_is_no_process() {
 
 #[test]
 fn a_cgroup_is_traced_with_those_below_it() {
-    let root = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
-        .into_iter()
-        .find(|root| fs::exists(format!("{root}/cgroup.controllers")).unwrap());
-    if !(live() && need(root.is_some(), "cgroup v2")) {
-        return;
-    }
-    let group = format!("{}/holdup-test-{}", root.unwrap(), std::process::id());
-    fs::create_dir_all(format!("{group}/below")).unwrap();
+    let Some(group) = Cgroup::new("offwake") else { return };
     let (inside, _outside) = (Waiting::start("waits", &["pipe"]), Waiting::start("edges", &[]));
-    let holdup = Attached::start(&["offwake", "--json", "--cgroup", &group]);
-    fs::write(format!("{group}/below/cgroup.procs"), inside.pid()).unwrap();
+    let holdup = Attached::start(&["offwake", "--json", "--cgroup", &group.path]);
+    group.add_below(&inside);
     let waited = truth(&inside.finish(), "waited_ns");
-    let run = holdup.interrupt();
-    [format!("{group}/below"), group].iter().for_each(|folder| fs::remove_dir(folder).unwrap());
-    let report = Report::of(run);
+    let report = Report::of(holdup.interrupt());
     assert_near(
         nanos(&report.under(&["main", "take_byte", "ksys_read"])),
         waited,

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::attach::Attached;
 use crate::run::{HOLDUP, Run, assert_near, holdup, passes_through};
-use crate::why::{Server, alone, causes, list, number, stalls, sum, tracer};
+use crate::why::{Server, alone, causes, list, number, stalls, sum, summaries, tracer};
 
 const NOBODY: u32 = 65534;
 /// `stalls chain`, recorded in the first version of the format.
@@ -187,7 +187,11 @@ fn system_calls_are_saved_on_request_with_their_stacks() {
         10,
     );
     assert!(fs::read_to_string(folded).unwrap().contains(";named;first_turn;"));
-    assert!(passes_through(&causes(&report(&[&file]))[0]["stack"], &["first_turn"]));
+    let why = report(&[&file]);
+    let is_the_sleep = |cause: &Value| {
+        cause["kind"] == "timer" && passes_through(&cause["stack"], &["first_turn"])
+    };
+    assert!(causes(&why).iter().any(is_the_sleep), "{}", summaries(causes(&why)));
     holdup(&["report", VERSION_1, "--view", "syscalls"]).refused(1, "--syscalls");
 }
 

@@ -231,7 +231,7 @@ fn tracepoints_and_page_faults_have_their_fields_and_stacks() {
 
 #[test]
 fn an_unknown_name_gets_the_nearest() {
-    holdup(&["trace", "-e", "opnat", "echo"]).refused(2, "the nearest are openat");
-    holdup(&["trace", "-e", "%files", "echo"]).refused(2, "the nearest are %file");
+    holdup(&["trace", "-e", "opnat", "echo"]).refused(2, "the nearest names are openat");
+    holdup(&["trace", "-e", "%files", "echo"]).refused(2, "the nearest names are %file");
     holdup(&["trace"]).refused(2, "say what to trace");
 }

@@ -84,14 +84,17 @@ fn a_server_that_is_not_traced_is_outside_until_it_is_followed() {
     if !live() {
         return;
     }
-    let top = |flags: &[&str]| {
+    // In a guest, starting the client can take longer than its requests.
+    let top = |flags: &[&str], kind: &str, key: &str| {
         let (_server, port) = Server::start(&stalls(&["server"]));
-        causes(&why(flags, &["client", &port]).json())[0].clone()
+        let report =
+            why(&[&["--json", "--within", "ask"], flags].concat(), &["client", &port]).json();
+        let (first, all) = (&causes(&report)[0], summaries(causes(&report)));
+        assert_eq!((&first["kind"], &first[key]), (&kind.into(), &"server".into()), "{all}");
+        first.clone()
     };
-    let outside = top(&["--json"]);
-    assert_eq!((&outside["kind"], &outside["by"]), (&"outside".into(), &"server".into()));
-    let followed = top(&["--json", "--follow"]);
-    assert_eq!((&followed["kind"], &followed["comm"]), (&"running".into(), &"server".into()));
+    top(&[], "outside", "by");
+    let followed = top(&["--follow"], "running", "comm");
     assert!(passes_through(&followed["stack"], &["main", "serve", "slow_query"]), "{followed}");
 }
 
