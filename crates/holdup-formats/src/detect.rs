@@ -64,7 +64,10 @@ pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
     // Prose may hold a line that looks like another format, so the reader that understands most wins.
     let mut by_perf = Survey::default();
     ftrace::read(&mut &*head, &mut survey)?;
-    perf_text::read(&mut &*head, &mut by_perf)?;
+    // None of perf's lines can pass for a call, so it cannot win against that many.
+    if survey.calls * 2 <= memchr::memchr_iter(b'\n', head).count() as u64 + 1 {
+        perf_text::read(&mut &*head, &mut by_perf)?;
+    }
     if by_perf.records >= survey.records.max(1) {
         return Ok((Kind::PerfText, by_perf));
     }

@@ -45,11 +45,13 @@ fn cpu_of(path: &str) -> Option<Cpu> {
 
 /// Whether a file's first bytes hold a header or, failing that, a row with all of its columns.
 pub(crate) fn recognises(start: &[u8]) -> bool {
-    start.split(|&byte| byte == b'\n').any(|line| {
+    let mut found = false;
+    let read = for_each_line(&mut &*start, |line| {
         let line = String::from_utf8_lossy(unquote(line));
         let words = without_file_name(words(&line)).1;
-        words.starts_with(&["Function", "Hit"]) || row(&words, false).is_some()
-    })
+        found |= words.starts_with(&["Function", "Hit"]) || row(&words, false).is_some();
+    });
+    read.is_ok() && found
 }
 
 /// grep puts `function3:` before each line.

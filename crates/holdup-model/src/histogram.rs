@@ -16,14 +16,26 @@ pub struct Histogram {
     counts: Vec<u64>,
 }
 
-impl Histogram {
+/// Where a length is counted.
+#[derive(Clone, Copy, Default)]
+pub struct Bucket(u16);
+
+impl Bucket {
     /// `bpf/buckets.h` has the same function.
     #[inline]
-    fn bucket(length: Nanos) -> usize {
+    pub fn of(length: Nanos) -> Self {
         let shift = (length.0 | STEPS as u64).ilog2() - STEP_BITS;
-        shift as usize * STEPS + (length.0 >> shift) as usize
+        Self(shift as u16 * STEPS as u16 + (length.0 >> shift) as u16)
     }
+}
 
+impl Extend<Bucket> for Histogram {
+    fn extend<I: IntoIterator<Item = Bucket>>(&mut self, buckets: I) {
+        buckets.into_iter().for_each(|bucket| *self.slot(bucket.0.into()) += 1);
+    }
+}
+
+impl Histogram {
     fn range(bucket: usize) -> Range<Nanos> {
         let shift = (bucket / STEPS).saturating_sub(1);
         let start = ((bucket - shift * STEPS) as u64) << shift;
@@ -65,7 +77,7 @@ impl Histogram {
 
     #[inline]
     pub fn record_many(&mut self, length: Nanos, count: u64) {
-        *self.slot(Self::bucket(length)) += count;
+        *self.slot(Bucket::of(length).0.into()) += count;
     }
 
     pub fn merge(&mut self, other: &Self) {

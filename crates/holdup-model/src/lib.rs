@@ -23,7 +23,7 @@ pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
 pub use event::{EndedCall, Event, EventKind, LockId, Sink, WakeContext};
 pub use flags::Flags;
 pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
-pub use histogram::Histogram;
+pub use histogram::{Bucket, Histogram};
 pub use kallsyms::{KernelSymbol, KernelSymbols};
 pub use latency::{Heading, Hold, LatencySink, Sampled, Section, Step, StepKind};
 pub use loss::Loss;

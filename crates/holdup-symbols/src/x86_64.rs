@@ -1,7 +1,7 @@
 //! What the unwinder knows about the processor.
 
 /// A register, by its DWARF number: ax, dx, cx, bx, si, di, bp, sp, r8 to r15, ip.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register(pub u8);
 
 impl Register {

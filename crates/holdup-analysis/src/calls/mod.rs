@@ -76,7 +76,7 @@ impl Profiler {
     }
 
     /// Opens a call without putting it among the thread's frames.
-    #[inline]
+    #[inline(always)]
     fn open(
         &mut self,
         event: &CallEvent,
@@ -109,7 +109,7 @@ impl Profiler {
         (thread, frame)
     }
 
-    #[inline]
+    #[inline(always)]
     fn close(&mut self, thread: usize, frame: &Frame, length: Option<Nanos>, cpu: Cpu) {
         let thread = &mut self.threads.all[thread];
         match length {
@@ -121,7 +121,7 @@ impl Profiler {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn exit(
         &mut self,
         event: &CallEvent,
@@ -207,7 +207,7 @@ impl Profiler {
 }
 
 impl CallSink for Profiler {
-    #[inline]
+    #[inline(always)]
     fn function(&mut self, name: &[u8]) -> FunctionId {
         self.names.intern(name)
     }
@@ -221,7 +221,7 @@ impl CallSink for Profiler {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, event: &CallEvent) {
         self.now = event.time.or(self.now);
         match event.kind {

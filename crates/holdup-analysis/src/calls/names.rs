@@ -1,5 +1,7 @@
 //! Function names as ids, and what the kernel's own names say about a call.
 
+use std::hash::{Hash, Hasher};
+
 use holdup_model::{FunctionId, Level, Name};
 use rustc_hash::FxHashMap;
 
@@ -51,9 +53,40 @@ impl Role {
     }
 }
 
+/// All of a name of up to 32 bytes: its length, and four pieces that may overlap.
+#[derive(PartialEq, Eq)]
+struct Key(u8, [[u8; 8]; 4]);
+
+impl Key {
+    #[inline(always)]
+    fn of(name: &[u8]) -> Option<Self> {
+        let pieces = match name.len() {
+            ..8 => {
+                [name.iter().fold(0u64, |all, &byte| all << 8 | u64::from(byte)).to_ne_bytes(); 4]
+            }
+            length @ ..=32 => {
+                let piece = |at: usize| name[at.min(length - 8)..].first_chunk().copied();
+                [piece(0)?, piece(8)?, piece(16)?, piece(24)?]
+            }
+            _ => return None,
+        };
+        Some(Self(name.len() as u8, pieces))
+    }
+}
+
+/// As bytes, because FxHash mixes the last byte of a word poorly, and numbered names differ there.
+impl Hash for Key {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self.1.as_flattened());
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Names {
-    ids: FxHashMap<Box<[u8]>, FunctionId>,
+    /// A key spares following a pointer to the name.
+    by_key: FxHashMap<Key, FunctionId>,
+    long: FxHashMap<Box<[u8]>, FunctionId>,
     names: Vec<Name>,
     roles: Vec<Role>,
 }
@@ -61,10 +94,11 @@ pub(super) struct Names {
 impl Names {
     #[inline]
     pub fn intern(&mut self, name: &[u8]) -> FunctionId {
-        match self.ids.get(name) {
-            Some(&id) => id,
-            None => self.add(name),
-        }
+        let known = match Key::of(name) {
+            Some(key) => self.by_key.get(&key),
+            None => self.long.get(name),
+        };
+        known.copied().unwrap_or_else(|| self.add(name))
     }
 
     #[cold]
@@ -73,7 +107,10 @@ impl Names {
             return self.intern(OTHERS);
         }
         let (id, name) = (FunctionId(self.names.len() as u32), Name::from_bytes(bytes));
-        self.ids.insert(bytes.into(), id);
+        match Key::of(bytes) {
+            Some(key) => self.by_key.insert(key, id),
+            None => self.long.insert(bytes.into(), id),
+        };
         self.roles.push(Role::of(name.as_str()));
         self.names.push(name);
         id
@@ -90,5 +127,25 @@ impl Names {
 
     pub fn overflowed(&self) -> bool {
         self.names.len() > MAX_FUNCTIONS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_differ_in_any_byte_or_in_length_stay_apart() {
+        let mut all = Vec::new();
+        for length in 1..40 {
+            all.push("a".repeat(length));
+            all.extend(
+                (0..length).map(|at| format!("{}b{}", "a".repeat(at), "a".repeat(length - at - 1))),
+            );
+        }
+        let mut names = Names::default();
+        for (id, name) in (0..).zip(&all).chain((0..).zip(&all)) {
+            assert_eq!(names.intern(name.as_bytes()), FunctionId(id), "{name}");
+        }
     }
 }

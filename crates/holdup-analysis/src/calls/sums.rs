@@ -1,8 +1,8 @@
 //! What ended calls add up to: rows, the call tree and the slowest calls.
 
 use holdup_model::{
-    CallPath, Cpu, Cut, Detail, FunctionId, FunctionTable, Histogram, Lengths, Location, Moments,
-    Name, Nanos, Scope, SlowCall, Space, Split, Tally, Tid,
+    Bucket, CallPath, Cpu, Cut, Detail, FunctionId, FunctionTable, Histogram, Lengths, Location,
+    Moments, Name, Nanos, Scope, SlowCall, Space, Split, Tally, Tid,
 };
 use rustc_hash::FxHashMap;
 
@@ -16,6 +16,9 @@ pub(super) const ROOT: u32 = u32::MAX;
 /// The path of a call that the tree had no room for.
 const UNLISTED: u32 = u32::MAX - 1;
 
+/// Calls reach a histogram this many at a time, so that their cache misses overlap.
+const RECENT: usize = 32;
+
 /// What the source turned out to show.
 #[derive(Clone, Copy)]
 pub(super) struct Shown {
@@ -24,25 +27,30 @@ pub(super) struct Shown {
     pub interrupts: bool,
 }
 
+/// In this order, a call touches the fewest cache lines.
 #[derive(Default)]
+#[repr(C, align(64))]
 struct Sum {
-    hits: u64,
     /// Hits that came with a length.
     timed: u64,
     fresh: Span,
     own: Nanos,
-    untimed_sleep: bool,
     moments: Moments,
     min: Nanos,
     max: Nanos,
+    hits: u64,
+    /// The buckets of the last `timed % RECENT` calls, which are not in the histogram yet.
+    recent: [Bucket; RECENT],
+    untimed_sleep: bool,
     histogram: Histogram,
 }
 
 impl Sum {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, call: &Call) {
         self.min = if self.timed == 0 { call.length } else { self.min.min(call.length) };
         self.max = self.max.max(call.length);
+        self.recent[self.timed as usize % RECENT] = Bucket::of(call.length);
         self.hits += 1;
         self.timed += 1;
         self.fresh.add(call.fresh);
@@ -51,13 +59,17 @@ impl Sum {
         let length = call.length.0 as f64;
         self.moments.sum += length;
         self.moments.squares += length * length;
-        self.histogram.record(call.length);
+        if (self.timed as usize).is_multiple_of(RECENT) {
+            self.histogram.extend(self.recent);
+        }
     }
 
     fn tally(&self, shown: Shown) -> Tally {
         if self.timed == 0 {
             return Tally { hits: self.hits, ..Tally::default() };
         }
+        let mut histogram = self.histogram.clone();
+        histogram.extend(self.recent[..self.timed as usize % RECENT].iter().copied());
         Tally {
             hits: self.timed,
             total: Some(self.fresh.length),
@@ -66,11 +78,7 @@ impl Sum {
             off_cpu: (shown.sleep && !self.untimed_sleep).then_some(self.fresh.off_cpu),
             interrupts: shown.interrupts.then_some(self.fresh.interrupts),
             moments: Some(self.moments),
-            lengths: Some(Lengths {
-                min: self.min,
-                max: self.max,
-                histogram: self.histogram.clone(),
-            }),
+            lengths: Some(Lengths { min: self.min, max: self.max, histogram }),
         }
     }
 }
@@ -108,7 +116,6 @@ impl Sums {
         Self { detail, ..Self::default() }
     }
 
-    #[inline]
     fn sum(&mut self, function: FunctionId, cpu: Cpu, tid: Option<Tid>) -> &mut Sum {
         let scope = match self.detail.split {
             Some(Split::Cpu) => Some(cpu.0),
@@ -125,11 +132,16 @@ impl Sums {
     }
 
     /// The path of a call of `function` from the path `parent`.
-    #[inline]
+    #[inline(always)]
     pub fn path(&mut self, parent: u32, function: FunctionId) -> u32 {
-        if !self.detail.tree || parent == UNLISTED {
-            return UNLISTED;
+        if self.detail.tree && parent != UNLISTED {
+            self.listed_path(parent, function)
+        } else {
+            UNLISTED
         }
+    }
+
+    fn listed_path(&mut self, parent: u32, function: FunctionId) -> u32 {
         if let Some(&path) = self.path_ids.get(&(parent, function)) {
             return path;
         }
@@ -157,9 +169,19 @@ impl Sums {
     }
 
     /// `thread` holds the call's callers.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, call: &Call, cpu: Cpu, thread: &Thread) {
-        self.sum(call.function, cpu, thread.tid).add(call);
+        let sum = match self.whole.get_mut(call.function.0 as usize) {
+            Some(sum) => sum,
+            None => self.sum(call.function, cpu, thread.tid),
+        };
+        sum.add(call);
+        if self.detail.tree || self.detail.slowest {
+            self.add_detail(call, thread);
+        }
+    }
+
+    fn add_detail(&mut self, call: &Call, thread: &Thread) {
         if let Some(path) = self.paths.get_mut(call.path as usize) {
             path.hits += 1;
             path.total += call.length;

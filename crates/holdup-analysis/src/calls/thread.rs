@@ -97,7 +97,7 @@ fn bit(function: FunctionId) -> u64 {
 }
 
 impl Thread {
-    #[inline]
+    #[inline(always)]
     pub fn frame(&mut self, function: FunctionId, role: Role, flags: Level) -> Frame {
         let announced = self.interrupts.last().filter(|irq| irq.frames == self.frames.len());
         let (mut level, mut open) = (announced.map_or(flags, |irq| irq.level.max(flags)), 0);
@@ -122,7 +122,7 @@ impl Thread {
 
     /// Ends a call that is no longer among the frames. With `by_name`, the scheduler's own time is
     /// taken for time off the CPU.
-    #[inline]
+    #[inline(always)]
     pub fn close(&mut self, frame: &Frame, length: Nanos, by_name: bool) -> Call {
         let own = length - frame.inner.length;
         let slept = if by_name && frame.schedules { own } else { Nanos::ZERO };

@@ -38,7 +38,6 @@ fn key(tid: Tid, cpu: Cpu) -> (Tid, Cpu) {
 }
 
 impl Threads {
-    #[inline]
     fn seat(&mut self, cpu: Cpu) -> &mut Option<Seat> {
         let cpu = (cpu.0 as usize).min(MAX_CPUS);
         if cpu >= self.seats.len() {
@@ -48,9 +47,9 @@ impl Threads {
     }
 
     /// The thread on a CPU, which is `tid` if the source says so.
-    #[inline]
+    #[inline(always)]
     pub fn on(&mut self, cpu: Cpu, tid: Option<Tid>) -> usize {
-        let seat = *self.seat(cpu);
+        let seat = self.seats.get((cpu.0 as usize).min(MAX_CPUS)).copied().flatten();
         let thread = match seat {
             Some(seat) if tid.is_none() || self.all[seat.thread].tid == tid => seat.thread,
             _ => self.take_seat(cpu, tid),

@@ -58,9 +58,17 @@ struct Reader {
 }
 
 impl Reader {
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8], sink: &mut dyn RecordSink) {
         self.number += 1;
+        let expects_call = self.in_graph && self.held.is_none() && self.header.is_none();
+        if !expects_call || graph::send_plain(line, &mut self.scratch, sink).is_none() {
+            self.any_line(line, sink);
+        }
+    }
+
+    #[inline(never)]
+    fn any_line(&mut self, line: &[u8], sink: &mut dyn RecordSink) {
         let line = unquote(line);
         if self.in_graph && self.held.is_none() && self.graph_line(line, sink) {
             return;

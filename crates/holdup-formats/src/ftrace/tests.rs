@@ -111,12 +111,24 @@ fn what_is_missing_is_counted() {
     assert_eq!(loss.notes[1], "2 lines were not understood. The first is line 1: Hello,");
 }
 
+const CALL: &str = concat!(
+    r"( [0-9]|[0-9]{1,3})\)( {15}|   [0-9]\.[0-9]{3} us    | [+!] [0-9]{2,4}\.[0-9]{1,3} us {1,3})\|",
+    r"[ \t]? {0,20}(\}|\} /\* f \*/|[a-z_.]{0,40}( \[m\])?\(a?\)(;| \{))"
+);
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
+
+    /// A byte order mark keeps a line off the short cut for plain calls.
+    #[test]
+    fn a_call_reads_the_same_by_the_short_cut(lines in prop::collection::vec(CALL, 1..20)) {
+        let text = |start| lines.iter().fold("# tracer: function_graph".to_owned(), |text, line| text + start + line);
+        prop_assert_eq!(summarise(&text("\n")).0, summarise(&text("\n\u{feff}")).0);
+    }
 
     #[test]
     fn any_thread_name_is_read_back(comm in "[a-z][ -~]{0,13}[!-~]", tid in 0u32..4_194_304) {

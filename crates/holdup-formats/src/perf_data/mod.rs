@@ -35,8 +35,8 @@ const COMPRESSED: u32 = 81;
 const COMPRESSED2: u32 = 83;
 
 const PIPE_HEADER: u64 = 16;
-/// Larger than any record.
-const BLOCK: u64 = 256 << 10;
+/// Larger than any record, and too small for malloc to map pages for it.
+const BLOCK: u64 = 120 << 10;
 
 /// The kernel that a file was recorded on.
 pub struct KernelImage {

@@ -22,6 +22,22 @@ static IN_SYMBOL: [bool; 256] = {
     table
 };
 
+/// How many of eight bytes are `is_word` before the first that is not, without a branch.
+#[inline(always)]
+fn word_length(chunk: [u8; 8]) -> usize {
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    let bytes = u64::from_le_bytes(chunk);
+    // Sets the top bit of each byte that is in the range. No sum carries into the next byte.
+    let within = |ascii: u64, first: u8, last: u8| {
+        (ascii + each(0x80 - first)) & !(ascii + each(0x7f - last))
+    };
+    let ascii = bytes & each(0x7f);
+    let words = within(ascii, b'0', b'9')
+        | within(ascii | each(0x20), b'a', b'z')
+        | within(ascii, b'_', b'_');
+    ((!words | bytes) & each(0x80)).trailing_zeros() as usize / 8
+}
+
 impl<'a> Cursor<'a> {
     #[inline(always)]
     pub fn peek(&self) -> Option<u8> {
@@ -55,10 +71,11 @@ impl<'a> Cursor<'a> {
     /// Skips spaces and tabs.
     #[inline(always)]
     pub fn blanks(&mut self) -> &mut Self {
-        while let [blank @ (b' ' | b'\t'), rest @ ..] = self.0 {
+        while let [b' ' | b'\t', rest @ ..] = self.0 {
             self.0 = rest;
-            if rest.first() == Some(blank) {
-                self.spaces();
+            match rest.first() {
+                Some(b'!'..) | None => break,
+                Some(_) => _ = self.spaces(),
             }
         }
         self
@@ -88,7 +105,22 @@ impl<'a> Cursor<'a> {
     /// A kernel symbol's name.
     #[inline(always)]
     pub fn symbol(&mut self) -> &'a [u8] {
-        self.take_while(|byte| IN_SYMBOL[usize::from(byte)])
+        let mut length = 0;
+        // The last piece overlaps the one before.
+        while let Some(at) = self.0.len().checked_sub(8).map(|last| last.min(length))
+            && let Some(&chunk) = self.0[at..].first_chunk()
+        {
+            length = at + word_length(chunk);
+            if length < at + 8 || length == self.0.len() {
+                break;
+            }
+        }
+        while self.0.get(length).is_some_and(|&byte| IN_SYMBOL[usize::from(byte)]) {
+            length += 1;
+        }
+        let name;
+        (name, self.0) = self.0.split_at(length);
+        name
     }
 
     /// What comes before `end`, which is skipped.
@@ -201,5 +233,20 @@ impl<'a> Cursor<'a> {
         let split = text.iter().rposition(|byte| !byte.is_ascii_digit())?;
         let tid = Cursor(&text[split + 1..]).small()?;
         (text[split] == separator).then_some((&text[..split], Tid(tid)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_symbol_ends_at_any_byte_that_cannot_be_in_one() {
+        for (byte, at) in (0..=u8::MAX).flat_map(|byte| (0..20).map(move |at| (byte, at))) {
+            let mut text = *b"Az_09aZ_name_of_20_b";
+            text[at] = byte;
+            let goes_on = byte.is_ascii_alphanumeric() || b"_.$".contains(&byte);
+            assert_eq!(Cursor(&text).symbol().len(), if goes_on { text.len() } else { at });
+        }
     }
 }

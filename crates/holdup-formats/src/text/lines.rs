@@ -1,20 +1,16 @@
 //! Splitting a stream into lines in constant memory, and counting the ones that meant nothing.
 
-use std::borrow::Cow;
 use std::io::{BufRead, ErrorKind};
 
-use anstream::adapter::strip_bytes;
 use holdup_model::{Loss, Name};
-use memchr::{memchr_iter, memchr2, memrchr};
+use memchr::{memchr2, memrchr};
+use wide::u8x16;
 
-use super::Cursor;
+use super::pasted::{ESCAPE, NO_BREAK_SPACE, with_plain_spaces, without_colours};
 use crate::ReadError;
 
 /// Folded stacks of C++ templates make the longest honest lines.
 const MAX_LINE: usize = 1 << 20;
-
-const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
-const ESCAPE: u8 = 0x1b;
 
 /// Gives each line without its ending and trailing blanks.
 ///
@@ -45,7 +41,7 @@ pub fn for_each_line(
         let whole = memrchr(b'\n', chunk).map_or(0, |last| last + 1);
         let mut start = 0;
         let is_plain = memchr2(NO_BREAK_SPACE[0], ESCAPE, chunk).is_none();
-        for end in memchr_iter(b'\n', &chunk[..whole]) {
+        for end in line_ends(&chunk[..whole]) {
             let mut line = &chunk[start..end];
             if start == 0 && !partial.is_empty() {
                 partial.extend_from_slice(line);
@@ -57,7 +53,7 @@ pub fn for_each_line(
             if is_plain && start > 0 {
                 each(line.trim_ascii_end());
             } else {
-                tidy(line, lines == 0, &mut each);
+                tidy(line, lines == 0, &mut loss, &mut each);
             }
             (start, lines) = (end + 1, lines + 1);
         }
@@ -72,30 +68,45 @@ pub fn for_each_line(
         input.consume(length);
     }
     if !partial.is_empty() {
-        tidy(&partial, lines == 0, &mut each);
+        tidy(&partial, lines == 0, &mut loss, &mut each);
     }
     Ok(loss)
 }
 
+/// Where the line feeds are. Lines are short, so a call of memchr for each costs more.
+#[inline(always)]
+fn line_ends(text: &[u8]) -> impl Iterator<Item = usize> {
+    let (mut next, mut feeds) = (0, 0);
+    std::iter::from_fn(move || {
+        while feeds == 0 {
+            feeds = feeds_among_64(text.get(next..).filter(|rest| !rest.is_empty())?);
+            next += 64;
+        }
+        let end = next - 64 + feeds.trailing_zeros() as usize;
+        feeds &= feeds - 1;
+        Some(end)
+    })
+}
+
+/// A bit for each of the first 64 bytes.
+#[inline(always)]
+fn feeds_among_64(text: &[u8]) -> u64 {
+    let Some(block) = text.first_chunk::<64>() else {
+        return text.iter().rfold(0, |bits, &byte| bits << 1 | u64::from(byte == b'\n'));
+    };
+    let feeds = |part| u8x16::from_array(part).simd_eq(u8x16::splat(b'\n')).to_bitmask();
+    block.as_chunks().0.iter().rfold(0, |bits, &part| bits << 16 | u64::from(feeds(part)))
+}
+
 /// A text whose first line holds carriage returns may end its lines with those alone.
-fn tidy(line: &[u8], is_first: bool, each: &mut dyn FnMut(&[u8])) {
+fn tidy(line: &[u8], is_first: bool, loss: &mut Loss, each: &mut dyn FnMut(&[u8])) {
     for line in line.trim_ascii_end().split(|&byte| byte == b'\r' && is_first) {
-        each(with_plain_spaces(&without_colours(line)).trim_ascii_end());
+        let plain = without_colours(line);
+        if plain.len() < line.len() {
+            loss.note("The text has colour codes, which were left out.");
+        }
+        each(with_plain_spaces(&plain).trim_ascii_end());
     }
-}
-
-/// As grep and dmesg write them to a terminal.
-fn without_colours(line: &[u8]) -> Cow<'_, [u8]> {
-    if line.contains(&ESCAPE) { strip_bytes(line).into_vec().into() } else { line.into() }
-}
-
-/// Web pages and mail keep a trace's spacing with no-break spaces.
-fn with_plain_spaces(line: &[u8]) -> Cow<'_, [u8]> {
-    let (mut at, mut plain) = (Cursor(line), Vec::new());
-    while let Some(before) = at.until_text(NO_BREAK_SPACE) {
-        plain.extend(before.iter().chain(b" "));
-    }
-    if plain.is_empty() { line.into() } else { [&plain, at.0].concat().into() }
 }
 
 /// The lines that a reader did not understand.

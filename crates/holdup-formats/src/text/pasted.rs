@@ -1,6 +1,11 @@
-//! Taking off what mail, the kernel log and editors put in front of a line.
+//! Taking off what mail, the kernel log and editors add to a line.
+
+use std::borrow::Cow;
 
 use super::Cursor;
+
+pub(super) const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
+pub(super) const ESCAPE: u8 = 0x1b;
 
 /// The line without a byte order mark, `>` quoting or a log's time stamp. Its own indent stays.
 #[inline]
@@ -53,6 +58,31 @@ fn after_syslog_stamp(mut at: Cursor<'_>) -> Option<&[u8]> {
     at.blanks().token();
     at.blanks().expect(b"kernel:")?;
     Some(at.0)
+}
+
+/// Web pages and mail keep a trace's spacing with no-break spaces.
+pub(super) fn with_plain_spaces(line: &[u8]) -> Cow<'_, [u8]> {
+    let (mut at, mut plain) = (Cursor(line), Vec::new());
+    while let Some(before) = at.until_text(NO_BREAK_SPACE) {
+        plain.extend(before.iter().chain(b" "));
+    }
+    if plain.is_empty() { line.into() } else { [&plain, at.0].concat().into() }
+}
+
+/// Takes out what grep and dmesg colour a line with. Any other escape may be part of a name, and stays.
+pub(super) fn without_colours(line: &[u8]) -> Cow<'_, [u8]> {
+    let (mut at, mut plain) = (Cursor(line), Vec::new());
+    while let Some(before) = at.until_text(&[ESCAPE, b'[']) {
+        plain.extend(before);
+        let mut code = at;
+        code.take_while(|byte| byte.is_ascii_digit() || byte == b';');
+        if code.eat(b"m") || code.eat(b"K") {
+            at = code;
+        } else {
+            plain.extend([ESCAPE, b'[']);
+        }
+    }
+    if at.0.len() == line.len() { line.into() } else { [&plain, at.0].concat().into() }
 }
 
 #[cfg(test)]

@@ -58,7 +58,7 @@ impl Default for UnwindOptions {
 }
 
 /// Something that the unwinder read, and what it found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Input {
     Register(Register, u64),
     /// `None` if the word at the address was not in the copy.

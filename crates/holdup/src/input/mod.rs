@@ -2,6 +2,7 @@
 
 mod binary;
 mod kallsyms;
+mod memos;
 mod progress;
 mod unwinder;
 mod window;
@@ -25,7 +26,9 @@ use window::Windowed;
 
 /// How much of a file decides its kind and, if it is text, its default view.
 const HEAD: u64 = 1 << 20;
-const BUFFER: usize = 128 << 10;
+/// From 128 KiB on, malloc starts a buffer 16 bytes into a page. AMD's Zen copies a file to there
+/// at a third of its speed.
+const BUFFER: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct InputArgs {

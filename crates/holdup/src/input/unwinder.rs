@@ -8,23 +8,21 @@ use holdup_model::{Gap, Location, LocationId, Loss, Module, Pid, Space, StackId,
 use holdup_symbols::{Identity, Input, Mapping, Memory, Register, Snapshot, Spaces, UnwindOptions};
 use rustc_hash::FxHashMap;
 
+use super::memos::Memos;
+
 /// perf's number for each x86-64 register, in the unwinder's order.
 const X86_64: [u32; Register::COUNT] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
 
-/// How many stacks are remembered for one program counter and stack pointer, and in all.
-const MEMOS_AT_ONE_PLACE: usize = 8;
-const MEMOS: usize = 1 << 15;
+/// How many of the unwinder's reads are remembered before starting afresh.
+const REMEMBERED: usize = 1 << 20;
 
 /// What is known of a process's stacks, for as long as its mappings stay as they are.
 #[derive(Default)]
 struct Known {
     locations: FxHashMap<(u64, bool), LocationId>,
-    /// By program counter, stack pointer and whether the copy was full.
-    memos: FxHashMap<(u64, u64, bool), Vec<Memo>>,
+    /// By program counter, stack pointer, the registers that were saved, and whether the copy was full.
+    memos: Memos<(u64, u64, u64, bool)>,
 }
-
-/// A stack, and all that the unwinder read to find it.
-struct Memo(Vec<Input>, StackId);
 
 pub struct LocalFiles {
     spaces: Spaces,
@@ -52,35 +50,32 @@ impl LocalFiles {
             self.loss.note("Only the stack copies of 64-bit x86 programs can be unwound.");
             return None;
         }
-        let registers = X86_64.map(|number| {
+        let get = |register: Register| {
+            let number = X86_64[usize::from(register.0)];
             let index = (copy.mask % (1 << number)).count_ones() as usize;
             copy.registers.get(index).copied().filter(|_| copy.mask >> number & 1 != 0)
-        });
-        let get = |register: Register| registers[usize::from(register.0)];
+        };
         let (ip, sp) = (get(Register::IP)?, get(Register::SP)?);
         let word = |address: u64| {
             let bytes = copy.bytes.get(usize::try_from(address.checked_sub(sp)?).ok()?..)?;
             bytes.first_chunk().copied().map(u64::from_le_bytes)
         };
-        let holds = |input: &Input| match *input {
-            Input::Register(register, value) => get(register) == Some(value),
-            Input::Slot(address, value) => word(address) == value,
+        let reread = |input| match input {
+            Input::Register(register, _) => Input::Register(register, get(register).unwrap_or(0)),
+            Input::Slot(address, _) => Input::Slot(address, word(address)),
         };
-        let memos =
-            self.processes.entry(pid).or_default().memos.entry((ip, sp, copy.is_full)).or_default();
-        if let Some(memo) = memos.iter().find(|memo| memo.0.iter().all(holds)) {
-            return Some(memo.1);
-        }
-        let memory = Memory { pieces: vec![(sp, copy.bytes)], cut: copy.is_full };
-        let snapshot = Snapshot { registers, memory, ..Snapshot::default() };
-        let unwound = self.spaces.unwind(pid, &snapshot, UnwindOptions::default(), stacks);
-        memos.truncate(MEMOS_AT_ONE_PLACE - 1);
-        memos.insert(0, Memo(unwound.inputs, unwound.stack));
-        self.remembered += 1;
-        if self.remembered == MEMOS {
+        if self.remembered > REMEMBERED {
             (self.processes, self.remembered) = Default::default();
         }
-        Some(unwound.stack)
+        let memos = &mut self.processes.entry(pid).or_default().memos;
+        Some(memos.stack((ip, sp, copy.mask, copy.is_full), reread, || {
+            let registers = std::array::from_fn(|number| get(Register(number as u8)));
+            let memory = Memory { pieces: vec![(sp, copy.bytes)], cut: copy.is_full };
+            let snapshot = Snapshot { registers, memory, ..Snapshot::default() };
+            let unwound = self.spaces.unwind(pid, &snapshot, UnwindOptions::default(), stacks);
+            self.remembered += 1 + unwound.inputs.len();
+            (unwound.stack, unwound.inputs)
+        }))
     }
 
     fn kernel_location(
