@@ -104,6 +104,10 @@ struct sched_entity {
 	u64 sum_exec_runtime;
 };
 
+struct bpf_local_storage {
+	void *owner;
+};
+
 struct task_struct {
 	struct thread_info thread_info;
 	unsigned int __state;
@@ -124,6 +128,7 @@ struct task_struct {
 	unsigned long sas_ss_size;
 	struct css_set *cgroups;
 	struct uprobe_task *utask;
+	struct bpf_local_storage *bpf_storage;
 	struct thread_struct thread;
 };
 

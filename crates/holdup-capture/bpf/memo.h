@@ -23,7 +23,9 @@
 #define MEMO_INTERRUPT (1ull << 32)
 #define MEMO_WANTS_COPY (1ull << 33)
 
-#define WINDOW_WORDS 64
+// One read covers most kernel stacks. A user stack is longer, and dearer to read.
+#define WINDOW_WORDS 256
+#define USER_WINDOW 512
 #define MAX_KERNEL_FRAMES 127
 
 struct bucket {
@@ -114,20 +116,28 @@ INLINE u64 memo_find(u64 hash)
 }
 
 // Reads the words around a step's into the window, and returns its place there or a negative number.
-// A read never leaves the word's page, because it would fail as a whole if the next one were absent.
 GLOBAL s64 memo_fetch(struct scratch *scratch, u64 step)
 {
 	if (!scratch)
 		return -1;
-	u64 at = scratch->base + step * 8, size = 8;
+	u64 at = scratch->base + step * 8;
 	if (step >= REGISTER_STEP) {
-		scratch->window_size = 0;
 		at = scratch->regs + (step - REGISTER_STEP - 1) * 8;
+		u64 place = (at - scratch->base) / 8 - scratch->window_at;
+		if (scratch->in_kernel && place < scratch->window_size)
+			return place;
+		scratch->window_size = 0;
 		return bpf_probe_read_kernel(scratch->window, 8, (void *)at);
 	}
 	// Starts one word early, since a saved frame pointer is read after the return address above it.
 	u64 from = at % PAGE_SIZE >= 8 ? at - 8 : at;
-	size = PAGE_SIZE - from % PAGE_SIZE;
+	// A read fails as a whole if any of it is absent, so it ends with the kernel's stack or the user's page.
+	u64 size = scratch->in_kernel ? scratch->regs - from : PAGE_SIZE - from % PAGE_SIZE;
+	if (scratch->in_kernel && at >= scratch->regs)
+		return -1;
+	if (!scratch->in_kernel && size > USER_WINDOW)
+		size = USER_WINDOW;
+	barrier_var(size);
 	if (size > sizeof(scratch->window))
 		size = sizeof(scratch->window);
 	long error = scratch->in_kernel ? bpf_probe_read_kernel(scratch->window, size, (void *)from) :

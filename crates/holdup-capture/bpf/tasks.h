@@ -86,7 +86,8 @@ INLINE bool in_target_cgroup(struct task_struct *task)
 // A thread's state whether or not it is traced, or null.
 INLINE struct task_state *state_of(struct task_struct *task)
 {
-	return bpf_task_storage_get(&task_states, task, NULL, 0);
+	// Most threads that are not traced have no storage at all, and are spared the call.
+	return task->bpf_storage ? bpf_task_storage_get(&task_states, task, NULL, 0) : NULL;
 }
 
 INLINE bool is_traced(struct task_struct *task, struct task_state *state)
