@@ -7,10 +7,12 @@ use std::path::Path;
 
 use holdup_model::Pid;
 
-use crate::debug_file::DebugFiles;
-use crate::elf::{Bytes, Elf};
+use crate::bytes::Bytes;
+use crate::debug_file::{DebugFiles, mini_debug_info};
+use crate::elf::Elf;
 use crate::mapping::{Backing, Identity, Mapping};
 use crate::root::{Root, open_regular};
+use crate::symtab::SymbolTable;
 
 /// A program or library, held open with its debug files so that it outlives its process and its name.
 pub(crate) struct Binary {
@@ -45,6 +47,21 @@ impl Binary {
         // A link under /proc opens a file that may have no path here.
         let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         Ok(Self { debug: DebugFiles::find(&elf, &real, &[Root::own()?]), elf })
+    }
+
+    /// The files that may hold DWARF, the better one first.
+    pub fn files(&self) -> impl Iterator<Item = &Elf> {
+        self.separate().into_iter().chain([&self.elf])
+    }
+
+    fn separate(&self) -> Option<&Elf> {
+        self.debug.separate.as_ref().filter(|file| file.is_unchanged())
+    }
+
+    pub fn symbols(&self) -> SymbolTable {
+        let separate = self.separate();
+        let mini = separate.is_none().then(|| mini_debug_info(&self.elf)).flatten();
+        SymbolTable::read([Some(&self.elf), separate, mini.as_ref()].into_iter().flatten())
     }
 }
 

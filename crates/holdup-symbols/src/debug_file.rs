@@ -5,7 +5,8 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::elf::{Bytes, Elf};
+use crate::bytes::Bytes;
+use crate::elf::Elf;
 use crate::root::Root;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";

@@ -1,89 +1,20 @@
 //! An ELF file's headers, and its sections on demand.
 
+use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
 
 use object::elf::{
     ELF_NOTE_GNU, FileHeader32, FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_GNU_EH_FRAME, PT_LOAD,
 };
 use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
-use object::{CompressedData, CompressionFormat, LittleEndian as Le, ReadCache, ReadRef};
+use object::{CompressionFormat, LittleEndian as Le, ReadCache, ReadRef};
 
-/// No section larger than this is read, packed or unpacked.
-pub(crate) const MAX_SECTION: u64 = 1 << 30;
+use crate::bytes::{Budgeted, Bytes, Cursor, MAX_SECTION};
+
 /// The headers' own tables are tiny in any honest file.
 const MAX_HEADER_READS: u64 = 16 << 20;
-
-pub(crate) enum Bytes {
-    /// With its size and time of change when it was opened.
-    File(File, (u64, i64, i64)),
-    Memory(Vec<u8>),
-}
-
-impl Bytes {
-    pub fn of(file: File) -> io::Result<Self> {
-        let stamp = stamp(&file)?;
-        Ok(Self::File(file, stamp))
-    }
-
-    fn len(&self) -> u64 {
-        match self {
-            Self::File(_, (size, ..)) => *size,
-            Self::Memory(bytes) => bytes.len() as u64,
-        }
-    }
-
-    fn fill(&self, offset: u64, into: &mut [u8]) -> Option<()> {
-        match self {
-            Self::File(file, _) => file.read_exact_at(into, offset).ok(),
-            Self::Memory(bytes) => {
-                bytes.get(usize::try_from(offset).ok()?..)?.read_exact(into).ok()
-            }
-        }
-    }
-
-    fn read(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
-        if size > MAX_SECTION || offset.checked_add(size)? > self.len() {
-            return None;
-        }
-        let mut bytes = vec![0; size as usize];
-        self.fill(offset, &mut bytes).map(|()| bytes)
-    }
-}
-
-fn stamp(file: &File) -> io::Result<(u64, i64, i64)> {
-    file.metadata().map(|now| (now.size(), now.mtime(), now.mtime_nsec()))
-}
-
-/// Feeds the header parser, up to a budget, without moving the file's shared position.
-struct Cursor<'a> {
-    bytes: &'a Bytes,
-    at: u64,
-    budget: u64,
-}
-
-impl Read for Cursor<'_> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.budget =
-            self.budget.checked_sub(into.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
-        self.bytes.fill(self.at, into).ok_or(io::ErrorKind::UnexpectedEof)?;
-        self.at += into.len() as u64;
-        Ok(into.len())
-    }
-}
-
-impl Seek for Cursor<'_> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.at = match to {
-            SeekFrom::Start(at) => at,
-            SeekFrom::End(by) => self.bytes.len().saturating_add_signed(by),
-            SeekFrom::Current(by) => self.at.saturating_add_signed(by),
-        };
-        Ok(self.at)
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Span {
@@ -131,9 +62,11 @@ struct Headers {
 
 impl Elf {
     pub fn parse(bytes: Bytes) -> Option<Self> {
-        let cache = ReadCache::new(Cursor { bytes: &bytes, at: 0, budget: MAX_HEADER_READS });
-        let headers = Headers::read::<FileHeader64<Le>>(&cache)
-            .or_else(|| Headers::read::<FileHeader32<Le>>(&cache))?;
+        let (cache, left) =
+            (ReadCache::new(Cursor { bytes: &bytes, at: 0 }), Cell::new(MAX_HEADER_READS));
+        let data = Budgeted(&cache, &left);
+        let headers = Headers::read::<FileHeader64<Le>>(data)
+            .or_else(|| Headers::read::<FileHeader32<Le>>(data))?;
         drop(cache);
         Some(Self { bytes, headers })
     }
@@ -150,12 +83,8 @@ impl Elf {
         self.headers.build_id.as_deref()
     }
 
-    /// False once somebody has written over the open file.
     pub fn is_unchanged(&self) -> bool {
-        match &self.bytes {
-            Bytes::File(file, then) => stamp(file).is_ok_and(|now| now == *then),
-            Bytes::Memory(_) => true,
-        }
+        self.bytes.is_unchanged()
     }
 
     /// The address that the file's symbols use for the code at a file offset.
@@ -211,13 +140,17 @@ impl Elf {
     pub fn section(&self, name: &str) -> Option<Vec<u8>> {
         let section = self.find(name)?;
         let data = self.bytes.read(section.span.offset, section.span.size)?;
-        let Some((format, uncompressed_size)) = section.packing else { return Some(data) };
-        let packed = (uncompressed_size <= MAX_SECTION).then_some(CompressedData {
-            format,
-            data: &data,
-            uncompressed_size,
-        });
-        Some(packed?.decompress().ok()?.into_owned())
+        let Some((format, size)) = section.packing else { return Some(data) };
+        let unpacker: Box<dyn Read> = match format {
+            _ if size > MAX_SECTION => return None,
+            CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(&data[..])),
+            CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(&data[..]).ok()?),
+            _ => return None,
+        };
+        // The data may unpack to far more than the header says.
+        let mut unpacked = Vec::with_capacity(size as usize);
+        let length = unpacker.take(size).read_to_end(&mut unpacked).ok()?;
+        (length as u64 == size).then_some(unpacked)
     }
 
     /// The CRC-32 of the whole file, which a debug link records.
@@ -284,5 +217,56 @@ impl Headers {
         let found =
             notes.find(|note| note.name() == ELF_NOTE_GNU && note.n_type(Le) == NT_GNU_BUILD_ID);
         self.build_id = self.build_id.take().or(found.map(|note| note.desc().into()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    /// A sparse file of a terabyte. `sections` are the type, flags and size of each, all called `x`
+    /// and all starting with `data`.
+    fn file(sections: &[(u64, u64, u64)], data: &[u8]) -> Elf {
+        let bytes =
+            |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+        let count = sections.len() as u64 + 1;
+        // After the empty section comes the table of names.
+        let header = [
+            0x0001_0102_464c_457f,
+            0,
+            0x1_003e_0002,
+            0,
+            0,
+            64,
+            64 << 32,
+            64 << 16 | (count + 1) << 32 | 1 << 48,
+        ];
+        let mut words = [header, [0; 8], [3 << 32, 0, 0, 1 << 20, 3, 0, 0, 0]].concat();
+        words.extend(
+            sections.iter().flat_map(|&(kind, flags, size)| {
+                [kind << 32 | 1, flags, 0, 2 << 20, size, 0, 4, 0]
+            }),
+        );
+        let file = tempfile::tempfile().unwrap();
+        for (at, part) in [(0, &bytes(&words)[..]), (1 << 20, b"\0x\0"), (2 << 20, data)] {
+            file.write_all_at(part, at).unwrap();
+        }
+        file.set_len(1 << 40).unwrap();
+        Elf::open(file).unwrap()
+    }
+
+    #[test]
+    fn notes_of_any_size_are_not_read() {
+        let notes: Vec<_> = (0..1000).map(|more| (7, 0, (1 << 39) + more)).collect();
+        assert_eq!(file(&notes, b"").headers.sections.len(), 1002);
+    }
+
+    #[test]
+    fn a_section_unpacks_to_no_more_than_it_says() {
+        let packed = zstd::bulk::compress(&[7; 1 << 20], 1).unwrap().repeat(50_000);
+        let data = [&[2u64, 5, 1].map(u64::to_le_bytes).concat()[..], &packed].concat();
+        assert_eq!(file(&[(1, 0x800, data.len() as u64)], &data).section("x"), Some(vec![7; 5]));
     }
 }

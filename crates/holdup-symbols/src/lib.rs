@@ -5,6 +5,7 @@
 //! Every file here may be hostile: it is read and never mapped, and only if it is a regular file.
 
 mod binary;
+mod bytes;
 mod cfi;
 mod debug_file;
 mod dwarf;

@@ -35,11 +35,14 @@ pub(crate) enum Backing {
     Anonymous,
 }
 
+/// The paths that the kernel gives to private, shared and huge pages without a file.
+const ANONYMOUS: [&str; 3] = ["//anon", "/dev/zero", "/anon_hugepage"];
+
 impl Mapping {
     pub(crate) fn backing(&self) -> Backing {
         match self.path.as_os_str().as_bytes() {
             b"[vdso]" => Backing::Vdso,
-            path if path.starts_with(b"//anon") || path.starts_with(b"/dev/zero") => {
+            path if ANONYMOUS.iter().any(|name| path.starts_with(name.as_bytes())) => {
                 Backing::Anonymous
             }
             [b'/', ..] => Backing::File,

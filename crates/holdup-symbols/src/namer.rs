@@ -8,7 +8,6 @@ use holdup_model::{LocationId, Loss, ModuleId, Stacks, Symbol};
 use rustc_hash::FxHashMap;
 
 use crate::binary::Binary;
-use crate::debug_file::mini_debug_info;
 use crate::dwarf::Dwarf;
 use crate::elf::Elf;
 use crate::perf_map::{self, MapFile, PerfMap};
@@ -28,16 +27,12 @@ impl Names {
         Binary::open(path).map(|binary| Self::read(&binary))
     }
 
-    fn read(Binary { elf, debug }: &Binary) -> Self {
-        let separate = debug.separate.as_ref().filter(|file| file.is_unchanged());
-        let mini = separate.is_none().then(|| mini_debug_info(elf)).flatten();
+    fn read(binary: &Binary) -> Self {
+        let supplement = binary.debug.supplement.as_ref();
         Self {
-            symbols: SymbolTable::read([Some(elf), separate, mini.as_ref()].into_iter().flatten()),
-            dwarf: separate
-                .into_iter()
-                .chain([elf])
-                .find_map(|file| Dwarf::read(file, debug.supplement.as_ref())),
-            build_id: elf.build_id().map(Into::into),
+            symbols: binary.symbols(),
+            dwarf: binary.files().find_map(|file| Dwarf::read(file, supplement)),
+            build_id: binary.elf.build_id().map(Into::into),
         }
     }
 

@@ -7,7 +7,6 @@ use std::path::Path;
 use holdup_model::Name;
 
 use crate::binary::Binary;
-use crate::debug_file::mini_debug_info;
 use crate::elf::Elf;
 use crate::symtab::{SymbolTable, demangle};
 use crate::{dwarf, inlined};
@@ -34,15 +33,7 @@ pub struct Program {
 impl Program {
     pub fn open(path: &Path) -> io::Result<Self> {
         let binary = Binary::open(path)?;
-        let separate = binary.debug.separate.as_ref();
-        let mini = separate.is_none().then(|| mini_debug_info(&binary.elf)).flatten();
-        let symbols =
-            SymbolTable::read([Some(&binary.elf), separate, mini.as_ref()].into_iter().flatten());
-        Ok(Self { binary, symbols })
-    }
-
-    fn files(&self) -> impl Iterator<Item = &Elf> {
-        self.binary.debug.separate.iter().chain([&self.binary.elf])
+        Ok(Self { symbols: binary.symbols(), binary })
     }
 
     /// By address. Among aliases, the name that a program would call is last.
@@ -67,7 +58,7 @@ impl Program {
 
     /// Whether only the functions that it exports have names.
     pub fn is_stripped(&self) -> bool {
-        !self.files().any(|file| file.section_addresses(".symtab").is_some())
+        !self.binary.files().any(|file| file.section_addresses(".symtab").is_some())
     }
 
     pub fn is_go(&self) -> bool {
@@ -94,8 +85,11 @@ impl Program {
         wanted: &dyn Fn(&str) -> bool,
     ) -> Option<BTreeMap<Name, BTreeSet<Name>>> {
         let size = |file: &Elf| file.section_addresses(".debug_info").map(|at| at.end - at.start);
-        let file =
-            self.files().find(|file| size(file).is_some()).filter(|f| size(f) <= Some(limit))?;
+        let file = self
+            .binary
+            .files()
+            .find(|file| size(file).is_some())
+            .filter(|f| size(f) <= Some(limit))?;
         let dwarf = dwarf::load(file, self.binary.debug.supplement.as_ref())?;
         let mut hosts = BTreeMap::<_, BTreeSet<_>>::new();
         inlined::for_each(&dwarf, wanted, &mut |name, address| {

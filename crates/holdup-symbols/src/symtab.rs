@@ -1,6 +1,6 @@
 //! Function symbols, from any number of symbol tables of one binary.
 
-use std::borrow::Cow;
+use std::fmt;
 
 use holdup_model::Name;
 use object::LittleEndian as Le;
@@ -11,6 +11,8 @@ use crate::elf::Elf;
 
 /// Longer names are cut, and so not demangled: a hostile one could take very long.
 const MAX_NAME: usize = 4096;
+/// A short C++ name can refer back to itself until it fills all memory.
+const MAX_DEMANGLED: usize = 16 * MAX_NAME;
 /// How far a symbol that states no size may reach. Such symbols are short pieces of assembly.
 const MAX_UNSIZED: u64 = 256;
 
@@ -115,12 +117,40 @@ pub(crate) fn demangle(name: &[u8]) -> Name {
     if !(name.as_str().starts_with("_Z") || name.as_str().starts_with("_R")) {
         return name;
     }
-    Name::from(&*addr2line::demangle_auto(Cow::Borrowed(name.as_str()), None))
+    let cpp = || {
+        let (symbol, mut out) = (cpp_demangle::Symbol::new(name.as_str()).ok()?, Capped::default());
+        symbol.structured_demangle(&mut out, &Default::default()).ok().map(|()| out.0)
+    };
+    addr2line::demangle(name.as_str(), gimli::DW_LANG_Rust).or_else(cpp).map_or(name, Name::from)
+}
+
+#[derive(Default)]
+struct Capped(String);
+
+impl fmt::Write for Capped {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_DEMANGLED { Err(fmt::Error) } else { Ok(()) }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::demangle;
+
+    #[test]
+    fn a_name_that_would_expand_without_end_stays_as_it_is() {
+        // Each parameter is a template of ten copies of the one before.
+        let nested = |levels: usize| {
+            let level = |digit| format!("S_I{}E", format!("S{digit}_").repeat(10));
+            format!(
+                "_Z1f1aIiE{}",
+                "0123456789ABC".chars().take(levels).map(level).collect::<String>()
+            )
+        };
+        assert_eq!(demangle(nested(2).as_bytes()).as_str().matches("a<int>").count(), 111);
+        assert_eq!(demangle(nested(13).as_bytes()).as_str(), nested(13));
+    }
 
     #[test]
     fn cpp_and_rust_are_demangled_and_c_is_left_alone() {
