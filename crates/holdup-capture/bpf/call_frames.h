@@ -16,7 +16,7 @@
 
 struct frame {
 	u64 start;
-	// The stack pointer at entry. Zero for fentry, which misses no return.
+	// The stack pointer at entry. Zero for fentry, which has no registers.
 	u64 sp;
 	u64 off_cpu, interrupts;
 	// In callees, less their interrupts.

@@ -23,7 +23,6 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define PF_KTHREAD 0x00200000
 #define TASK_RUNNING 0
 #define TASK_DEAD 0x80
-#define TASK_WAKING 0x200
 #define TASK_NEW 0x800
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)

@@ -342,6 +342,11 @@ HOOK("tp_btf/sched_waking", trace_waking, u64 *ctx)
 }
 
 // The cookie says which event this is.
+// A record does not say how long it is. The buffer that holds it is longer than this, except for
+// the syscalls:* events, whose short records lie near the end of the kernel's stack.
+#define TRACEPOINT_SIZE 1024
+#define SYSCALL_EVENT_SIZE 64
+
 INLINE void send_event(void *ctx, u32 kind, u64 address, u32 size)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
@@ -357,17 +362,15 @@ INLINE void send_event(void *ctx, u32 kind, u64 address, u32 size)
 		message->head.number = bpf_get_attach_cookie(ctx);
 		message->head.user = user;
 		message->head.kernel = kernel;
-		if (size)
-			append(message, ITEM_DATA, address, size, KERNEL_BYTES);
-		else
+		if (!size)
 			message->head.arguments[0] = address;
+		else if (append(message, ITEM_DATA, address, size, KERNEL_BYTES) &&
+			 append(message, ITEM_DATA, address, SYSCALL_EVENT_SIZE, KERNEL_BYTES))
+			count_lost_event(shared);
 	}
 	if (!message || send_message(shared, message))
 		count_lost_event(shared);
 }
-
-// A record does not say how long it is, and the buffer that holds it is longer than this.
-#define TRACEPOINT_SIZE 1024
 
 HOOK("tracepoint", trace_tracepoint, void *ctx)
 {

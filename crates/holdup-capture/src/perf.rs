@@ -5,11 +5,12 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use aya_obj::generated::{bpf_attach_type, bpf_cmd};
 use holdup_model::Cpu;
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_event_mmap_page};
 
 use crate::CaptureError;
-use crate::bpf::Mapped;
+use crate::bpf::{self, Mapped};
 
 const PAGE_WORDS: usize = 4096 / 8;
 const HEAD: usize = std::mem::offset_of!(perf_event_mmap_page, data_head) / 8;
@@ -19,6 +20,11 @@ const TAIL: usize = std::mem::offset_of!(perf_event_mmap_page, data_tail) / 8;
 pub fn cpus(list: &str) -> Vec<Cpu> {
     parse_cpus(&fs::read_to_string(format!("/sys/devices/system/cpu/{list}")).unwrap_or_default())
         .unwrap_or_default()
+}
+
+/// The CPUs that are set aside for undisturbed work.
+pub fn spared_cpus() -> Vec<Cpu> {
+    [cpus("isolated"), cpus("nohz_full")].concat()
 }
 
 /// Reads a list such as `0-3,8`.
@@ -64,19 +70,13 @@ pub(crate) fn attach(
     program: BorrowedFd<'_>,
     cookie: u64,
 ) -> Result<OwnedFd, CaptureError> {
-    const BPF_LINK_CREATE: libc::c_long = 28;
-    const BPF_PERF_EVENT: u64 = 41;
-    let attributes =
-        [(event.as_raw_fd() as u64) << 32 | program.as_raw_fd() as u64, BPF_PERF_EVENT, cookie];
-    // SAFETY: the kernel reads as many bytes as it is told, and both descriptors are open.
-    let link = unsafe {
-        libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &attributes, size_of_val(&attributes))
-    };
-    if link < 0 {
-        return Err(CaptureError::of("cannot attach to a perf event")(io::Error::last_os_error()));
-    }
-    // SAFETY: the descriptor is new and has no other owner.
-    Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
+    let link = bpf::create(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+        attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+        attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+        attributes.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+        attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+    });
+    link.map_err(CaptureError::of("cannot attach to a perf event"))
 }
 
 pub(crate) struct Ring {

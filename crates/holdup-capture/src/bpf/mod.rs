@@ -1,16 +1,18 @@
 //! Loading a BPF object and attaching its hooks. Dropping the object detaches them all.
 
 mod mapped;
+mod raw;
 
 use std::fs;
 use std::io::Read;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use aya::maps::{Map, MapData, MapError};
-use aya::programs::{BtfTracePoint, Iter, Program, ProgramError};
+use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, ProgramFd};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 
 pub(crate) use self::mapped::Mapped;
+pub(crate) use self::raw::create;
 use crate::{CaptureError, requirements};
 
 /// A committed object, built from `bpf/NAME.bpf.c`.
@@ -38,6 +40,8 @@ pub(crate) struct Spec<'a> {
 pub(crate) struct Object {
     pub ebpf: Ebpf,
     pub btf: Btf,
+    /// Programs that aya has let go of and that links keep running, for their statistics.
+    pub unloaded: Vec<ProgramFd>,
 }
 
 impl Object {
@@ -56,7 +60,7 @@ impl Object {
         }
         let ebpf =
             loader.load(spec.bytes).map_err(CaptureError::of("cannot create the BPF maps"))?;
-        Ok(Self { ebpf, btf })
+        Ok(Self { ebpf, btf, unloaded: Vec::new() })
     }
 
     pub fn has(&self, program: &str) -> bool {
@@ -76,6 +80,16 @@ impl Object {
             .attach()
             .map(drop)
             .map_err(CaptureError::of(format!("cannot attach to the tracepoint {tracepoint}")))
+    }
+
+    /// Loads a program for `perf::attach`.
+    pub fn for_perf(&mut self, name: &str) -> Result<BorrowedFd<'_>, CaptureError> {
+        let loaded = match self.ebpf.program_mut(name) {
+            Some(Program::TracePoint(program)) => program.load().and_then(|()| program.fd()),
+            Some(Program::PerfEvent(program)) => program.load().and_then(|()| program.fd()),
+            _ => return Err(missing(name)),
+        };
+        loaded.map(AsFd::as_fd).map_err(load_failure(name))
     }
 
     /// Detaches the hooks before the object is dropped. Its maps stay readable.
@@ -148,21 +162,15 @@ impl Object {
 
     /// Adds up a figure that the kernel keeps for each loaded program, such as `recursion_misses`.
     pub fn statistic(&self, key: &str, wanted: impl Fn(&str) -> bool) -> u64 {
-        let of = |program: &Program| {
-            let info = fs::read_to_string(format!(
-                "/proc/self/fdinfo/{}",
-                program.fd().ok()?.as_fd().as_raw_fd()
-            ))
-            .ok()?;
-            info.lines().find_map(|line| {
+        let of = |program: &ProgramFd| {
+            let path = format!("/proc/self/fdinfo/{}", program.as_fd().as_raw_fd());
+            fs::read_to_string(path).ok()?.lines().find_map(|line| {
                 line.strip_prefix(key)?.strip_prefix(':')?.trim().parse::<u64>().ok()
             })
         };
-        self.ebpf
-            .programs()
-            .filter(|(name, _)| wanted(name))
-            .filter_map(|(_, program)| of(program))
-            .sum()
+        let programs = self.ebpf.programs().filter(|(name, _)| wanted(name));
+        let loaded = programs.filter_map(|(_, program)| program.fd().ok());
+        loaded.chain(&self.unloaded).filter_map(of).sum()
     }
 }
 

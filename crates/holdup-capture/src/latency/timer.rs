@@ -44,7 +44,7 @@ impl Timer {
 
     /// The online CPUs that are not set aside for undisturbed work.
     pub fn default_cpus() -> Vec<Cpu> {
-        let spared = [perf::cpus("isolated"), perf::cpus("nohz_full")].concat();
+        let spared = perf::spared_cpus();
         perf::cpus("online").into_iter().filter(|cpu| !spared.contains(cpu)).collect()
     }
 

@@ -85,6 +85,8 @@ impl KernelTracer {
         // First, because that clears away the instance of a holdup that was killed.
         let mut instance = tracefs.instance()?;
         refuse_if_taken(tracefs, tracer)?;
+        // All instances share it, and under it the kernel keeps the last section and not the longest.
+        tracefs.ensure_unused(&["tracing_thresh"])?;
         // The irqsoff family heeds the top level's switch even in an instance, and says nothing.
         let is_muted = tracer.hold() != Hold::Wakeup && tracefs.read("tracing_on")?.trim() == "0";
         let mut top_level =

@@ -5,16 +5,15 @@
 mod decode;
 mod wire;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use aya::programs::PerfEvent;
 use holdup_model::{Event, EventKind, Loss, Nanos, Stacks, Tid, Timestamp};
 use holdup_symbols::Namer;
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
 
 use self::decode::Decoder;
-use crate::bpf::{self, Spec, object_bytes};
+use crate::bpf::{Spec, object_bytes};
 use crate::engine::Engine;
 use crate::{CaptureError, Collector, EngineOptions, Target, perf};
 
@@ -74,10 +73,7 @@ impl Scheduler {
     }
 
     fn sample(&mut self, period: Nanos) -> Result<(), CaptureError> {
-        const NAME: &str = "sched_sample";
-        let program: &mut PerfEvent = bpf::program(&mut self.engine.object.ebpf, NAME)?;
-        program.load().map_err(bpf::load_failure(NAME))?;
-        let program = program.fd().map_err(CaptureError::of(NAME))?.as_fd();
+        let program = self.engine.object.for_perf("sched_sample")?;
         let mut attributes = perf_event_attr {
             type_: PERF_TYPE_SOFTWARE,
             config: PERF_COUNT_SW_CPU_CLOCK.into(),
@@ -85,7 +81,7 @@ impl Scheduler {
         };
         attributes.sample_period = period.0;
         attributes.set_exclude_idle(1);
-        let spared = [perf::cpus("isolated"), perf::cpus("nohz_full")].concat();
+        let spared = perf::spared_cpus();
         for cpu in perf::cpus("online") {
             if spared.contains(&cpu) {
                 self.loss.note(

@@ -3,12 +3,11 @@
 mod decode;
 mod wire;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use aya::maps::{Array, HashMap, MapData};
-use aya::programs::{PerfEvent, TracePoint};
 use holdup_formats::syscalls;
 use holdup_model::{
     Capture, Cpu, Loss, Name, Nanos, Occurrence, Stacks, SyscallId, SyscallSum, Timestamp,
@@ -18,7 +17,7 @@ use perf_event_open_sys::bindings as abi;
 use zerocopy::IntoBytes;
 
 use self::decode::Decoder;
-use crate::bpf::{self, Mapped, Spec, object_bytes};
+use crate::bpf::{Mapped, Spec, object_bytes};
 use crate::engine::Engine;
 use crate::{CaptureError, Collector, EngineOptions, Target, perf};
 
@@ -146,17 +145,14 @@ impl Trace {
         };
         let online = perf::cpus("online");
         if !options.tracepoints.is_empty() {
-            const NAME: &str = "trace_tracepoint";
-            let program: &mut TracePoint = bpf::program(&mut self.engine.object.ebpf, NAME)?;
-            program.load().map_err(bpf::load_failure(NAME))?;
-            let program = program.fd().map_err(CaptureError::of(NAME))?;
+            let program = self.engine.object.for_perf("trace_tracepoint")?;
             // A program on a tracepoint runs on every CPU, whichever one its event is for.
             for (&id, index) in options.tracepoints.iter().zip(0..) {
                 let event = perf::open(
                     event(abi::PERF_TYPE_TRACEPOINT, id.into()),
                     online.first().copied().unwrap_or_default(),
                 )?;
-                self.links.push(perf::attach(&event, program.as_fd(), index)?);
+                self.links.push(perf::attach(&event, program, index)?);
             }
         }
         let faults = [
@@ -164,14 +160,11 @@ impl Trace {
             (options.major_faults, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
         ];
         if faults.iter().any(|fault| fault.0) {
-            const NAME: &str = "trace_fault";
-            let program: &mut PerfEvent = bpf::program(&mut self.engine.object.ebpf, NAME)?;
-            program.load().map_err(bpf::load_failure(NAME))?;
-            let program = program.fd().map_err(CaptureError::of(NAME))?;
+            let program = self.engine.object.for_perf("trace_fault")?;
             for ((_, config), major) in faults.into_iter().zip(0..).filter(|fault| fault.0.0) {
                 for &cpu in &online {
                     let event = perf::open(event(abi::PERF_TYPE_SOFTWARE, config.into()), cpu)?;
-                    self.links.push(perf::attach(&event, program.as_fd(), major)?);
+                    self.links.push(perf::attach(&event, program, major)?);
                 }
             }
         }

@@ -74,7 +74,11 @@ impl Janitor {
         // a fork. It takes no other lock, and never returns.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
-            0 => serve(&root, &news),
+            0 => {
+                // Its own copy would hide holdup's end where the kernel lacks close_range.
+                drop(pipe);
+                serve(&root, &news)
+            }
             pid => Ok(Self { root, steps: Vec::new(), pipe, pid: Pid::from_raw(pid) }),
         }
     }

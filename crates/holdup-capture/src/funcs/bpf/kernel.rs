@@ -121,6 +121,7 @@ impl KernelHooks {
                 let hook: &mut $type = program(&mut object.ebpf, $name)?;
                 hook.load(function, &object.btf).map_err(load_failure($name))?;
                 let link = hook.attach().and_then(|link| hook.take_link(link));
+                object.unloaded.extend(hook.fd().ok().and_then(|fd| fd.try_clone().ok()));
                 let _ = hook.unload();
                 links.push(link.map_err(CaptureError::of("cannot attach fentry"))?);
             }};

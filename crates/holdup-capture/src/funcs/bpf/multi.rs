@@ -7,39 +7,19 @@
 use std::error::Error;
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use aya::maps::Map;
 use aya_obj::generated::bpf_attach_type::BPF_TRACE_UPROBE_MULTI;
 use aya_obj::generated::bpf_prog_type::BPF_PROG_TYPE_KPROBE;
-use aya_obj::generated::{BPF_F_UPROBE_MULTI_RETURN, bpf_attr, bpf_cmd};
+use aya_obj::generated::{BPF_F_UPROBE_MULTI_RETURN, bpf_cmd};
 
-use crate::bpf::Object;
+use crate::bpf::{Object, create};
 
 /// `r0 = 0; exit`
 const DO_NOTHING: [u64; 2] = [0xb7, 0x95];
 
 type Failure = Box<dyn Error + Send + Sync>;
-
-/// Runs a command that gives a descriptor. What `fill` points to must outlive the call.
-fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
-    // SAFETY: the attributes are plain numbers, and zero is each one's default.
-    let mut attributes = unsafe { std::mem::zeroed() };
-    fill(&mut attributes);
-    // SAFETY: for these commands the kernel only reads, and checks every address. A descriptor that
-    // it returns is new.
-    unsafe {
-        match libc::syscall(
-            libc::SYS_bpf,
-            command as u32,
-            &raw const attributes,
-            size_of::<bpf_attr>(),
-        ) {
-            ..0 => Err(io::Error::last_os_error()),
-            fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
-        }
-    }
-}
 
 /// `T` is an instruction. The types and the table of functions let the verifier check each by itself.
 fn load_code<T>(code: &[T], types: Option<(&OwnedFd, &aya_obj::Function)>) -> io::Result<OwnedFd> {

@@ -58,6 +58,12 @@ pub(super) fn claim() -> Result<Guard, CaptureError> {
 
 fn top_level(tracefs: &Tracefs) -> Result<Guard, CaptureError> {
     let mut guard = tracefs.top_level(&UNUSED)?;
+    // It could not be written back.
+    if guard.read("buffer_size_kb")?.trim() == "X" {
+        return refused(
+            "tracing is already in use: the CPUs' tracefs buffers differ in size".to_owned(),
+        );
+    }
     let stats = guard
         .list("per_cpu")?
         .into_iter()
