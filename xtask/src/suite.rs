@@ -33,7 +33,9 @@ fn timed(place: &str, tests: impl Fn() -> Result<Ending>) -> Result<(String, End
 }
 
 fn host() -> Result<Ending> {
-    let status = command("cargo test --release --no-fail-fast -- --skip ::guest::").status()?;
+    let e2e = guest::test_script(&["--skip=::guest::".into()])?;
+    let script = format!("cargo test --release --no-fail-fast --lib --bins && {e2e}");
+    let status = command("bash -c").arg(script).status()?;
     Ok(match status.code() {
         Some(0) => Ending::Passed,
         code => Ending::Failed(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX)),
@@ -41,6 +43,6 @@ fn host() -> Result<Ending> {
 }
 
 fn in_guest(flavour: Flavour) -> Result<Ending> {
-    let script = guest::test_script(&[])?;
+    let script = guest::guest_script(&[])?;
     Job { flavour, cpus: 1, script, timeout: GUEST_TIMEOUT, bare: None }.run()
 }

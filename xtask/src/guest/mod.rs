@@ -42,7 +42,7 @@ pub struct GuestArgs {
 impl GuestArgs {
     pub fn run(self) -> Result<()> {
         let script = if self.shell.is_empty() {
-            test_script(&self.test)?
+            guest_script(&self.test)?
         } else {
             if !self.no_build {
                 run(&mut command("cargo build --release"))?;
@@ -57,16 +57,17 @@ impl GuestArgs {
     }
 }
 
-/// Builds the end-to-end tests and returns the command that runs those that match.
-/// They run one at a time, since they share the kernel's tracing state.
-pub fn test_script(filters: &[String]) -> Result<String> {
+/// Builds the end-to-end tests and returns the command that runs them with these arguments.
+pub fn test_script(arguments: &[String]) -> Result<String> {
     let program = cargo::executable("test --release --test e2e --no-run", "e2e")?;
-    let filters: Vec<_> = filters.iter().map(|filter| quoted(filter)).collect();
-    let tests = format!("{} {}", quoted(&program.to_string_lossy()), filters.join(" "));
-    Ok(format!(
-        "cd {}\n\
-         [[ $({tests} --list) == *': test'* ]] || {{ echo 'no test matches'; exit 1; }}\n\
-         {tests} --test-threads=1",
-        quoted(&root().join("crates/holdup").to_string_lossy())
-    ))
+    let [folder, runner, program] =
+        [root().join("crates/holdup"), root().join("guest/run-tests.sh"), program]
+            .map(|path| quoted(&path.to_string_lossy()).to_string());
+    let arguments: Vec<_> = arguments.iter().map(|argument| quoted(argument)).collect();
+    Ok(format!("cd {folder} && {runner} {program} {}", arguments.join(" ")))
+}
+
+/// Tests run one at a time in a guest, since they share the kernel's tracing state.
+pub fn guest_script(filters: &[String]) -> Result<String> {
+    test_script(&[filters, &["--test-threads=1".into()]].concat())
 }
