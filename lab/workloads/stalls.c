@@ -264,6 +264,7 @@ int main(int count, char **words)
 	const char *mode = words[1], *argument = count > 2 ? words[2] : NULL;
 	int port;
 	CHECK(count > 1 && pipe(first) == 0 && pipe(second) == 0);
+	await_start();
 	if (!strcmp(mode, "chain")) {
 		chain(argument ?: "sleeper");
 	} else if (!strcmp(mode, "mutex")) {

@@ -48,11 +48,14 @@ pub struct SyscallSummary {
     rows: FxHashMap<Origin, Calls>,
     /// The calls that an end of the trace cut, which are in no row, and their time within the trace.
     pub partial: (u64, Nanos),
+    /// Of all calls, the cut ones too.
+    pub longest: Nanos,
 }
 
 impl SyscallSummary {
     pub fn add(&mut self, call: Name, sum: SyscallSum) {
         let SyscallSum { comm, tid, stack, error, partial, count, total, min, max } = sum;
+        self.longest = self.longest.max(max);
         if partial {
             self.partial = (self.partial.0 + count, self.partial.1 + total);
             return;

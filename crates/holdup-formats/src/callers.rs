@@ -44,12 +44,22 @@ pub struct StackCopy<'a> {
     pub is_full: bool,
 }
 
-/// A change to a process's address space.
+/// A change to a process.
 #[derive(Clone, Copy, Debug)]
 pub enum Change<'a> {
-    Map { start: u64, length: u64, offset: u64, path: &'a [u8], file: FileId<'a> },
-    Fork { parent: Pid },
+    Map {
+        start: u64,
+        length: u64,
+        offset: u64,
+        path: &'a [u8],
+        file: FileId<'a>,
+    },
+    Fork {
+        parent: Pid,
+    },
     Exec,
+    /// Of the context's thread, where no switch will follow.
+    Exit,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -2,6 +2,8 @@
 
 use holdup_model::{CallEvent, CallKind, CallSink, Cpu, Level, Tid};
 
+use crate::sched::fields;
+use crate::text::Cursor;
 use crate::{Body, Flags, Record, RecordSink, Tracepoint};
 
 /// A [`RecordSink`] that passes on what bears on function calls.
@@ -34,12 +36,12 @@ impl<S: CallSink> Calls<S> {
     fn tracepoint(&mut self, event: &Tracepoint<'_>) -> Option<CallKind> {
         Some(match event.name {
             b"sched_switch" => {
-                let mut side = |pid, comm| {
-                    let tid = Tid(u32::try_from(event.int(pid)?).ok()?);
-                    self.sink.thread(tid, &event.field(comm).unwrap_or_default());
+                let mut side = |keys| {
+                    let (tid, comm) = fields::task(event, keys)?;
+                    self.sink.thread(tid, comm);
                     Some(tid)
                 };
-                let (prev, next) = (side("prev_pid", "prev_comm")?, side("next_pid", "next_comm")?);
+                let (prev, next) = (side(fields::PREV)?, side(fields::NEXT)?);
                 CallKind::Switch { prev, next }
             }
             b"softirq_entry" => CallKind::InterruptEntry(Level::Softirq),
@@ -69,6 +71,15 @@ pub const HARD_INTERRUPTS: [&str; 7] = [
     "irq_work",
     "ipi",
 ];
+
+/// Under `func-no-repeats`, one record stands for a run of equal calls.
+pub(crate) fn repeats(record: &Record<'_>) -> Option<u64> {
+    if let Some(raw) = record.raw {
+        return raw.int("count").map(|count| u64::from(count as u32));
+    }
+    let mut at = Cursor(record.text.strip_suffix(b")")?);
+    at.until_text(b"(repeats: ").and_then(|_| at.small()).map(u64::from)
+}
 
 #[inline]
 fn level(flags: Flags) -> Level {
@@ -101,6 +112,7 @@ impl<S: CallSink> RecordSink for Calls<S> {
             Body::Function { function, caller, .. } => CallKind::Hit {
                 function: sink.function(function.name),
                 caller: caller.map(|caller| sink.function(caller.name)),
+                times: repeats(record).unwrap_or(1),
             },
             Body::Banner { prev, prev_comm, next, next_comm } => {
                 sink.thread(prev, prev_comm);
@@ -109,7 +121,7 @@ impl<S: CallSink> RecordSink for Calls<S> {
             }
             Body::InterruptEntry => CallKind::InterruptEntry(Level::Hardirq),
             Body::InterruptExit => CallKind::InterruptExit,
-            Body::Lost { .. } => CallKind::Lost,
+            Body::Lost { .. } | Body::BufferStarted => CallKind::Lost,
             Body::Elided => CallKind::Break,
             Body::Event(event) if let Some(kind) = self.tracepoint(&event) => kind,
             _ => return,

@@ -69,6 +69,9 @@ impl Page {
                 // A discarded record still moved the writer's clock. A delta of 1 stands for none.
                 PADDING => {
                     let end = at + 4 + word(at + 4)? as usize;
+                    if end > self.unread.end {
+                        return Err(DamagedPage(at));
+                    }
                     self.time = self.time.wrapping_add(if delta == 1 { 0 } else { delta });
                     self.unread.start = end;
                     continue;
@@ -151,7 +154,9 @@ pub(crate) mod tests {
 
     #[test]
     fn a_record_past_the_end_is_damage() {
-        let bytes = page(Abi::NATIVE, 0, 0, &[(LONG_RECORD, 0, &[400])]);
-        assert_eq!(Page::open(&bytes, Abi::NATIVE).unwrap().next(&bytes), Err(DamagedPage(16)));
+        for kind in [LONG_RECORD, PADDING] {
+            let bytes = page(Abi::NATIVE, 0, 0, &[(kind, 1, &[400])]);
+            assert_eq!(Page::open(&bytes, Abi::NATIVE).unwrap().next(&bytes), Err(DamagedPage(16)));
+        }
     }
 }

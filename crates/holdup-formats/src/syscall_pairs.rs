@@ -1,12 +1,9 @@
 //! System calls from a trace's entry and exit events, or from `perf trace`'s text.
 
-use holdup_model::{Loss, Name, Nanos, StackId, SyscallId, SyscallSum, Tid, Timestamp};
+use holdup_model::{Ending, Loss, Name, Nanos, StackId, SyscallId, SyscallSum, Tid, Timestamp};
 use rustc_hash::FxHashMap;
 
 use crate::{Body, Context, Header, Record, RecordSink, Tracepoint, syscalls};
-
-/// Results from here to -1 are errors. Lower ones are addresses.
-const LOWEST_ERROR: i64 = -4095;
 
 /// Pairs each thread's entries and exits, and gives each call with its name.
 pub struct SyscallPairs<F> {
@@ -101,9 +98,8 @@ impl<F: FnMut(Name, SyscallSum)> SyscallPairs<F> {
             None => match self.open.remove(&tid).filter(|entry| is_anonymous || entry.0 == call) {
                 Some((call, start)) => {
                     let failure =
-                        event.int("ret").filter(|result| (LOWEST_ERROR..0).contains(result));
-                    let error = failure
-                        .map(|result| self.name(syscalls::error(-result as u16).0.as_bytes()));
+                        event.int("ret").and_then(|result| Ending::Returned(result).errno());
+                    let error = failure.map(|errno| self.name(syscalls::error(errno).0.as_bytes()));
                     (call, SyscallSum { error, ..self.sum(context, self.now - start) })
                 }
                 None => (call, SyscallSum { partial: true, ..self.sum(context, Nanos::ZERO) }),
@@ -150,7 +146,7 @@ impl<F: FnMut(Name, SyscallSum)> RecordSink for SyscallPairs<F> {
                     (self.each)(call, SyscallSum { count: succeeded, ..all });
                 }
             }
-            Body::Lost { .. } | Body::Elided => self.open.clear(),
+            Body::Lost { .. } | Body::Elided | Body::BufferStarted => self.open.clear(),
             _ => {}
         }
     }

@@ -41,7 +41,7 @@ pub enum CallKind {
     /// `f();`: a whole call that made no traced call. The event's time is its start.
     Leaf { function: FunctionId, depth: Option<u32>, duration: Option<Nanos> },
     /// `f <-caller`, from the function tracer.
-    Hit { function: FunctionId, caller: Option<FunctionId> },
+    Hit { function: FunctionId, caller: Option<FunctionId>, times: u64 },
     /// A `sched_switch` event.
     Switch { prev: Tid, next: Tid },
     /// function_graph's `a-1 => b-2` banner: the next line on this CPU is another thread's.

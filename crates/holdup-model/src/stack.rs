@@ -142,22 +142,26 @@ pub struct Stacks {
 pub struct StacksMark([usize; 3]);
 
 /// What a copy lacks.
-pub struct Additions(Vec<Module>, Vec<Location>, Vec<(StackId, LocationId)>);
+pub struct Additions {
+    pub modules: Vec<Module>,
+    pub locations: Vec<Location>,
+    pub nodes: Vec<(StackId, LocationId)>,
+}
 
 impl Stacks {
     /// What was added since the mark, which moves to the end. No location may have been named since it was added.
     pub fn since(&self, mark: &mut StacksMark) -> Additions {
         let [modules, locations, nodes] = mark.0;
         mark.0 = [self.modules.len(), self.locations.len(), self.nodes.len()];
-        Additions(
-            self.modules[modules..].to_vec(),
-            self.locations[locations..].to_vec(),
-            self.nodes[nodes..].to_vec(),
-        )
+        Additions {
+            modules: self.modules[modules..].to_vec(),
+            locations: self.locations[locations..].to_vec(),
+            nodes: self.nodes[nodes..].to_vec(),
+        }
     }
 
     /// Brings a copy up to date. Every id then means the same in both.
-    pub fn extend(&mut self, Additions(modules, locations, nodes): Additions) {
+    pub fn extend(&mut self, Additions { modules, locations, nodes }: Additions) {
         modules.into_iter().for_each(|module| _ = self.add_module(module));
         locations.into_iter().for_each(|location| _ = self.add_location(location));
         nodes.into_iter().for_each(|(callers, location)| _ = self.push(callers, location));

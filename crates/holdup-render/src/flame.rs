@@ -64,6 +64,7 @@ fn waker_colour(name: &str) -> Color {
 }
 
 pub(crate) fn nothing_to_draw(title: &str, out: &mut dyn Write) -> io::Result<()> {
+    let title = title.replace('&', "&amp;").replace('<', "&lt;");
     let text = format!(r#"<text x="20" y="35">{title}: none was seen.</text>"#);
     writeln!(out, r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">{text}</svg>"#)
 }

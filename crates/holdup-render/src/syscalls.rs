@@ -52,9 +52,9 @@ impl SyscallsReport {
         Self { summary, stacks, profile, loss, layout }
     }
 
-    /// The longest call.
+    /// The longest call, finished or not.
     pub fn worst(&self) -> Nanos {
-        self.summary.by(|_| ()).first().and_then(|all| all.1.tally.max()).unwrap_or_default()
+        self.summary.longest
     }
 
     fn table<'a>(

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use holdup_model::{Name, Nanos};
+use holdup_model::{Loss, Name, Nanos};
 use holdup_render::RenderError;
 
 /// How a command that did its job ended.
@@ -29,6 +29,13 @@ pub struct Gate {
 }
 
 impl Gate {
+    /// For a view that leaves out the time around a loss.
+    pub fn doubt(self, loss: &Loss) {
+        if self.fail_over.is_some() && loss.events > 0 {
+            notice("events were lost, and --fail-over cannot judge the stalls that they fell in");
+        }
+    }
+
     pub fn judge(self, worst: Nanos, outcome: Outcome) -> Outcome {
         let passed = self.fail_over.filter(|&limit| worst > limit);
         if let Some(limit) = passed {

@@ -117,7 +117,7 @@ impl Profiler {
                 let call = thread.close(frame, length, !self.seen.switches);
                 self.sums.add(&call, cpu, thread);
             }
-            None => self.sums.hit(frame.function, None, cpu, thread.tid),
+            None => self.sums.hit(frame.function, None, 1, cpu, thread.tid),
         }
     }
 
@@ -240,8 +240,8 @@ impl CallSink for Profiler {
             CallKind::Exit { function, depth, duration } => {
                 self.exit(event, function, depth, duration)
             }
-            CallKind::Hit { function, caller } => {
-                self.sums.hit(function, caller, event.cpu, event.tid)
+            CallKind::Hit { function, caller, times } => {
+                self.sums.hit(function, caller, times, event.cpu, event.tid)
             }
             CallKind::Switch { prev, next } => self.switch(event, prev, next),
             CallKind::Banner { prev, next } => self.banner(event.cpu, prev, next),

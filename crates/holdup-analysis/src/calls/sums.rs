@@ -154,17 +154,18 @@ impl Sums {
         path
     }
 
-    /// A call without a length.
+    /// Calls without a length.
     pub fn hit(
         &mut self,
         function: FunctionId,
         caller: Option<FunctionId>,
+        times: u64,
         cpu: Cpu,
         tid: Option<Tid>,
     ) {
-        self.sum(function, cpu, tid).hits += 1;
+        self.sum(function, cpu, tid).hits += times;
         if let Some(caller) = caller {
-            *self.callers.entry((function, caller)).or_default() += 1;
+            *self.callers.entry((function, caller)).or_default() += times;
         }
     }
 

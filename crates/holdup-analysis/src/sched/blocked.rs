@@ -2,7 +2,9 @@
 //!
 //! Memory grows with the number of distinct stacks, not with the length of the trace.
 
-use holdup_model::{Event, Nanos, Profile, Sink, StackId, Stacks, Unit, Waker, WeightedStack};
+use holdup_model::{
+    Event, Nanos, Profile, Sink, StackId, Stacks, Unit, WaitEnd, Waker, WeightedStack,
+};
 use rustc_hash::FxHashMap;
 
 use super::Span;
@@ -37,9 +39,9 @@ impl BlockedTime {
         let comm = |id| roster.name(roster.thread(id).last_name()).clone();
         let label = |comm: &str| Waker { comm: comm.into(), tid: None, stack: StackId::EMPTY };
         let mut waker = |wake: Option<WakeId>| match wake.map(|wake| roster.wake(wake)) {
-            None => label("[preempted]"),
-            Some(Wake::Pending) => label("[waiting]"),
-            Some(Wake::Unseen) => label("[unknown]"),
+            None => label(WaitEnd::PREEMPTED),
+            Some(Wake::Pending) => label(WaitEnd::OPEN),
+            Some(Wake::Unseen) => label(WaitEnd::UNSEEN),
             Some(&Wake::By { thread, ref context, stack, .. }) => {
                 let on_cpu =
                     Waker { comm: comm(thread), tid: Some(roster.thread(thread).tid), stack };

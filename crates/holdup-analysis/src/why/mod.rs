@@ -25,7 +25,7 @@ pub use frames::is_own;
 use holdup_model::{Nanos, Stacks};
 use ledger::Ledger;
 pub use subject::WhyError;
-pub use trigger::Trigger;
+pub use trigger::{Fired, Trigger};
 use walk::Walker;
 
 use crate::sched::{Schedule, Span, State, ThreadId, Wake};

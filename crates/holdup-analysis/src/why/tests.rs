@@ -283,7 +283,10 @@ fn the_trigger_ignores_idle_threads_and_short_stalls() {
     let script = Script::new("a b c d", POOL);
     let fired = |ms| {
         let query = Query { within: Some("serve".into()), min: Nanos(ms * MS), ..Query::default() };
-        script.feed(Trigger::new(query)).fired(Timestamp(500 * MS), Nanos::ZERO)
+        script
+            .feed(Trigger::new(query))
+            .fired(Timestamp(500 * MS), Nanos::ZERO)
+            .map(|stall| (stall.comm, stall.tid, stall.length))
     };
     assert_eq!(fired(40), Some(("b".into(), tid("b"), Nanos(51 * MS))));
     assert_eq!(fired(60), None);

@@ -11,6 +11,15 @@ use super::Query;
 use super::frames::{self, Marked};
 use super::subject::names_match;
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fired {
+    pub comm: Name,
+    pub tid: Tid,
+    pub length: Nanos,
+    /// When the stall ended, or was found to go on.
+    pub at: Timestamp,
+}
+
 pub struct Trigger {
     query: Query,
     /// The trace's own subject. Without one, or a name or a function, any thread will do.
@@ -18,24 +27,31 @@ pub struct Trigger {
     under: Marked,
     names: FxHashMap<Tid, Name>,
     stalled_since: FxHashMap<Tid, Timestamp>,
-    fired: Option<(Tid, Nanos)>,
+    fired: Option<Fired>,
+    /// Whether any thread was ever seen to stall, however briefly.
+    pub has_matched: bool,
 }
 
 impl Trigger {
     /// Fires for a stall longer than the query's minimum. Stacks must have their names as they come.
     pub fn new(query: Query) -> Self {
         let (under, names, stalled_since) = Default::default();
-        Self { query, subject: None, under, names, stalled_since, fired: None }
+        Self { query, subject: None, under, names, stalled_since, fired: None, has_matched: false }
     }
 
-    /// The first stall that was too long: its thread and its length.
+    /// The first stall that was too long.
     ///
     /// Its end shows its cause, so one that goes on counts only when it has lasted for `patience`.
-    pub fn fired(&self, now: Timestamp, patience: Nanos) -> Option<(Name, Tid, Nanos)> {
-        let open = self.stalled_since.iter().map(|(&tid, &since)| (tid, now - since));
-        let mut overdue = open.filter(|&(_, length)| length > patience.max(self.query.min));
-        let (tid, length) = self.fired.or_else(|| overdue.next())?;
-        Some((self.names.get(&tid).cloned().unwrap_or_default(), tid, length))
+    pub fn fired(&self, now: Timestamp, patience: Nanos) -> Option<Fired> {
+        let is_overdue =
+            |&(_, &since): &(&Tid, &Timestamp)| now - since > patience.max(self.query.min);
+        let overdue = || self.stalled_since.iter().find(is_overdue);
+        self.fired.clone().or_else(|| overdue().map(|(&tid, &since)| self.stall(tid, since, now)))
+    }
+
+    fn stall(&self, tid: Tid, since: Timestamp, at: Timestamp) -> Fired {
+        let comm = self.names.get(&tid).cloned().unwrap_or_default();
+        Fired { comm, tid, length: at - since, at }
     }
 
     fn is_subject(&self, tid: Tid) -> bool {
@@ -51,10 +67,12 @@ impl Trigger {
     fn observe(&mut self, tid: Tid, time: Timestamp, stalled: bool) {
         if stalled && self.is_subject(tid) {
             self.stalled_since.entry(tid).or_insert(time);
+            self.has_matched = true;
         } else if let Some(since) = self.stalled_since.remove(&tid)
             && time - since > self.query.min
+            && self.fired.is_none()
         {
-            self.fired.get_or_insert((tid, time - since));
+            self.fired = Some(self.stall(tid, since, time));
         }
     }
 }

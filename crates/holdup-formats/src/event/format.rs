@@ -48,7 +48,7 @@ pub(crate) enum Role {
 impl Role {
     fn of(system: &str, name: &str) -> Self {
         match (system, name) {
-            ("ftrace", "function") => Self::Function,
+            ("ftrace", "function" | "func_repeats") => Self::Function,
             ("ftrace", "funcgraph_entry" | "fgraph_retaddr_entry") => Self::GraphEntry,
             ("ftrace", "funcgraph_exit") => Self::GraphExit,
             ("ftrace", "kernel_stack") => Self::KernelStack,

@@ -119,6 +119,11 @@ impl Attr {
         self.fields & field != 0
     }
 
+    /// Whether its samples also carry the counts of other events.
+    pub fn reads_group(&self) -> bool {
+        self.has(READ) && self.read_format >> 3 & 1 == 1
+    }
+
     /// A record's event id, which is in the same place for all the events of a file.
     #[inline]
     pub fn id(&self, is_sample: bool, body: Fields<'_>) -> Option<u64> {

@@ -14,6 +14,7 @@ use crate::{
 const MMAP: u32 = 1;
 const LOST: u32 = 2;
 const COMM: u32 = 3;
+const EXIT: u32 = 4;
 const FORK: u32 = 7;
 pub const SAMPLE: u32 = 9;
 const MMAP2: u32 = 10;
@@ -40,6 +41,8 @@ pub struct Deliverer<'a> {
     /// Recent perf repeats at the end, as lost samples, what the kernel reported as lost records.
     lost: [u64; 2],
     has_begun: bool,
+    /// Switch records that follow single threads, and so end with no switch when one exits.
+    follows_threads: bool,
 }
 
 impl<'a> Deliverer<'a> {
@@ -52,6 +55,7 @@ impl<'a> Deliverer<'a> {
             words: Default::default(),
             lost: [0; 2],
             has_begun: false,
+            follows_threads: false,
         }
     }
 
@@ -127,7 +131,9 @@ impl<'a> Deliverer<'a> {
                 self.lost[1] = self.lost[1].saturating_add(at.u64()?);
                 return Some(());
             }
+            EXIT if self.follows_threads => Body::Change(Change::Exit),
             SWITCH | SWITCH_CPU_WIDE => {
+                self.follows_threads |= kind == SWITCH;
                 let other = if kind == SWITCH { None } else { at.u32().and(at.u32()) };
                 let state =
                     if misc & MISC_14 != 0 { TaskState::Runnable } else { TaskState::Sleeping };

@@ -81,6 +81,14 @@ pub fn read(
             reader.strays
         ));
     }
+    if reader.session.attrs.iter().any(attr::Attr::reads_group) {
+        loss.note("Only each group's leader is read. The counts of its other events are left out.");
+    }
+    if let late @ 1.. = reader.order.late {
+        loss.note(format!(
+            "{late} records came too late to be put in order, so times around them may be wrong."
+        ));
+    }
     if !is_whole || !has_ending {
         loss.note(lost::cut(file.size));
     }

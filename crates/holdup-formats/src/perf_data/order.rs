@@ -28,6 +28,9 @@ pub struct Order {
     newest_before: u64,
     /// How many at the front are in their final order.
     ready: usize,
+    given: u64,
+    /// How many were given after a newer one.
+    pub late: u64,
 }
 
 impl Order {
@@ -62,6 +65,27 @@ impl Order {
 
     pub fn pop(&mut self) -> Option<Waiting> {
         self.ready = self.ready.checked_sub(1)?;
-        self.waiting.pop_front()
+        self.waiting.pop_front().inspect(|record| {
+            self.late += u64::from((1..self.given).contains(&record.time));
+            self.given = self.given.max(super::sample_time(record.time).unwrap_or_default().0);
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_misses_its_round_is_counted() {
+        let (mut order, mut given) = (Order::default(), Vec::new());
+        for round in [&[20, 10][..], &[15, 30], &[5]] {
+            for &time in round {
+                order.push(Waiting { time, offset: 0, attr: 0, block: Rc::default(), range: 0..0 });
+            }
+            order.end_round();
+            given.extend(std::iter::from_fn(|| order.pop()).map(|record| record.time));
+        }
+        assert_eq!((given, order.late), (vec![10, 15, 20, 5, 30], 1));
     }
 }

@@ -21,6 +21,9 @@ pub fn print(record: &Record<'_>, options: &Options, out: &mut Vec<u8>) {
                 out.extend_from_slice(b" <-");
                 symbol(raw, field(raw, "parent_ip"), caller, options, out);
             }
+            if let Some(times) = crate::calls::repeats(record) {
+                out.extend_from_slice(format!(" (repeats: {times})").as_bytes());
+            }
         }
         (Body::Function { function, caller, .. }, None)
             if record.text.starts_with(b"function:") =>

@@ -3,7 +3,7 @@
 //! A thread is named by the scheduler's own events where it can be: the context column has only the
 //! last name that the kernel remembered, cut short, or none.
 
-mod fields;
+pub(crate) mod fields;
 mod interrupts;
 #[cfg(test)]
 mod tests;
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use crate::callers::Stacked;
 use crate::tracepoint::Fields;
-use crate::{Body, Context, Record, RecordSink, Tracepoint, Unwinder};
+use crate::{Body, Change, Context, Record, RecordSink, Tracepoint, Unwinder};
 use interrupts::Interrupts;
 
 #[derive(Default)]
@@ -136,7 +136,7 @@ impl<'a> SchedulerEvents<'a> {
         self.threads.entry(prev).or_default().on_cpu = Some(false);
         self.threads.entry(next).or_default().on_cpu = Some(true);
         if state == TaskState::Dead {
-            self.threads.remove(&prev);
+            self.threads.insert(prev, Thread { on_cpu: Some(false), ..Thread::default() });
         }
         let kind = EventKind::Switch { next, state, stack: StackId::EMPTY, lock: None };
         self.queue.push_open(context, self.event(prev, kind));
@@ -192,10 +192,11 @@ impl<'a> SchedulerEvents<'a> {
 
     /// perf's own switch records fill in what the tracepoint, if recorded too, has not said.
     fn switched(&mut self, context: &Context<'_>, out: Option<TaskState>, other: Option<Tid>) {
-        let Some(tid) = self.current(context).filter(|&tid| tid != Tid::IDLE) else { return };
+        let Some(tid) = context.tid.filter(|&tid| tid != Tid::IDLE) else { return };
         if self.threads.entry(tid).or_default().on_cpu == Some(out.is_none()) {
             return;
         }
+        self.current(context);
         match out {
             Some(state) => self.switch(context, tid, other.unwrap_or(Tid::IDLE), state),
             None => self.switch(context, Tid::IDLE, tid, TaskState::Runnable),
@@ -205,7 +206,7 @@ impl<'a> SchedulerEvents<'a> {
 
 impl RecordSink for SchedulerEvents<'_> {
     fn record(&mut self, record: &Record<'_>) {
-        if self.queue.absorb(record) {
+        if !matches!(record.body, Body::Change(Change::Exit)) && self.queue.absorb(record) {
             return;
         }
         let context = &record.context;
@@ -220,6 +221,7 @@ impl RecordSink for SchedulerEvents<'_> {
                 }
             }
             Body::Switched { out, other } => self.switched(context, out, other),
+            Body::Change(Change::Exit) => self.switched(context, Some(TaskState::Dead), None),
             Body::Sample { name, period: Some(period) } if is_cpu_time(name) => {
                 if let Some(tid) = self.current(context) {
                     let kind = EventKind::Sample { stack: StackId::EMPTY, period: Nanos(period) };
@@ -227,7 +229,7 @@ impl RecordSink for SchedulerEvents<'_> {
                 }
             }
             Body::Lost { count } => self.lost(count.unwrap_or(1)),
-            Body::Elided => self.lost(0),
+            Body::Elided | Body::BufferStarted => self.lost(0),
             _ => {}
         }
         self.release(false);

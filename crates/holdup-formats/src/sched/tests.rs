@@ -1,7 +1,7 @@
 use holdup_model::WakeContext;
 
 use super::*;
-use crate::{Chain, Change, ftrace};
+use crate::{Chain, ftrace};
 
 struct NoAddresses;
 

@@ -101,9 +101,11 @@ impl<'a> Sums<'a> {
         } else if text.starts_with("[...") {
             self.loss.note("Lines were left out where the text has [...].");
         } else {
-            return ["Tracing ", "Sampling ", "^C", "Detaching", "```"]
-                .iter()
-                .any(|start| text.starts_with(start));
+            // A thread may have such a name too.
+            return !line.contains(&b';')
+                && ["Tracing ", "Sampling ", "^C", "Detaching", "```"]
+                    .iter()
+                    .any(|start| text.starts_with(start));
         }
         true
     }

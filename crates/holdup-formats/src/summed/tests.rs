@@ -51,3 +51,8 @@ fn offcputime_and_wakeuptime_name_their_threads_at_other_ends() {
 fn plain_folded_stacks_have_no_unit() {
     assert_eq!(rows("java;La\\x3b::f 7\nidle 9"), ["java La;::f 7", "idle 9"]);
 }
+
+#[test]
+fn a_thread_may_be_named_like_the_tools_own_messages() {
+    assert_eq!(rows("Sampling at 49 Hertz\nSampling thread;a 700"), ["Sampling thread a 700"]);
+}

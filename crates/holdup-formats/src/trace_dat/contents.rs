@@ -9,6 +9,8 @@ use crate::{Abi, Decoder, EventFormat, Kernel, ReadError};
 
 /// Over all instances. It is also the most CPUs that Linux supports.
 pub const MAX_STREAMS: usize = 8192;
+/// The option that lists the clocks.
+pub const CLOCKS: u64 = 4;
 const MAX_FORMATS: usize = 1 << 16;
 
 #[derive(Default)]
@@ -73,7 +75,7 @@ impl Contents {
     /// Moves the descriptions of events, symbols and threads into a decoder.
     pub fn take_decoder(&mut self, abi: Abi) -> Decoder {
         let abi = Abi { long: self.long.unwrap_or(abi.long), ..abi };
-        let kallsyms = String::from_utf8(take(&mut self.kallsyms)).unwrap_or_default();
+        let kallsyms = String::from_utf8_lossy(&take(&mut self.kallsyms)).into_owned();
         let mut kernel = Kernel::new(abi, kallsyms, &take(&mut self.printk_formats));
         kernel.add_process_maps(&take(&mut self.process_maps));
         let mut decoder = Decoder::new(kernel);
@@ -119,11 +121,18 @@ impl Contents {
         Ok(())
     }
 
+    pub fn add_text(&mut self, text: Stream, from: &Source<'_>) -> Result<(), ReadError> {
+        if self.texts.len() >= MAX_STREAMS {
+            return Err(from.damaged(format!("it is past the limit of {MAX_STREAMS} buffers")));
+        }
+        self.texts.push(text);
+        Ok(())
+    }
+
     /// The options that both versions have. Any other is skipped.
     pub fn read_option(&mut self, id: u64, data: &[u8], from: &Source<'_>) {
         const DATE: u64 = 1;
         const CPU_STATS: u64 = 2;
-        const CLOCKS: u64 = 4;
         const UNAME: u64 = 5;
         const OFFSET: u64 = 7;
         const PROCESS_MAPS: u64 = 10;

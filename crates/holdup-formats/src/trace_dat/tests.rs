@@ -192,3 +192,12 @@ fn a_file_past_a_limit_is_refused() {
         assert!(error.contains(&format!("past the limit of {limit}")), "{error}");
     }
 }
+
+#[test]
+fn a_clock_without_a_unit_is_found_after_the_table_of_cpus() {
+    let writer = Writer { abi: Abi { big_endian: false, long: 8 }, packing: "" };
+    let (mut file, clocks) = (writer.v6(), writer.counted(8, b"local [x86-tsc]\n"));
+    let at = memchr::memmem::find(&file, b"flyrecord\0").unwrap() + 10 + 32;
+    file.splice(at..at + clocks.len(), clocks);
+    assert_eq!(read(&file).unwrap().1.notes, [crate::lost::COUNTER_CLOCK]);
+}

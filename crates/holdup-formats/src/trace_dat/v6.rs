@@ -1,6 +1,6 @@
 //! Version 6: the parts follow one another, and nothing is compressed.
 
-use super::contents::{Contents, Stream};
+use super::contents::{CLOCKS, Contents, Stream};
 use crate::ReadError;
 use crate::source::Source;
 
@@ -37,14 +37,22 @@ pub fn read(mut file: Source<'_>, page_size: u64) -> Result<Contents, ReadError>
         let stream = Stream { instance, cpu: 0, offset: 0, size: 0, page_size, packing: None };
         if { from }.string()? == "latency  " {
             from.string()?;
-            contents.texts.push(Stream { offset: from.at, size: from.left(), ..stream });
-            return Ok(());
+            return contents
+                .add_text(Stream { offset: from.at, size: from.left(), ..stream }, &from);
         }
         from.expect("flyrecord")?;
         (0..cpus).try_for_each(|cpu| {
             let (offset, size) = (from.uint(8)?, from.uint(8)?);
             contents.add_stream(Stream { cpu, offset, size, ..stream.clone() }, &from)
-        })
+        })?;
+        // Older versions of trace-cmd leave the option empty, and list the clocks only here.
+        if let Ok(length @ 1..=4096) = from.uint(8)
+            && let Ok(clocks) = from.take(length)
+            && clocks.contains(&b'[')
+        {
+            contents.read_option(CLOCKS, &clocks, &from);
+        }
+        Ok(())
     };
     buffer(file, String::new(), &mut contents)?;
     for (offset, instance) in buffers {

@@ -108,8 +108,7 @@ impl<'a> Reader<'a> {
         let stream = Stream { instance: option.string()?, ..self.whole(&section) };
         self.contents.clock.set_name(option.string()?.as_bytes());
         if id == TEXT {
-            self.contents.texts.push(stream);
-            return Ok(());
+            return self.contents.add_text(stream, &option);
         }
         let page_size = option.uint(4)?;
         (0..option.uint(4)?).try_for_each(|_| {
@@ -154,7 +153,9 @@ impl<'a> Reader<'a> {
                     self.parts[(section.id - PAGE_HEADER) as usize] = Some(offset);
                 }
                 BUFFER if !known(&self.contents.streams) => self.find_cpus(whole)?,
-                TEXT if !known(&self.contents.texts) => self.contents.texts.push(whole),
+                TEXT if !known(&self.contents.texts) => {
+                    self.contents.add_text(whole, &self.file)?
+                }
                 _ => {}
             }
             offset = end;

@@ -92,7 +92,7 @@ impl Side {
     pub fn of_saved(document: &Value) -> Option<Self> {
         let notes = document["notes"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let notes = notes.map(|note| Name::from(note).to_string()).collect();
-        let loss = Loss { events: document["lost"].as_u64()?, notes };
+        let mut loss = Loss { events: document["lost"].as_u64()?, notes };
         match document["kind"].as_str()? {
             "stacks" => Some(Self {
                 functions: None,
@@ -106,8 +106,11 @@ impl Side {
                         row(|column| saved[column.key()].as_u64()),
                     ))
                 };
-                let rows =
-                    document["functions"].as_array()?.iter().map(named).collect::<Option<_>>()?;
+                let saved = document["functions"].as_array()?;
+                if document["function_count"].as_u64() > Some(saved.len() as u64) {
+                    loss.note("It was saved with --top, so the functions that it lacks show as new or gone.");
+                }
+                let rows = saved.iter().map(named).collect::<Option<_>>()?;
                 Some(Self { functions: Some(rows), stacks: Folded::of_saved_tree(document), loss })
             }
             _ => None,

@@ -21,6 +21,7 @@ pub(super) fn document(report: &FunctionsReport) -> Value {
     }
     let rows = layout.sorted(&table.rows).into_iter().take(layout.limit(0));
     document["functions"] = rows.map(|(name, tally)| detailed(report, name, tally)).collect();
+    document["function_count"] = table.rows.len().into();
     document["cut_calls"] = table.cut.values().map(|cut| cut.calls).sum::<u64>().into();
     document["cut"] = (table.cut.iter())
         .map(|(name, cut)| json!({ "name": text::known(name).as_str(), "calls": cut.calls, "longest_ns": cut.longest.0 }))

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use holdup_analysis::why::Query;
+use holdup_analysis::why::{Fired, Query};
 use holdup_model::Nanos;
 use holdup_render::Format;
 use indicatif::DecimalBytes;
@@ -93,8 +93,13 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
     recorded.loss.notes.iter().for_each(notice);
     match (recorded.stall, args.trigger) {
-        (Some((comm, tid, length)), _) => {
+        (Some(Fired { comm, tid, length, .. }), _) => {
             notice(format_args!("{comm} (tid {tid}) stalled for {length}"))
+        }
+        (None, _) if !recorded.has_matched && (args.thread.is_some() || args.within.is_some()) => {
+            notice(
+                "no stay matched --thread or --within, so the trigger could not fire; check the name",
+            )
         }
         (None, Some(trigger)) => notice(format_args!("no stall was longer than {trigger}")),
         (None, None) => {}

@@ -108,8 +108,8 @@ fn outermost_first(addresses: &[u64]) -> impl Iterator<Item = (u64, bool)> {
 
 impl Unwinder for LocalFiles {
     fn change(&mut self, pid: Pid, change: &Change<'_>) {
-        self.processes.remove(&pid);
         match *change {
+            Change::Exit => return,
             Change::Fork { parent } => self.spaces.fork(parent, pid),
             Change::Exec => self.spaces.exec(pid),
             Change::Map { start, length, offset, path, file } => {
@@ -121,6 +121,7 @@ impl Unwinder for LocalFiles {
                 self.spaces.map(pid, Mapping { start, end, offset, path, identity });
             }
         }
+        self.processes.remove(&pid);
     }
 
     fn stack(&mut self, chain: &Chain<'_>, stacks: &mut Stacks) -> StackId {

@@ -6,6 +6,6 @@ mod stacks;
 mod target;
 
 pub use launch::Caller;
-pub use session::{Session, StopArgs};
+pub use session::{Session, StopArgs, raise_file_limit};
 pub use stacks::{StackArgs, percent, size};
 pub use target::{Subject, TargetArgs};

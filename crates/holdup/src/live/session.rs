@@ -30,6 +30,7 @@ use crate::exit::{Outcome, notice};
 /// How often the status line is redrawn and traced threads are checked for life.
 const GLANCE: Duration = Duration::from_millis(100);
 
+const STOPS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 const READER_PRIORITY: i32 = -10;
 
 #[derive(clap::Args, Clone, Copy)]
@@ -65,11 +66,7 @@ impl Session {
             }
         };
         // After the fork, so that the command keeps its own limit. Each mapped library is held open.
-        let files = getrlimit(Resource::Nofile);
-        let _ = setrlimit(
-            Resource::Nofile,
-            rustix::process::Rlimit { current: files.maximum, ..files },
-        );
+        raise_file_limit();
         keep_off_isolated_cpus();
         let alive = match &target {
             Target::Launched(pid) => vec![watch(*pid)?],
@@ -78,7 +75,7 @@ impl Session {
         };
         let interrupted = Arc::new(AtomicBool::new(false));
         let (signals, wake) = io::pipe()?;
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        for signal in STOPS {
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
             signal_hook::low_level::pipe::register(signal, wake.try_clone()?)?;
         }
@@ -191,11 +188,23 @@ impl Session {
     /// A command that is still running gets SIGTERM, and does not count as failed.
     pub fn finish(mut self) -> Outcome {
         self.status.finish_and_clear();
+        // Writing the report can block, so from here on a second signal has its usual effect.
+        let had_one = Arc::new(AtomicBool::new(self.interrupted.load(Ordering::Relaxed)));
+        for signal in STOPS {
+            let _ = signal_hook::flag::register_conditional_default(signal, Arc::clone(&had_one));
+            let _ = signal_hook::flag::register(signal, Arc::clone(&had_one));
+        }
         let status = self.child.as_mut().and_then(Child::status);
         Outcome::of_command(
             status.filter(|_| !self.interrupted.load(Ordering::Relaxed)).unwrap_or(0),
         )
     }
+}
+
+pub fn raise_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    let _ =
+        setrlimit(Resource::Nofile, rustix::process::Rlimit { current: files.maximum, ..files });
 }
 
 fn watch(pid: Pid) -> Result<OwnedFd> {
@@ -207,7 +216,7 @@ fn watch(pid: Pid) -> Result<OwnedFd> {
 
 /// Threads that are started afterwards inherit it. If only such CPUs are allowed, nothing changes.
 fn keep_off_isolated_cpus() {
-    let spared = [perf::cpus("isolated"), perf::cpus("nohz_full")].concat();
+    let spared = perf::spared_cpus();
     if let Some(mut allowed) = sched_getaffinity(None).ok().filter(|_| !spared.is_empty()) {
         spared
             .iter()

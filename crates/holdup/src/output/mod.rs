@@ -122,7 +122,7 @@ fn write_file(report: &dyn Report, format: Format, hosts: &Hosts, to: &Destinati
     pending.commit()
 }
 
-fn write_stdout(report: &dyn Report, format: Format) -> Result<()> {
+pub fn write_stdout(report: &dyn Report, format: Format) -> Result<()> {
     let colour = AutoStream::choice(&io::stdout());
     let buffered: &mut dyn Write = &mut BufWriter::new(io::stdout().lock());
     match format {

@@ -109,7 +109,7 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let outputs = args.output.open()?;
+    let outputs = args.output.open()?.without_timeline()?;
     let method = args.method(&outputs)?;
     let subject = args.target.subject()?.unwrap_or(Subject::Running(Target::All));
     let (of_user, of_kernel): (Vec<_>, Vec<_>) =

@@ -62,6 +62,10 @@ impl TableArgs {
         Detail { split, tree: self.tree || drawn, slowest: self.callers }
     }
 
+    pub fn is_given(&self) -> bool {
+        self.sort.is_some() || self.top.is_some() || self.per_cpu || self.needs_calls().is_some()
+    }
+
     /// The first flag given that needs single calls, which a table of sums does not have.
     pub fn needs_calls(&self) -> Option<&'static str> {
         let flags = [

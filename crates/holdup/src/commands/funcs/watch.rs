@@ -9,9 +9,9 @@ use holdup_model::{FunctionTable, Nanos};
 use holdup_render::{Format, FunctionsReport, FunctionsRun};
 
 use super::Args;
-use crate::exit::notice;
+use crate::exit::{is_closed_pipe, notice};
 use crate::live::Session;
-use crate::output::Outputs;
+use crate::output::{Outputs, write_stdout};
 
 const OVERHEAD_CHECK: Duration = Duration::from_millis(250);
 
@@ -84,8 +84,6 @@ fn follow(
     session: &mut Session,
     backend: &mut dyn Backend,
 ) -> Result<Option<f64>> {
-    let screen =
-        Outputs { stdout: outputs.stdout.or(Some(Format::Text)), files: Vec::new(), host: None };
     let (mut intervals, mut number) = (Periods::new(args.interval.map(Into::into)), 0);
     let mut checks = Periods::new(args.max_overhead.map(|_| OVERHEAD_CHECK));
     loop {
@@ -97,7 +95,14 @@ fn follow(
         if let Some((table, length)) = intervals.take(backend)? {
             number += 1;
             let run = describe(backend, length, Some(number));
-            screen.write(&FunctionsReport::new(table, args.table.layout(), Some(run)))?;
+            let report = FunctionsReport::new(table, args.table.layout(), Some(run));
+            match write_stdout(&report, outputs.stdout.unwrap_or(Format::Text)) {
+                Err(error) if is_closed_pipe(&error) => {
+                    session.leave_command_running();
+                    return Ok(None);
+                }
+                written => written?,
+            }
         }
         if let Some((table, length)) = checks.take(backend)? {
             // Two lost events are a call's entry and its return.

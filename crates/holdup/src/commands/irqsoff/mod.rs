@@ -93,18 +93,21 @@ fn tracer_names() -> impl TypedValueParser<Value = Tracer> {
 
 impl Args {
     fn needs_tracer(&self) -> bool {
-        self.functions || self.save.is_some()
+        let follows_wakeups = self.tracer.is_some_and(|tracer| tracer.name().starts_with("wakeup"));
+        self.functions || self.save.is_some() || follows_wakeups
     }
 
     fn check(&self) -> Result<(), Usage> {
         let usage = |why: &str| Err(Usage(why.to_owned()));
         if self.method == Method::Timer && self.needs_tracer() {
             return usage(
-                "--functions and --save need the kernel's tracer; leave out --method timer",
+                "--functions, --save and the wakeup tracers need the kernel's tracer; leave out --method timer",
             );
         }
-        if self.method == Method::Tracer && self.period.is_some() {
-            return usage("--period belongs to the timer; leave out --method tracer");
+        if (self.method == Method::Tracer || self.needs_tracer()) && self.period.is_some() {
+            return usage(
+                "--period belongs to the timer, and the other flags ask for the kernel's tracer",
+            );
         }
         let periods = Timer::SHORTEST_PERIOD..=Nanos::from_millis(1000);
         match self.period {

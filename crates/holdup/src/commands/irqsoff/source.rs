@@ -32,7 +32,7 @@ pub struct Source {
 
 impl Source {
     pub fn start(args: &Args, cpus: Option<Vec<Cpu>>) -> Result<Self> {
-        if args.method == Method::Timer {
+        if args.method == Method::Timer || args.period.is_some() {
             return Self::timer(args, cpus);
         }
         let tracer = args.tracer.unwrap_or(Tracer::Irqsoff);

@@ -76,12 +76,15 @@ impl<'a> Filter<'a> {
         }
         let [system, event] = [system, name].map(String::from_utf8_lossy);
         let like = |pattern, text| WildMatch::new(pattern).matches(text);
+        let is_known = !system.is_empty();
         // Text does not give the system, and most events' names start with it.
         let system =
             if system.is_empty() { event.split('_').next().unwrap_or_default() } else { &system };
         let verdict = self.args.event.iter().any(|pattern| match pattern.split_once([':', '/']) {
             Some((of, named)) if named.contains('*') => like(of, system) && like(named, &event),
-            Some((_, named)) => like(named, &event) || *pattern == event,
+            Some((of, named)) => {
+                like(named, &event) && (!is_known || like(of, system)) || *pattern == event
+            }
             None => {
                 like(pattern, &event)
                     || pattern == system

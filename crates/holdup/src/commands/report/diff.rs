@@ -42,6 +42,9 @@ fn side(args: &Args, mut inputs: Vec<Input>, outputs: &Outputs) -> Result<Side> 
 /// After `--interval`, the last document is that of the whole run.
 fn saved(input: Input) -> Result<Side> {
     let name = input.name.clone();
+    if !input.window.is_whole() {
+        bail!(Usage("a saved report has no times for --from or --to".into()));
+    }
     let last = input.read(|stream| {
         let mut documents = serde_json::Deserializer::from_reader(stream).into_iter::<Value>();
         Ok(documents.try_fold(Value::Null, |_, next| next).map_err(std::io::Error::from)?)

@@ -14,7 +14,7 @@ mod why;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::funcs::TableArgs;
 use super::why::Question;
@@ -53,7 +53,7 @@ pub struct Args {
 
     /// Show what changed from the first FILE to the second: function tables or stacks, also as
     /// holdup's own JSON. With -o .svg, a differential flame graph
-    #[arg(long, conflicts_with = "fail_over")]
+    #[arg(long, conflicts_with_all = ["fail_over", "thread", "within", "min", "folded"])]
     diff: bool,
 
     #[command(flatten)]
@@ -78,8 +78,30 @@ pub struct Args {
     output: OutputArgs,
 }
 
+impl Args {
+    /// Refuses flags that the view would ignore.
+    fn check(&self, view: View) -> Result<(), Usage> {
+        let owners = [
+            (View::Why, self.question.is_asked(), "--thread, --within and --min belong"),
+            (View::Stacks, self.stacks.is_given(), "-f, -d and -e belong"),
+            (
+                View::Functions,
+                self.table.is_given(),
+                "--sort, --top and the other flags of a function table belong",
+            ),
+        ];
+        match owners.into_iter().find(|&(owner, given, _)| given && owner != view) {
+            Some((owner, _, flags)) => {
+                Err(Usage(format!("{flags} to the {owner} view, and this is the {view} view")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
 pub fn run(args: &Args) -> Result<Outcome> {
     let outputs = Outputs { host: None, ..args.output.open()? };
+    crate::live::raise_file_limit();
     if args.diff {
         return diff::run(args, &outputs);
     }
@@ -89,10 +111,9 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     let implied = (args.stacks.folded || args.stacks.event.is_some()).then_some(View::Stacks);
     let asked = args.view.or(implied).or(args.question.is_asked().then_some(View::Why));
-    if args.question.is_asked() && asked != Some(View::Why) {
-        bail!(Usage("--thread, --within and --min belong to the why view".into()));
-    }
-    match asked.unwrap_or_else(|| View::offered_by(&inputs[0])[0]) {
+    let view = asked.unwrap_or_else(|| View::offered_by(&inputs[0])[0]);
+    args.check(view)?;
+    match view {
         View::Why => why::run(args, inputs, &outputs),
         View::Syscalls if inputs[0].kind == holdup_formats::Kind::Recording => {
             recorded_calls::run(args, inputs, &outputs)

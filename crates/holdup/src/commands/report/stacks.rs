@@ -15,7 +15,7 @@ use crate::output::Outputs;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Stacks")]
 pub struct StacksArgs {
-    /// Folded stacks on standard output, one a line
+    /// Folded stacks, one a line, instead of text
     #[arg(short, long, conflicts_with = "json")]
     pub folded: bool,
 
@@ -26,6 +26,12 @@ pub struct StacksArgs {
     /// The event whose stacks to sum, where the file has several
     #[arg(short, long, value_name = "NAME")]
     pub event: Option<String>,
+}
+
+impl StacksArgs {
+    pub fn is_given(&self) -> bool {
+        self.folded || self.delimited || self.event.is_some()
+    }
 }
 
 pub struct Summed {
@@ -50,7 +56,7 @@ pub fn run(args: &Args, inputs: Vec<Input>, mut outputs: Outputs) -> Result<Outc
         ));
     }
     if args.stacks.folded {
-        outputs.stdout = Some(Format::Folded);
+        outputs.instead_of_text(Format::Folded);
     }
     let summed = read(args, inputs)?;
     outputs.write_from(&summed.report(args), &summed.hosts)?;
@@ -60,6 +66,10 @@ pub fn run(args: &Args, inputs: Vec<Input>, mut outputs: Outputs) -> Result<Outc
 pub fn read(args: &Args, inputs: Vec<Input>) -> Result<Summed> {
     let mut stacks = Stacks::default();
     if inputs.iter().any(|input| matches!(input.kind, Kind::Summed(_))) {
+        ensure!(
+            args.stacks.event.is_none(),
+            Usage("summed stacks have no events for -e to pick".into())
+        );
         let (weights, loss) = sums(inputs, &mut stacks)?;
         return Ok(Summed { stacks, weights, loss, hosts: Box::default() });
     }
@@ -73,7 +83,10 @@ pub fn read(args: &Args, inputs: Vec<Input>) -> Result<Summed> {
     };
     let event = args.stacks.event.as_deref();
     match (input.samples(&mut stacks, event)?, event) {
-        (Some((weights, loss)), _) => Ok(Summed { stacks, weights, loss, hosts: Box::default() }),
+        (Some((weights, mut loss)), _) => {
+            args.debug.name(&mut stacks, 0, &mut loss)?;
+            Ok(Summed { stacks, weights, loss, hosts: Box::default() })
+        }
         (None, Some(event)) => {
             bail!("the file has no stacks of {event}; --view events lists what it has")
         }

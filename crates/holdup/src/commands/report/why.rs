@@ -39,6 +39,7 @@ pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome
     if let Some(error) = refusal.filter(|_| answers.is_empty()) {
         return Err(error);
     }
+    args.gate.doubt(&loss);
     let longest = answers.write(&stacks, loss, |report| outputs.write_from(report, &hosts))?;
     Ok(args.gate.judge(longest, Outcome::default()))
 }

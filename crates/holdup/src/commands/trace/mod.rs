@@ -16,7 +16,7 @@ use holdup_render::{Format, FrameStyle, LineWriter, SyscallsReport};
 pub use self::args::Args;
 use self::pipeline::Pipeline;
 use self::printer::{Printed, Printer};
-use crate::exit::Outcome;
+use crate::exit::{Outcome, is_closed_pipe, notice};
 use crate::live::Session;
 use crate::output::{Destination, Outputs};
 
@@ -84,8 +84,13 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let (printer, summary, mut loss) = pipeline.stop()?;
     let outcome = session.finish();
 
-    let Printed { mut writers, stacks, loss: unnamed, longest, whole } =
-        printer.finish().context("cannot write the lines")?;
+    let printed = printer.finish().context("cannot write the lines");
+    if printed.as_ref().is_err_and(is_closed_pipe) && !pending.is_empty() {
+        pending.into_iter().try_for_each(|file| file.commit())?;
+        notice("the output was closed, so the files end there too");
+        return Ok(outcome);
+    }
+    let Printed { mut writers, stacks, loss: unnamed, longest, whole } = printed?;
     loss.merge(unnamed);
     if !sums {
         footer(&loss, Some(whole).filter(|_| args.wants_stacks()));

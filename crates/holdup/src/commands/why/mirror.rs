@@ -1,33 +1,8 @@
 //! Brings a collector's stacks to another thread, names them there, and adds them to the stacks
 //! that all collectors share in a file.
 
-use holdup_model::{Event, Location, LocationId, Loss, Module, StackId, Stacks, Timestamp};
+use holdup_model::{Additions, Event, Location, LocationId, Loss, StackId, Stacks};
 use holdup_symbols::Namer;
-
-/// How many modules, locations and stacks have gone to the mirror.
-#[derive(Default)]
-pub struct Sent([usize; 3]);
-
-/// What a collector's stacks have gained.
-pub struct Growth {
-    pub taken: Timestamp,
-    modules: Vec<Module>,
-    locations: Vec<Location>,
-    nodes: Vec<(StackId, LocationId)>,
-}
-
-impl Sent {
-    pub fn growth(&mut self, stacks: &Stacks) -> Growth {
-        let (modules, locations, nodes) = (stacks.modules(), stacks.locations(), stacks.nodes());
-        let sent = std::mem::replace(&mut self.0, [modules.len(), locations.len(), nodes.len()]);
-        Growth {
-            taken: holdup_capture::now(),
-            modules: modules[sent[0]..].to_vec(),
-            locations: locations[sent[1]..].to_vec(),
-            nodes: nodes[sent[2]..].to_vec(),
-        }
-    }
-}
 
 pub struct Mirror {
     /// With the collector's ids, which its namer goes by. It needs no stacks of them.
@@ -51,7 +26,7 @@ impl Mirror {
     /// Adds the growth to `shared`, and gives the events their stacks' ids there.
     pub fn absorb(
         &mut self,
-        growth: Growth,
+        growth: Additions,
         events: &mut [Event],
         shared: &mut Stacks,
         loss: &mut Loss,

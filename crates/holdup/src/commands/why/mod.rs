@@ -71,6 +71,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         answers.write_unfiltered(&mut stacks, loss, |report| outputs.write(report))?;
         return Err(error.into());
     }
+    args.gate.doubt(&loss);
     let longest = answers.write(&stacks, loss, |report| outputs.write(report))?;
     recorded.transpose()?;
     Ok(args.gate.judge(longest, outcome))

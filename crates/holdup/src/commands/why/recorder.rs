@@ -11,13 +11,15 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use holdup_analysis::why::{Query, Trigger};
+use holdup_analysis::why::{Fired, Query, Trigger};
 use holdup_capture::sched::Scheduler;
 use holdup_formats::recording::{Header, Window, Writer};
-use holdup_model::{Event, EventKind, Loss, Name, Nanos, Sink, Stacks, Tid, Timestamp};
+use holdup_model::{
+    Additions, Event, EventKind, Loss, Name, Nanos, Sink, Stacks, StacksMark, Timestamp,
+};
 use holdup_symbols::Namer;
 
-use super::mirror::{Growth, Mirror, Sent};
+use super::mirror::Mirror;
 use crate::output::Destination;
 
 /// A crash loses about this much.
@@ -38,7 +40,9 @@ pub struct Recorded {
     pub length: Nanos,
     pub loss: Loss,
     /// The stall that set off the trigger.
-    pub stall: Option<(Name, Tid, Nanos)>,
+    pub stall: Option<Fired>,
+    /// Whether the trigger saw any stay that its query matches.
+    pub has_matched: bool,
 }
 
 /// Which collector a batch is from.
@@ -49,7 +53,8 @@ pub enum Source {
 }
 
 enum Message {
-    Batch(Source, Growth, Vec<Event>),
+    /// With when it was taken, and the stacks that are new in it.
+    Batch(Source, Timestamp, Additions, Vec<Event>),
     /// What the collectors lost. It comes last.
     Loss(Loss),
 }
@@ -57,7 +62,7 @@ enum Message {
 pub struct Recorder {
     messages: SyncSender<Message>,
     /// For each source.
-    sent: [Sent; 2],
+    sent: [StacksMark; 2],
     triggered: Arc<AtomicBool>,
     thread: JoinHandle<Result<Recorded>>,
 }
@@ -81,14 +86,10 @@ impl Recorder {
         let triggered = Arc::new(AtomicBool::new(false));
         let (store, trigger) = match keep {
             Keep::All => (Store::File(create(&to, &header)?), None),
-            Keep::Last(length, query) => {
-                // By then its start is still in the window, with some time before it.
-                let patience = Nanos(length.0 / 4 * 3);
-                (
-                    Store::Window(Window::new(length)),
-                    query.map(|query| (Trigger::new(query), patience)),
-                )
-            }
+            Keep::Last(length, query) => (
+                Store::Window(Window::new(length)),
+                query.map(|query| (Trigger::new(query), length)),
+            ),
         };
         let mirrors = [scheduler.namer()].into_iter().chain(calls).map(Mirror::new).collect();
         let scribe =
@@ -99,9 +100,9 @@ impl Recorder {
 
     /// `stacks` are the source's own.
     pub fn send(&mut self, source: Source, events: Vec<Event>, stacks: &Stacks) {
-        let growth = self.sent[source as usize].growth(stacks);
+        let growth = stacks.since(&mut self.sent[source as usize]);
         // It fails only if the thread has failed, which `finish` reports.
-        let _ = self.messages.send(Message::Batch(source, growth, events));
+        let _ = self.messages.send(Message::Batch(source, holdup_capture::now(), growth, events));
     }
 
     /// Whether the trigger has fired, or writing has failed.
@@ -132,7 +133,7 @@ struct Scribe {
     to: Destination,
     header: Header,
     store: Store,
-    /// With how long a stall that goes on may last before it counts.
+    /// With the window's length.
     trigger: Option<(Trigger, Nanos)>,
     /// For each source.
     mirrors: Vec<Mirror>,
@@ -149,33 +150,48 @@ impl Scribe {
             length: Nanos::ZERO,
             loss: Loss::default(),
             stall: None,
+            has_matched: false,
         };
+        let mut cutoff = None;
         for message in messages {
-            let (source, growth, mut events) = match message {
-                Message::Batch(source, growth, events) => (source, growth, events),
+            let (source, taken, growth, mut events) = match message {
+                Message::Batch(source, taken, growth, events) => (source, taken, growth, events),
                 Message::Loss(loss) => {
                     recorded.loss.merge(loss);
                     continue;
                 }
             };
-            let taken = Timestamp((growth.taken - Timestamp(self.header.started_monotonic)).0);
+            let taken = Timestamp((taken - Timestamp(self.header.started_monotonic)).0);
             self.mirrors[source as usize].absorb(
                 growth,
                 &mut events,
                 &mut stacks,
                 &mut recorded.loss,
             );
+            if let Some((trigger, window)) = self.trigger.as_mut().filter(|_| cutoff.is_none()) {
+                events.iter().for_each(|event| trigger.event(event, &stacks));
+                // Behind a backlog, the clock is far ahead of what has been seen.
+                let now = events.last().map_or(taken, |last| last.time);
+                // The rest of the window is for what came before the stall, or after.
+                let margin = Nanos(window.0 / 4);
+                if let (Source::Scheduler, Some(stall)) =
+                    (source, trigger.fired(now, *window - margin))
+                {
+                    cutoff = Some(taken.min(stall.at + margin.min(*window - stall.length)));
+                    recorded.stall = Some(stall);
+                    self.triggered.store(true, Ordering::Relaxed);
+                }
+                recorded.has_matched = trigger.has_matched;
+            }
+            // However late the stall was noticed, it must not roll out of the window.
+            if let Some(cutoff) = cutoff {
+                events.retain(|event| event.time <= cutoff || event.kind == EventKind::End);
+                events.iter_mut().for_each(|event| event.time = event.time.min(cutoff));
+            }
             let switches =
                 events.iter().filter(|event| matches!(event.kind, EventKind::Switch { .. }));
             recorded.switches += switches.count() as u64;
             recorded.length = events.last().map_or(recorded.length, |last| Nanos(last.time.0));
-            if let Some((trigger, patience)) =
-                self.trigger.as_mut().filter(|_| recorded.stall.is_none())
-            {
-                events.iter().for_each(|event| trigger.event(event, &stacks));
-                recorded.stall = trigger.fired(taken, *patience);
-                self.triggered.store(recorded.stall.is_some(), Ordering::Relaxed);
-            }
             match &mut self.store {
                 Store::Window(window) => events.iter().for_each(|event| window.push(event)),
                 Store::File(writer) => {

@@ -59,3 +59,21 @@ fn a_window_outside_the_trace_gives_its_times() {
         .refused(1, "from 5.000000 to 5.003000");
     holdup(&["report", &file, "--from", "9", "--to", "8"]).refused(2, "later than");
 }
+
+#[test]
+fn a_flag_that_the_view_would_ignore_is_refused() {
+    let scratch = Scratch::new();
+    let [trace, folded] =
+        [("t", TURNS), ("f", "a;b 1\n")].map(|(name, text)| scratch.write(name, text));
+    holdup(&["report", &trace, "--top", "3"]).refused(2, "to the functions view");
+    holdup(&["report", &trace, "--view", "why", "-f"]).refused(2, "to the stacks view");
+    holdup(&["report", &folded, "-e", "cycles"]).refused(2, "no events");
+}
+
+#[test]
+fn an_events_name_stays_text_in_an_empty_flame_graph() {
+    let scratch = Scratch::new();
+    scratch.write("t", "app 10 [000] 1.000000: 0 <script>x</script>:\n\t1 f (/app)\n");
+    let svg = scratch.shell("$HOLDUP report t -o t.svg; cat t.svg").ok().stdout;
+    assert!(svg.contains("&lt;script>") && !svg.contains("<script"), "{svg}");
+}

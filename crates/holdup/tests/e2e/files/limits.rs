@@ -59,3 +59,9 @@ fn views_that_only_sum_read_two_million_events_in_24_mb() {
         assert!(!report["notes"].to_string().contains("not understood"), "{view}: {report}");
     }
 }
+
+#[test]
+fn a_folder_may_hold_more_files_than_the_soft_limit() {
+    let script = "mkdir d; for n in {1..40}; do echo 'a;b 1' > d/$n; done; ulimit -Sn 20; $HOLDUP report d -f";
+    assert_eq!(Scratch::new().shell(script).ok().stdout, "a;b 40\n");
+}

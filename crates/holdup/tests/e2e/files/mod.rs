@@ -1,6 +1,7 @@
 //! `report` and `print` on other tools' files.
 
 mod bad;
+mod gaps;
 mod guest;
 mod limits;
 mod pasted;

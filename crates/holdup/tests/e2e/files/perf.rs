@@ -76,6 +76,19 @@ fn dwarf_stacks_are_unwound_as_perf_unwinds_them() {
 }
 
 #[test]
+fn a_thread_that_exits_stops_running() {
+    let Some(scratch) = record("-e dummy --switch-events -o p -- sh -c '$0 $1; sleep 1'") else {
+        return;
+    };
+    let report = view(&scratch.path("p"), "why");
+    let players =
+        report["threads"].as_array().unwrap().iter().filter(|thread| thread["comm"] == "pingpong");
+    let lives: Vec<_> = players.map(|thread| thread["wall_ns"].as_u64().unwrap()).collect();
+    let whole = report["end_ns"].as_u64().unwrap() - report["start_ns"].as_u64().unwrap();
+    assert!(lives.len() == 3 && lives.iter().all(|life| life + 900_000_000 < whole), "{report}");
+}
+
+#[test]
 fn a_stack_copy_that_is_too_small_is_marked() {
     let Some(scratch) = record("-e syscalls:sys_enter_write --call-graph dwarf,64 -o p") else {
         return;

@@ -42,6 +42,8 @@ fn function_tables_are_compared_from_traces_and_from_saved_json() {
             .stdout
             .contains("Changed: 3 of 4 functions.")
     );
+    holdup(&["report", &before, "--top", "1", "-o", &saved]).ok();
+    assert!(holdup(&["report", "--diff", &saved, &after]).ok().stdout.contains("saved with --top"));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Folder, figure, has_note, row};
 use crate::attach::{Attached, Cgroup, Waiting};
-use crate::run::{Run, assert_near, functions, holdup, passes_through, spawn};
+use crate::run::{HOLDUP, Run, assert_near, functions, holdup, passes_through, spawn};
 
 /// A copy of a workload that no other test is running.
 struct Program {
@@ -161,6 +161,18 @@ fn a_thread_or_a_cgroup_is_profiled_without_the_others() {
     let target = waiting();
     group.add_below(&target);
     assert_eq!(hits(target, ["--cgroup", &group.path]), 4 * 500);
+}
+
+#[test]
+fn intervals_end_when_their_output_is_closed() {
+    if on_host() {
+        let program = Program::new("calls");
+        let target = Waiting::of(Command::new(&program.path).arg("loop"));
+        let script =
+            "{ timeout -s KILL 60 $0 funcs :work -i 50ms -p $1; echo status $? >&2; } | head -1";
+        let run = Run::of(Command::new("sh").args(["-c", script, HOLDUP, &target.pid()]));
+        assert!(run.stderr.ends_with("status 0\n"), "{}", run.stderr);
+    }
 }
 
 #[test]

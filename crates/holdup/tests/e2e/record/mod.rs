@@ -10,10 +10,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use holdup_lab::{Kernel, kernel, live, truth, workload};
+use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::attach::Attached;
+use crate::attach::{Attached, Waiting};
 use crate::run::{HOLDUP, Run, assert_near, holdup, passes_through};
 use crate::why::{Server, alone, causes, list, number, stalls, sum, summaries, tracer};
 
@@ -101,7 +102,7 @@ fn a_recording_that_was_killed_opens_and_says_so() {
         holdup(&["report", &file]).status == Some(0)
     };
     assert!((0..300).any(|_| has_events()));
-    recording.signal(rustix::process::Signal::KILL);
+    recording.signal(Signal::KILL);
     assert_eq!(recording.finish().status, None);
     let report = report(&[&file]);
     assert!(is_cut(&report), "{report}");
@@ -167,6 +168,37 @@ fn the_flight_recorder_saves_the_window_around_a_stall() {
         4
     );
     assert!(!is_cut(&last));
+}
+
+#[test]
+fn a_stall_that_is_noticed_late_is_still_in_the_window() {
+    if kernel() != Kernel::Host || !live() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = path(&folder, "late.holdup");
+    let mut pool = Waiting::start("stalls", &["pool", "1000000"]);
+    let flags = ["--last", "1s", "--trigger", "190ms", "--within", "flush_log", "-p", &pool.pid()];
+    let recording = Attached::of(tracer("record", &flags).args(["-o", &file]));
+    recording.signal(Signal::STOP);
+    pool.go();
+    std::thread::sleep(Duration::from_secs(3));
+    recording.signal(Signal::CONT);
+    recording.finish().ok();
+    assert!(number(&report(&[&file, "--within", "flush_log"])["stalls"][0], "ns") >= 190_000_000);
+}
+
+#[test]
+fn the_trigger_names_its_thread_and_owns_up_to_a_name_that_matches_none() {
+    if kernel() != Kernel::Host || !live() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for (thread, said) in [("sleep", "holdup: sleep (tid"), ("slep", "could not fire")] {
+        let flags = ["--last", "9s", "--trigger", "50ms", "--thread", thread];
+        let run = record(&path(&folder, "r.holdup"), &flags, &["sleep".into(), "0.3".into()]);
+        assert!(run.stderr.contains(said), "{}", run.stderr);
+    }
 }
 
 #[test]

@@ -222,6 +222,9 @@ fn tracepoints_and_page_faults_have_their_fields_and_stacks() {
         "{feeder}"
     );
 
+    let both = "syscalls:sys_enter_getppid,syscalls:sys_exit_getppid";
+    assert_eq!(objects(&trace(&["--json", "-e", both], &["loop", "50"]).stdout).len(), 100);
+
     let run = trace(&["-F", "min", "--no-syscalls"], &["faults"]);
     let fault = |page: u64| {
         format!(" minfault [touch_pages] => {:#x}\n", truth(&run.stderr, "address") + 4096 * page)

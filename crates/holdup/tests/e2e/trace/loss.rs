@@ -79,3 +79,33 @@ fn a_closed_output_ends_holdup_and_not_the_program() {
         assert_eq!(Run::finish(child).ok().stderr, "finished\n");
     }
 }
+
+#[test]
+fn a_closed_output_keeps_what_was_written_to_a_file() {
+    if live_on_host() {
+        let folder = tempfile::tempdir().unwrap();
+        let script =
+            "$0 trace --json -o kept.txt $1 loop 100000 | head -c 10; grep -c getppid kept.txt";
+        let mut shell = Command::new("sh");
+        let run =
+            Run::of(shell.args(["-c", script, HOLDUP, &workload("syscalls")]).current_dir(&folder));
+        assert!(run.ok().stderr.contains("the files end there"));
+    }
+}
+
+#[test]
+fn another_signal_ends_a_holdup_whose_output_is_blocked() {
+    if live_on_host() {
+        let waiting = Waiting::start("syscalls", &["loop", "50000"]);
+        let holdup = Attached::start(&["trace", "-e", "getppid", "-p", &waiting.pid()]);
+        waiting.finish();
+        let has_ended = |_| {
+            holdup.signal(Signal::TERM);
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            let stat = std::fs::read_to_string(format!("/proc/{}/stat", holdup.pid())).unwrap();
+            stat.contains(") Z ")
+        };
+        assert!((0..300).any(has_ended));
+        assert_eq!(holdup.finish().status, None);
+    }
+}

@@ -79,3 +79,11 @@ fn the_longest_call_can_fail_a_gate() {
         assert_eq!((status("40ms"), status("1m")), (Some(3), Some(0)));
     }
 }
+
+#[test]
+fn a_call_that_hangs_fails_the_gate_of_a_summary_too() {
+    if live_on_host() {
+        let flags = ["trace", "-s", "--for", "2s", "--fail-over", "900ms", "sleep", "60"];
+        assert_eq!(holdup(&flags).status, Some(3));
+    }
+}

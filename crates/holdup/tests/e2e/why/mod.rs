@@ -31,15 +31,11 @@ pub fn tracer(command: &str, flags: &[&str]) -> Command {
 
 /// The words that run `stalls` ahead of whatever else the machine is doing.
 pub fn stalls(arguments: &[&str]) -> Vec<String> {
-    let program = workload("stalls");
-    // Linux 6.1 leaves loopback traffic to ksoftirqd while that is runnable, and a real-time
-    // thread would keep it so.
-    let spares_ksoftirqd =
-        kernel() == Kernel::Stock && ["loopback", "server", "client"].contains(&arguments[0]);
-    // A batch thread does not take the CPU from its waker, which so gets to block.
-    let urgently = if spares_ksoftirqd { "chrt --batch 0 nice -n -20" } else { "chrt --rr 1" };
-    let urgently: Vec<_> = urgently.split(' ').collect();
-    [&urgently[..], &[&program], arguments].concat().into_iter().map(String::from).collect()
+    [&["chrt", "--rr", "1", &workload("stalls")], arguments]
+        .concat()
+        .into_iter()
+        .map(String::from)
+        .collect()
 }
 
 pub fn why(flags: &[&str], arguments: &[&str]) -> Run {

@@ -143,6 +143,10 @@ fn what_cannot_be_shared_is_refused_by_name() {
     irqsoff("--for 1ms", &[]).refused(1, "set_event holds sched:sched_switch");
     drop((event, paused));
 
+    let threshold = Theirs::set("tracing_thresh", "500", "0");
+    irqsoff("--method tracer --for 1ms", &[]).refused(1, "tracing_thresh holds 500");
+    drop(threshold);
+
     let first = tracing();
     irqsoff("--for 1ms", &[]).refused(1, "in use (tracefs instances/holdup-");
     signal(&first, Signal::INT);
@@ -156,7 +160,7 @@ fn a_missing_tracer_names_its_option() {
     }
     irqsoff("--method tracer", &[]).refused(1, "CONFIG_IRQSOFF_TRACER");
     irqsoff("--functions --tracer preemptoff", &[]).refused(1, "CONFIG_PREEMPT_TRACER");
-    irqsoff("--save /tmp/none --tracer wakeup_rt", &[]).refused(1, "CONFIG_SCHED_TRACER");
+    irqsoff("--tracer wakeup_rt", &[]).refused(1, "CONFIG_SCHED_TRACER");
 }
 
 #[test]
