@@ -4,7 +4,7 @@ use holdup_model::{CallEvent, CallKind, CallSink, Cpu, Level, Tid};
 
 use crate::sched::fields;
 use crate::text::Cursor;
-use crate::{Body, Flags, Record, RecordSink, Tracepoint};
+use crate::{Body, Context, Flags, Record, RecordSink, Tracepoint};
 
 /// A [`RecordSink`] that passes on what bears on function calls.
 pub struct Calls<S> {
@@ -31,6 +31,44 @@ impl<S: CallSink> Calls<S> {
             self.named = named;
             self.sink.thread(tid, comm);
         }
+    }
+
+    #[inline(always)]
+    fn send(&mut self, context: &Context<'_>, kind: CallKind) {
+        if let Some(tid) = context.tid.filter(|_| !context.comm.is_empty()) {
+            self.name(tid, context.comm);
+        }
+        self.sink.event(&CallEvent {
+            time: context.time,
+            cpu: context.cpu.unwrap_or_default(),
+            tid: context.tid,
+            level: context.flags.map_or(Level::Task, level),
+            kind,
+        });
+    }
+
+    #[inline(never)]
+    fn other(&mut self, record: &Record<'_>) {
+        let sink = &mut self.sink;
+        let kind = match record.body {
+            Body::Function { function, caller, .. } => CallKind::Hit {
+                function: sink.function(function.name),
+                caller: caller.map(|caller| sink.function(caller.name)),
+                times: repeats(record).unwrap_or(1),
+            },
+            Body::Banner { prev, prev_comm, next, next_comm } => {
+                sink.thread(prev, prev_comm);
+                sink.thread(next, next_comm);
+                CallKind::Banner { prev, next }
+            }
+            Body::InterruptEntry => CallKind::InterruptEntry(Level::Hardirq),
+            Body::InterruptExit => CallKind::InterruptExit,
+            Body::Lost { .. } | Body::BufferStarted => CallKind::Lost,
+            Body::Elided => CallKind::Break,
+            Body::Event(event) if let Some(kind) = self.tracepoint(&event) => kind,
+            _ => return,
+        };
+        self.send(&record.context, kind);
     }
 
     fn tracepoint(&mut self, event: &Tracepoint<'_>) -> Option<CallKind> {
@@ -93,48 +131,23 @@ fn level(flags: Flags) -> Level {
 }
 
 impl<S: CallSink> RecordSink for Calls<S> {
-    #[inline]
+    /// Each kind of call has its own copy of `send`, in which the sink's match on it folds away.
     fn record(&mut self, record: &Record<'_>) {
         let context = &record.context;
-        let sink = &mut self.sink;
-        let kind = match record.body {
+        match record.body {
             Body::Enter { function, depth, .. } => {
-                CallKind::Enter { function: sink.function(function.name), depth }
+                let function = self.sink.function(function.name);
+                self.send(context, CallKind::Enter { function, depth });
             }
             Body::Leaf { function, depth, duration, .. } => {
-                CallKind::Leaf { function: sink.function(function.name), depth, duration }
+                let function = self.sink.function(function.name);
+                self.send(context, CallKind::Leaf { function, depth, duration });
             }
-            Body::Exit { function, depth, duration } => CallKind::Exit {
-                function: function.map(|f| sink.function(f.name)),
-                depth,
-                duration,
-            },
-            Body::Function { function, caller, .. } => CallKind::Hit {
-                function: sink.function(function.name),
-                caller: caller.map(|caller| sink.function(caller.name)),
-                times: repeats(record).unwrap_or(1),
-            },
-            Body::Banner { prev, prev_comm, next, next_comm } => {
-                sink.thread(prev, prev_comm);
-                sink.thread(next, next_comm);
-                CallKind::Banner { prev, next }
+            Body::Exit { function, depth, duration } => {
+                let function = function.map(|function| self.sink.function(function.name));
+                self.send(context, CallKind::Exit { function, depth, duration });
             }
-            Body::InterruptEntry => CallKind::InterruptEntry(Level::Hardirq),
-            Body::InterruptExit => CallKind::InterruptExit,
-            Body::Lost { .. } | Body::BufferStarted => CallKind::Lost,
-            Body::Elided => CallKind::Break,
-            Body::Event(event) if let Some(kind) = self.tracepoint(&event) => kind,
-            _ => return,
-        };
-        if let Some(tid) = context.tid.filter(|_| !context.comm.is_empty()) {
-            self.name(tid, context.comm);
+            _ => self.other(record),
         }
-        self.sink.event(&CallEvent {
-            time: context.time,
-            cpu: context.cpu.unwrap_or_default(),
-            tid: context.tid,
-            level: context.flags.map_or(Level::Task, level),
-            kind,
-        });
     }
 }

@@ -174,7 +174,7 @@ impl Profiler {
         self.ends.add(&call, cpu, thread);
     }
 
-    fn switch(&mut self, event: &CallEvent, prev: Tid, next: Tid) {
+    fn switch(&mut self, event: CallEvent, prev: Tid, next: Tid) {
         self.seen.switches = true;
         let prev = self.threads.leaving(event.cpu, prev);
         let prev = &mut self.threads.all[prev];
@@ -243,7 +243,7 @@ impl CallSink for Profiler {
             CallKind::Hit { function, caller, times } => {
                 self.sums.hit(function, caller, times, event.cpu, event.tid)
             }
-            CallKind::Switch { prev, next } => self.switch(event, prev, next),
+            CallKind::Switch { prev, next } => self.switch(*event, prev, next),
             CallKind::Banner { prev, next } => self.banner(event.cpu, prev, next),
             CallKind::InterruptEntry(level) => {
                 self.seen.interrupts = true;

@@ -27,22 +27,22 @@ pub(super) struct Shown {
     pub interrupts: bool,
 }
 
-/// In this order, a call touches the fewest cache lines.
+/// In this order, most calls touch only the first cache line and the last.
 #[derive(Default)]
 #[repr(C, align(64))]
 struct Sum {
     /// Hits that came with a length.
     timed: u64,
-    fresh: Span,
     own: Nanos,
     moments: Moments,
     min: Nanos,
     max: Nanos,
-    hits: u64,
-    /// The buckets of the last `timed % RECENT` calls, which are not in the histogram yet.
-    recent: [Bucket; RECENT],
+    fresh: Span,
+    untimed: u64,
     untimed_sleep: bool,
     histogram: Histogram,
+    /// The buckets of the last `timed % RECENT` calls, which are not in the histogram yet.
+    recent: [Bucket; RECENT],
 }
 
 impl Sum {
@@ -51,11 +51,14 @@ impl Sum {
         self.min = if self.timed == 0 { call.length } else { self.min.min(call.length) };
         self.max = self.max.max(call.length);
         self.recent[self.timed as usize % RECENT] = Bucket::of(call.length);
-        self.hits += 1;
         self.timed += 1;
-        self.fresh.add(call.fresh);
         self.own += call.own;
-        self.untimed_sleep |= call.untimed_sleep;
+        if call.fresh.off_cpu.0 | call.fresh.interrupts.0 == 0 && !call.untimed_sleep {
+            self.fresh.length += call.fresh.length;
+        } else {
+            self.fresh.add(call.fresh);
+            self.untimed_sleep |= call.untimed_sleep;
+        }
         let length = call.length.0 as f64;
         self.moments.sum += length;
         self.moments.squares += length * length;
@@ -64,9 +67,13 @@ impl Sum {
         }
     }
 
+    fn hits(&self) -> u64 {
+        self.timed + self.untimed
+    }
+
     fn tally(&self, shown: Shown) -> Tally {
         if self.timed == 0 {
-            return Tally { hits: self.hits, ..Tally::default() };
+            return Tally { hits: self.untimed, ..Tally::default() };
         }
         let mut histogram = self.histogram.clone();
         histogram.extend(self.recent[..self.timed as usize % RECENT].iter().copied());
@@ -163,7 +170,7 @@ impl Sums {
         cpu: Cpu,
         tid: Option<Tid>,
     ) {
-        self.sum(function, cpu, tid).hits += times;
+        self.sum(function, cpu, tid).untimed += times;
         if let Some(caller) = caller {
             *self.callers.entry((function, caller)).or_default() += times;
         }
@@ -206,13 +213,14 @@ impl Sums {
 
     /// Each function that has calls, with how many and the longest.
     pub fn as_cut(&self) -> impl Iterator<Item = (FunctionId, Cut)> {
-        self.sums().map(|(_, function, sum)| (function, Cut { calls: sum.hits, longest: sum.max }))
+        self.sums()
+            .map(|(_, function, sum)| (function, Cut { calls: sum.hits(), longest: sum.max }))
     }
 
     fn sums(&self) -> impl Iterator<Item = (Option<u32>, FunctionId, &Sum)> {
         let whole = (0..).zip(&self.whole).map(|(id, sum)| (None, FunctionId(id), sum));
         let split = self.split.iter().map(|(&(scope, function), sum)| (scope, function, sum));
-        whole.chain(split).filter(|(.., sum)| sum.hits > 0)
+        whole.chain(split).filter(|(.., sum)| sum.hits() > 0)
     }
 
     pub fn table(

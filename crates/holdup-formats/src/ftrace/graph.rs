@@ -7,7 +7,7 @@ use holdup_model::{Cpu, Nanos, Tid, Timestamp};
 use super::context::{is_delay_mark, known_name};
 use super::{Scratch, body};
 use crate::text::Cursor;
-use crate::{Body, Context, Flags, Place, Record, RecordSink};
+use crate::{Body, Context, Flags, Place, Record};
 
 /// A task column is 14 wide, unless the name or the id is long.
 const TASK_REACH: usize = 32;
@@ -22,10 +22,10 @@ pub struct LastTask {
 }
 
 impl LastTask {
-    #[inline]
-    fn repeat<'a>(&self, at: &mut Cursor<'a>, context: &mut Context<'a>) {
+    #[inline(always)]
+    pub(super) fn repeat<'a>(&self, at: &mut Cursor<'a>, context: &mut Context<'a>) {
         let line = at.0;
-        if self.column.is_some_and(|column| at.eat(&column)) {
+        if self.column.as_ref().is_some_and(|column| at.eat(column)) {
             (context.comm, context.tid) = (&line[self.comm.clone()], Some(self.tid));
         }
     }
@@ -44,7 +44,6 @@ pub fn parse<'a>(
     let mut duration = None;
     let mut margin = 1;
     scratch.task.repeat(&mut at, &mut context);
-    usual_flags(&mut at, &mut context);
     loop {
         if let Some(found) = duration_column(&mut at) {
             (duration, margin) = (found, 2);
@@ -72,39 +71,6 @@ pub fn parse<'a>(
         _ => call(at, depth, duration).or_else(|| context.cpu.and(banner(text)))?,
     };
     Some(Record { context, body, text: line, raw: None })
-}
-
-/// A short cut to what `parse` gives, for the default columns as the kernel spaces them and a call
-/// with nothing around its name. `None` if the line is anything else.
-#[inline(always)]
-pub fn send_plain(line: &[u8], scratch: &mut Scratch, sink: &mut dyn RecordSink) -> Option<()> {
-    let mut at = Cursor(line);
-    let cpu = match at.0.split_off(..3)? {
-        [b' ', digit @ b'0'..=b'9', b')'] => (digit - b'0').into(),
-        _ => {
-            at.0 = line;
-            at.blanks().small().filter(|_| at.eat(b")"))?
-        }
-    };
-    let duration = duration_column(&mut at)?;
-    let depth = Some((at.spaces().checked_sub(2)? / 2) as u32);
-    let mut send = |body| {
-        let context = Context { cpu: Some(Cpu(cpu)), ..Context::default() };
-        scratch.indented = true;
-        sink.record(&Record { context, body, text: line, raw: None });
-    };
-    if at.0 == b"}" {
-        send(Body::Exit { function: None, depth, duration });
-        return Some(());
-    }
-    let function = Place { name: at.symbol(), ..Place::default() };
-    match at.0 {
-        _ if function.name.is_empty() => return None,
-        b"();" => send(Body::Leaf { function, args: b"", depth, duration }),
-        b"() {" => send(Body::Enter { function, args: b"", depth }),
-        _ => return None,
-    }
-    Some(())
 }
 
 /// `12.345678 |`, `12 us |` and `1)`.
@@ -143,10 +109,7 @@ fn has_column(mut at: Cursor<'_>) -> bool {
 
 /// `+ 12.345 us |`, or only the bar.
 #[inline(always)]
-fn duration_column(at: &mut Cursor<'_>) -> Option<Option<Nanos>> {
-    if let found @ Some(_) = usual_duration(at) {
-        return found;
-    }
+pub(super) fn duration_column(at: &mut Cursor<'_>) -> Option<Option<Nanos>> {
     let mut ahead = *at;
     let mut duration = None;
     if !ahead.blanks().eat(b"|") {
@@ -159,30 +122,6 @@ fn duration_column(at: &mut Cursor<'_>) -> Option<Option<Nanos>> {
     }
     *at = ahead;
     Some(duration)
-}
-
-/// A short cut for most lines: the kernel's own spacing, with no duration or one under 10 us.
-#[inline(always)]
-fn usual_duration(at: &mut Cursor<'_>) -> Option<Option<Nanos>> {
-    if at.eat(b"               |") {
-        return Some(None);
-    }
-    let mut ahead = *at;
-    let [b' ', b' ', b' ', whole, b'.', a, b, c] = *ahead.0.split_off(..8)? else { return None };
-    let digits = [whole, a, b, c].map(|digit| u64::from(digit.wrapping_sub(b'0')));
-    ahead.expect(b" us    |").filter(|()| digits.iter().all(|&digit| digit < 10))?;
-    *at = ahead;
-    Some(Some(Nanos(digits.iter().fold(0, |value, digit| value * 10 + digit))))
-}
-
-/// A short cut for the five flags of recent kernels. No duration can pass for them.
-#[inline(always)]
-fn usual_flags(at: &mut Cursor<'_>, context: &mut Context<'_>) {
-    if let Some(([b' ', b' ', columns @ .., b' ', b'|'], after)) = at.0.split_first_chunk::<9>()
-        && let Some(flags) = Flags::parse(columns)
-    {
-        (context.flags, at.0) = (Some(flags), after);
-    }
 }
 
 #[inline(always)]
@@ -225,7 +164,7 @@ fn call(mut at: Cursor<'_>, depth: Option<u32>, duration: Option<Nanos>) -> Opti
 
 /// The name in `/* f */`, `/* f = 0x0 */` or `/* f ret=0x0 */`.
 #[inline(always)]
-fn closed_function(rest: &[u8]) -> Option<Place<'_>> {
+pub(super) fn closed_function(rest: &[u8]) -> Option<Place<'_>> {
     let mut at = Cursor(rest);
     at.blanks().expect(b"/*")?;
     let function = Place::take(at.blanks());

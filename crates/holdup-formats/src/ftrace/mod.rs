@@ -7,6 +7,7 @@ mod body;
 mod context;
 mod graph;
 mod header;
+mod plain_call;
 pub(crate) mod respell;
 #[cfg(test)]
 mod tests;
@@ -62,7 +63,7 @@ impl Reader {
     fn line(&mut self, line: &[u8], sink: &mut dyn RecordSink) {
         self.number += 1;
         let expects_call = self.in_graph && self.held.is_none() && self.header.is_none();
-        if !expects_call || graph::send_plain(line, &mut self.scratch, sink).is_none() {
+        if !expects_call || plain_call::send(line, &mut self.scratch, sink).is_none() {
             self.any_line(line, sink);
         }
     }

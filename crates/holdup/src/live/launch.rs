@@ -30,7 +30,8 @@ impl Caller {
             look_up_users_in_files_only();
         }
         let gid = Gid::from_raw(self.gid);
-        if let Some(user) = User::from_uid(Uid::from_raw(self.uid))? {
+        // A system without /etc/passwd gives an error, and not just no user.
+        if let Ok(Some(user)) = User::from_uid(Uid::from_raw(self.uid)) {
             unistd::initgroups(&CString::new(user.name.as_str())?, gid)?;
             command.env("HOME", user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
         } else {
