@@ -1,5 +1,6 @@
 //! From the ring to the printer: putting lines in time order, and dropping them if the output is too slow.
 
+use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -22,7 +23,9 @@ pub struct Pipeline {
     summary: SyscallSummary,
     /// How long later lines wait for a call in progress.
     patience: Nanos,
-    held: Vec<Occurrence>,
+    held: VecDeque<Occurrence>,
+    /// Calls arrive as they end, so they are often in order already.
+    is_in_order: bool,
     held_weight: u64,
     sent_stacks: StacksMark,
     /// How many more events are wanted.
@@ -58,6 +61,7 @@ impl Pipeline {
             summary,
             patience,
             held,
+            is_in_order: true,
             held_weight,
             sent_stacks,
             wanted,
@@ -80,21 +84,20 @@ impl Pipeline {
                 self.unmarked += 1;
                 continue;
             }
+            self.is_in_order &= self.held.back().is_none_or(|last| last.time <= occurrence.time);
             self.held.extend(marker(&mut self.unmarked, occurrence.time));
             self.held_weight += weight(&occurrence);
-            self.held.push(occurrence);
+            self.held.push_back(occurrence);
         }
     }
 
     fn release(&mut self, until: Timestamp) {
-        if self.held.iter().any(|occurrence| occurrence.time < until) || until.0 == u64::MAX {
-            // Calls arrive as they end, so this is nearly in order already.
-            self.held.sort_by_key(|occurrence| occurrence.time);
-            let later = self
-                .held
-                .split_off(self.held.partition_point(|occurrence| occurrence.time < until));
-            let mut occurrences = std::mem::replace(&mut self.held, later);
-            occurrences.shrink_to_fit();
+        if !std::mem::replace(&mut self.is_in_order, true) {
+            self.held.make_contiguous().sort_by_key(|occurrence| occurrence.time);
+        }
+        let settled = self.held.partition_point(|occurrence| occurrence.time < until);
+        if settled > 0 || until.0 == u64::MAX {
+            let occurrences: Vec<_> = self.held.drain(..settled).collect();
             let weight = occurrences.iter().map(weight).sum();
             self.held_weight = self.held_weight.saturating_sub(weight);
             self.printer.send(Batch {
