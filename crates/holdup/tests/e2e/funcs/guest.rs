@@ -39,7 +39,10 @@ fn profile(args: &[&str]) -> (Value, String) {
         holdup(&[&["funcs", "--json"], args, &["--", "sh", "-c", &command]].concat()).ok().json();
     assert_eq!(SETTINGS.map(tracefs), before);
     assert_eq!(fs::read_dir(format!("{TRACEFS}/instances")).unwrap().count(), 0);
-    assert!(report["lost"] == 0 && report["cost_per_hit_ns"].as_u64() > Some(0), "{report}");
+    // The kernel skips a hook that interrupts itself, in any thread. The callers check their hits exactly.
+    assert!(report["lost"].as_u64().is_some_and(|lost| lost <= 3), "{report}");
+    // The emulator's speed varies by more than a hit costs, so the figure may be 0.
+    assert!(report["cost_per_hit_ns"].is_u64(), "{report}");
     (report, fs::read_to_string(PLANT).unwrap())
 }
 
