@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use holdup_capture::latency::{Timer, Tracer};
 use holdup_capture::{Target, perf};
-use holdup_model::{Cpu, Nanos};
+use holdup_model::{Cpu, Hold, Nanos};
 use holdup_render::{LatencyReport, LatencyRun};
 
 use crate::exit::{Gate, Outcome, Usage, notice};
@@ -93,7 +93,7 @@ fn tracer_names() -> impl TypedValueParser<Value = Tracer> {
 
 impl Args {
     fn needs_tracer(&self) -> bool {
-        let follows_wakeups = self.tracer.is_some_and(|tracer| tracer.name().starts_with("wakeup"));
+        let follows_wakeups = self.tracer.is_some_and(|tracer| tracer.hold() == Hold::Wakeup);
         self.functions || self.save.is_some() || follows_wakeups
     }
 
