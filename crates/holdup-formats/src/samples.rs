@@ -1,6 +1,6 @@
 //! Weighted stacks from records that come with stacks: samples, tracepoints and system calls.
 
-use holdup_model::{Loss, Name, Profile, StackId, Stacks, Tid, Unit, WeightedStack};
+use holdup_model::{FileNote, Loss, Name, Profile, StackId, Stacks, Tid, Unit, WeightedStack};
 use rustc_hash::FxHashMap;
 
 use crate::callers::Stacked;
@@ -88,11 +88,10 @@ impl<'a> Samples<'a> {
             .map(|event| name(event).to_string())
             .collect();
         if !others.is_empty() {
-            loss.note(format!(
-                "These are the stacks of {}. --event picks another: {}.",
-                name(chosen),
-                others[..others.len().min(10)].join(", ")
-            ));
+            loss.note(FileNote::EventChosen {
+                chosen: name(chosen).clone(),
+                others: others[..others.len().min(10)].join(", "),
+            });
         }
         let mut sums: Vec<_> =
             self.sums.iter().filter(|((source, _), _)| source.event == chosen).collect();

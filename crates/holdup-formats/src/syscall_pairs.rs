@@ -1,6 +1,8 @@
 //! System calls from a trace's entry and exit events, or from `perf trace`'s text.
 
-use holdup_model::{Ending, Loss, Name, Nanos, StackId, SyscallId, SyscallSum, Tid, Timestamp};
+use holdup_model::{
+    Ending, FileNote, Loss, Name, Nanos, StackId, SyscallId, SyscallSum, Tid, Timestamp,
+};
 use rustc_hash::FxHashMap;
 
 use crate::{Body, Context, Header, Record, RecordSink, Tracepoint, syscalls};
@@ -32,12 +34,10 @@ impl<F: FnMut(Name, SyscallSum)> SyscallPairs<F> {
         }
         let mut loss = Loss::default();
         if self.has_numbers && self.machine.is_none() {
-            loss.note(
-                "The text gives calls by number and not its machine. They are named as on x86-64.",
-            );
+            loss.note(FileNote::CallsByNumber);
         }
         if self.has_sums {
-            loss.note("The file is a summary, so only its counts, totals and extremes are exact.");
+            loss.note(FileNote::OnlySummary);
         }
         loss
     }

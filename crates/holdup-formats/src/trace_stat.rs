@@ -204,7 +204,11 @@ mod tests {
     #[test]
     fn a_cut_row_is_reported_and_not_counted() {
         let table = read(&format!("{TWO_CPUS}  kfree 12 34"));
-        assert_eq!(table.loss.notes, ["1 line was not understood, line 8: kfree 12 34"]);
+        assert_eq!(
+            table.loss.notes,
+            [holdup_model::FileNote::LineNotUnderstood { number: 8, line: "kfree 12 34".into() }
+                .into()]
+        );
         assert!(!table.rows.contains_key("kfree"));
     }
 }

@@ -26,7 +26,7 @@ pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, 
 pub use histogram::{Bucket, Histogram};
 pub use kallsyms::{KernelSymbol, KernelSymbols};
 pub use latency::{Heading, Hold, LatencySink, Sampled, Section, Step, StepKind};
-pub use loss::Loss;
+pub use loss::*;
 pub use name::Name;
 pub use nearest::{nearest, stem};
 pub use profile::{Profile, Unit, Waker, WeightedStack};

@@ -57,7 +57,7 @@ impl Format {
 
 /// The footer itself. `whole` is the share with whole stacks, and what it is a share of.
 pub fn write_loss(loss: &Loss, whole: Option<(f64, &str)>, out: &mut dyn Write) -> io::Result<()> {
-    for note in &loss.notes {
+    for note in crate::notes::sentences(loss) {
         writeln!(out, "{WARNING}Note:{WARNING:#} {note}")?;
     }
     let style = if loss.events == 0 { FAINT } else { WARNING };
@@ -109,7 +109,7 @@ pub fn write_pprof(
     hosts: &Hosts,
     out: &mut dyn Write,
 ) -> Result<(), RenderError> {
-    Ok(pprof::write(&weighted(report)?, hosts, &report.loss().notes, out)?)
+    Ok(pprof::write(&weighted(report)?, hosts, &crate::notes::sentences(report.loss()), out)?)
 }
 
 fn weighted(report: &dyn Report) -> Result<Weighted<'_>, RenderError> {

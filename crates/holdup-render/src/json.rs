@@ -9,7 +9,7 @@ const SCHEMA: u32 = 1;
 
 pub(crate) fn document(report: &dyn Report) -> Value {
     let loss = report.loss();
-    let mut document = json!({ "schema": SCHEMA, "kind": report.kind(), "lost": loss.events, "notes": loss.notes });
+    let mut document = json!({ "schema": SCHEMA, "kind": report.kind(), "lost": loss.events, "notes": crate::notes::sentences(loss) });
     if let (Value::Object(document), Value::Object(keys)) = (&mut document, report.json()) {
         document.extend(keys);
     }

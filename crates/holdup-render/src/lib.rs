@@ -14,6 +14,7 @@ mod histogram;
 pub mod json;
 mod latency;
 mod lines;
+pub mod notes;
 mod page;
 mod perfetto;
 mod pprof;

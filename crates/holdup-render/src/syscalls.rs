@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use holdup_analysis::syscalls::{Calls, SyscallSummary};
-use holdup_model::{Location, Loss, Name, Nanos, Profile, Space, StackId, Stacks};
+use holdup_model::{Location, Loss, Name, Nanos, Profile, ReportNote, Space, StackId, Stacks};
 use serde_json::{Value, json};
 
 use crate::lines::{FrameStyle, frame_lines};
@@ -38,9 +38,7 @@ impl SyscallsReport {
         layout: SyscallsLayout,
     ) -> Self {
         if let (count @ 1.., time) = summary.partial {
-            loss.note(format!(
-                "Not in the table: {count} in progress when the trace began or ended, for {time}."
-            ));
+            loss.note(ReportNote::CallsInProgress { count, time });
         }
         let profile = summary.profile(|stack, call| {
             let frame = stacks.add_location(Location::named(

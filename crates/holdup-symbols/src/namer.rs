@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use holdup_model::{LocationId, Loss, ModuleId, Stacks, Symbol};
+use holdup_model::{LocationId, Loss, ModuleId, NameNote, Stacks, Symbol};
 use rustc_hash::FxHashMap;
 
 use crate::binary::Binary;
@@ -133,17 +133,15 @@ impl Namer {
                     let names = self.binaries.entry(module).or_insert_with(|| Names::read(&binary));
                     set(&|offset| names.lookup(offset));
                 }
-                Some(Source::Binary(_)) => {
-                    loss.note(format!("No names for {path}: it was overwritten during the trace."))
-                }
+                Some(Source::Binary(_)) => loss.note(NameNote::Overwritten { path: path.clone() }),
                 Some(Source::Jit(file)) => {
                     let map = self.maps.entry(module).or_default();
                     map.refresh(&file);
                     if map.too_large {
-                        loss.note(format!(
-                            "Only the first {} MiB of the perf map of {path} were read.",
-                            perf_map::MAX_SIZE >> 20
-                        ));
+                        loss.note(NameNote::PerfMapCut {
+                            path: path.clone(),
+                            mebibytes: perf_map::MAX_SIZE >> 20,
+                        });
                     }
                     let symbol = |(function, into)| Symbol {
                         function,

@@ -11,8 +11,8 @@ mod thread;
 mod threads;
 
 use holdup_model::{
-    CallEvent, CallKind, CallSink, Cpu, Cut, Detail, FunctionId, FunctionTable, Level, Name, Nanos,
-    Split, Tid, Timestamp,
+    CallEvent, CallKind, CallSink, Cpu, Cut, Detail, FuncsNote, FunctionId, FunctionTable, Level,
+    Name, Nanos, Split, Tid, Timestamp,
 };
 use rustc_hash::FxHashMap;
 
@@ -282,17 +282,14 @@ impl CallSink for Profiler {
 
         let timed = table.rows.values().any(|row| row.total.is_some());
         let notes = [
-            (only_ends, "The trace holds only the ends of calls, as with tracing_thresh, so faster calls are missing.".into()),
-            (shown.sleep && !switches && timed, "The trace has no sched_switch events, so time off the CPU is the time in schedule(). A sleep whose schedule() was not traced counts as time on the CPU.".into()),
-            (missed_switch, "Some threads come back without a sched_switch event. Those sleeps count as time on the CPU.".into()),
-(gaps, "Events were lost. Calls that were open at a gap are counted as cut.".into()),
-            (too_deep, format!("Calls nested deeper than {MAX_DEPTH} are counted as cut.")),
-            (self.names.overflowed(), format!("Functions past the first {MAX_FUNCTIONS} share one row.")),
+            (only_ends, FuncsNote::OnlyEnds),
+            (shown.sleep && !switches && timed, FuncsNote::NoSwitches),
+            (missed_switch, FuncsNote::SwitchesMissing),
+            (gaps, FuncsNote::CutAtGaps),
+            (too_deep, FuncsNote::TooDeep { limit: MAX_DEPTH }),
+            (self.names.overflowed(), FuncsNote::TooManyFunctions { limit: MAX_FUNCTIONS }),
         ];
-        notes
-            .into_iter()
-            .filter(|note| note.0)
-            .for_each(|note: (_, String)| table.loss.note(note.1));
+        notes.into_iter().filter(|note| note.0).for_each(|note| table.loss.note(note.1));
         table
     }
 }

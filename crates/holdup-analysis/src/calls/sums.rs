@@ -1,8 +1,8 @@
 //! What ended calls add up to: rows, the call tree and the slowest calls.
 
 use holdup_model::{
-    Bucket, CallPath, Cpu, Cut, Detail, FunctionId, FunctionTable, Histogram, Lengths, Location,
-    Moments, Name, Nanos, Scope, SlowCall, Space, Split, Tally, Tid,
+    Bucket, CallPath, Cpu, Cut, Detail, FuncsNote, FunctionId, FunctionTable, Histogram, Lengths,
+    Location, Moments, Name, Nanos, Scope, SlowCall, Space, Split, Tally, Tid,
 };
 use rustc_hash::FxHashMap;
 
@@ -263,9 +263,7 @@ impl Sums {
         };
         table.tree = self.paths.iter().map(path).collect();
         if self.paths.len() == MAX_PATHS {
-            table.loss.note(format!(
-                "The call tree stops at {MAX_PATHS} paths; later ones count as their caller's self time."
-            ));
+            table.loss.note(FuncsNote::PathsCountAsCaller { limit: MAX_PATHS });
         }
         table
     }

@@ -14,7 +14,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use holdup_model::{
-    Cpu, Heading, Histogram, Hold, LatencySink, Loss, Name, Nanos, Section, Stacks, Step, StepKind,
+    Cpu, Heading, Histogram, Hold, LatencyNote, LatencySink, Loss, Name, Nanos, Section, Stacks,
+    Step, StepKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -154,12 +155,7 @@ impl Sections {
                 traced.stack = seen.stack;
             }
         } else if seen.length > traced.length {
-            self.loss.note(format!(
-                "The kernel's tracer missed the worst section, so it has no steps here; the \
-                 tracer's own worst was {}. It drops a section when another ends meanwhile, \
-                 and follows one wakeup at a time. One CPU in --cpus helps.",
-                traced.length
-            ));
+            self.loss.note(LatencyNote::TracerMissedWorst { traced: traced.length });
             return false;
         }
         true

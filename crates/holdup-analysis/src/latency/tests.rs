@@ -60,7 +60,10 @@ fn missing_entries_are_unseen_time_and_no_pause() {
         analyse(heading(100, (9, 50)), [call(40, "a"), hole, call(70, "b"), call(75, "c")]);
     let found = latency.worst.unwrap();
     assert_eq!((pauses(&found), found.unseen), (vec![(5, "b")], us(95)));
-    assert!(latency.loss.notes[0].contains("cut short"));
+    assert!(matches!(
+        latency.loss.notes[0],
+        holdup_model::Note::Latency(holdup_model::LatencyNote::CutInSection { .. })
+    ));
 }
 
 #[test]

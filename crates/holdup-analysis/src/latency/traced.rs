@@ -1,6 +1,8 @@
 //! The trace of a latency tracer: which of its entries belong to the section, and which are missing.
 
-use holdup_model::{Heading, Hold, Loss, Nanos, Section, StackId, Stacks, Step, StepKind};
+use holdup_model::{
+    Heading, Hold, LatencyNote, Loss, Nanos, Section, StackId, Stacks, Step, StepKind,
+};
 
 use super::Explained;
 use super::frames::{culprit, without_tracer};
@@ -49,14 +51,9 @@ pub(super) fn explain(
     }
     if end.is_none() && finished < section.end {
         steps.push(hole);
-        loss.note(format!(
-            "The trace is cut short: it stops {} into the section, after {seen} of {kept} entries.",
-            Nanos(finished.0)
-        ));
+        loss.note(LatencyNote::CutInSection { after: Nanos(finished.0), seen, kept });
     } else if section.stack == StackId::EMPTY && seen < kept {
-        loss.note(format!(
-            "The trace is cut short after {seen} of {kept} entries, before its stack."
-        ));
+        loss.note(LatencyNote::CutBeforeStack { seen, kept });
     }
     if section.hold == Hold::Wakeup {
         section.ended_at = culprit(stacks, section.stack);

@@ -24,7 +24,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
-use holdup_model::{Loss, Nanos, Stacks, Timestamp};
+use holdup_model::{LiveNote, Loss, Nanos, Overrun, Stacks, Timestamp};
 use holdup_symbols::{Namer, Spaces};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use zerocopy::FromBytes;
@@ -83,7 +83,7 @@ impl Engine {
         let memos = Memos::new(object.map_array("memo_table")?, object.map_array("memo_lists")?);
         let mut loss = Loss::default();
         if matches!(target, Target::All | Target::Cgroup(_)) && !in_initial_pid_namespace() {
-            loss.note("holdup ran in a PID namespace, so only the threads inside it were traced.");
+            loss.note(LiveNote::PidNamespace);
         }
         let engine = Self {
             resolver: Resolver::new(kernel, processes, memos, options.unwind),
@@ -185,17 +185,15 @@ impl Engine {
             return;
         };
         let after = now - Timestamp(self.shared().started.load(Relaxed));
-        let remedy = if self.shared().shed_stacks.swap(1, Relaxed) == 0 {
-            "no stacks were taken from then on"
+        let remedy: fn(_) -> _ = if self.shared().shed_stacks.swap(1, Relaxed) == 0 {
+            |overrun| LiveNote::StacksShed { overrun }
         } else {
             // A failure here loses only the open waits, and detaching matters more.
             let _ = self.stop();
             self.object.detach_all();
-            "holdup detached, and the trace ends there"
+            |overrun| LiveNote::Detached { overrun }
         };
-        self.loss.note(format!(
-            "After {after} the overhead was {percent:.1}%, over the limit of {limit}%: {remedy}."
-        ));
+        self.loss.note(remedy(Overrun { after, percent, limit }));
     }
 
     /// Every stack from well before `emptied` has been unwound.
@@ -263,12 +261,10 @@ impl Engine {
         loss.events += self.lost_events()
             + self.object.statistic("recursion_misses", |name| !name.starts_with("engine_"));
         if let switches @ 1.. = self.shared().unseen_switches.load(Relaxed) {
-            loss.note(format!("The kernel did not report {switches} returns to a CPU. Their times come from the threads' CPU time."));
+            loss.note(LiveNote::UnseenSwitches { switches });
         }
         if let threads @ 1.. = self.shared().lost_threads.load(Relaxed) {
-            loss.note(format!(
-                "{threads} threads were not traced: the kernel had no memory for their state."
-            ));
+            loss.note(LiveNote::ThreadsWithoutState { threads });
         }
         if let Some(problem) = self
             .resolver
@@ -278,17 +274,14 @@ impl Engine {
             .then(|| requirements::kernel_addresses().problem)
             .flatten()
         {
-            loss.note(format!("Kernel frames have no names, and an interrupt may pass for the thread that it landed on: {problem}."));
+            loss.note(LiveNote::NoKernelNames { problem });
         }
         if self.options.hook_times {
             loss.note(self.overhead.summary());
         }
         if self.options.verify {
             let counts = &self.resolver.counts;
-            loss.note(format!(
-                "Checked {} remembered stacks against a full unwind: {} differed.",
-                counts.checked, counts.differed
-            ));
+            loss.note(LiveNote::Verified { checked: counts.checked, differed: counts.differed });
         }
         loss
     }

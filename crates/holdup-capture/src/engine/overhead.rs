@@ -1,7 +1,7 @@
 //! What tracing costs, and when that is too much.
 
 use aya::maps::{MapData, PerCpuArray};
-use holdup_model::{Nanos, Timestamp};
+use holdup_model::{LiveNote, Nanos, Timestamp};
 use rustix::time::ClockId;
 
 use crate::target::read_clock;
@@ -44,7 +44,7 @@ impl Overhead {
         Some(100.0 * hooks().max()?.max(machine) as f64 / window.0 as f64)
     }
 
-    pub fn summary(&self) -> String {
+    pub fn summary(&self) -> LiveNote {
         let cpus = self.read();
         let sum = |index: usize| cpus.iter().map(|times| times[index]).sum::<u64>();
         let calls: u64 = (2..26).map(sum).sum();
@@ -55,10 +55,12 @@ impl Overhead {
         };
         let (mean, worst) =
             (sum(0) / calls.max(1), cpus.iter().map(|times| times[1]).max().unwrap_or(0));
-        format!(
-            "The hooks ran {calls} times: mean {mean} ns, 99% under {}, 99.9% under {}, worst {worst} ns.",
-            under(990),
-            under(999)
-        )
+        LiveNote::HookTimes {
+            calls,
+            mean_ns: mean,
+            p99: under(990),
+            p999: under(999),
+            worst_ns: worst,
+        }
     }
 }

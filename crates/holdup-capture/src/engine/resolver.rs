@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use holdup_model::{
-    Gap, Location, Loss, Name, Pid, Space, StackId, Stacks, Tid, WakeContext, Waker,
+    Gap, Location, Loss, Name, NameNote, Pid, Space, StackId, Stacks, Tid, WakeContext, Waker,
 };
 use holdup_symbols::UnwindOptions;
 use rustc_hash::FxHashMap;
@@ -207,10 +207,10 @@ impl Resolver {
         let mut loss =
             self.processes.as_ref().map(|processes| processes.spaces.loss()).unwrap_or_default();
         if self.processes.as_ref().is_some_and(|processes| processes.resets > 0) {
-            loss.note("Records of new mappings were lost, so processes that exited around then may lack their frames.");
+            loss.note(NameNote::MappingsLost);
         }
         if self.counts.had_32_bit {
-            loss.note("32-bit code is not unwound: its stacks have only their innermost frame.");
+            loss.note(NameNote::Code32Bit);
         }
         loss
     }

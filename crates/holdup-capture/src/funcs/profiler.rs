@@ -1,7 +1,7 @@
 //! The kernel's own function profiler. It exists only at the top level of tracefs, and sees every thread.
 
 use holdup_formats::trace_stat::{NAME_LENGTH, Reader};
-use holdup_model::{FunctionTable, HitCost, Name, Rows, Split};
+use holdup_model::{FuncsNote, FunctionTable, HitCost, Name, Rows, Split};
 
 use super::{Backend, Job, Setup, available, cost, probe};
 use crate::tracefs::{Guard, Tracefs};
@@ -31,7 +31,7 @@ pub struct ProfilerBackend {
     /// Names that the kernel's table cuts short.
     long_names: Vec<String>,
     per_cpu: bool,
-    notes: Vec<&'static str>,
+    notes: Vec<FuncsNote>,
 }
 
 impl ProfilerBackend {
@@ -53,12 +53,9 @@ impl ProfilerBackend {
             }
         }
         let notes = [
-            (
-                job.target != Target::All,
-                "The kernel's profiler saw the whole system while the command ran.",
-            ),
-            (!options.sleep_time, "Time leaves out time off the CPU (--no-sleep-time)."),
-            (!options.graph_time, "Time leaves out profiled callees (--no-graph-time)."),
+            (job.target != Target::All, FuncsNote::WholeSystem),
+            (!options.sleep_time, FuncsNote::NoSleepTime),
+            (!options.graph_time, FuncsNote::NoGraphTime),
         ];
         let names = job.kernel.iter().map(|function| function.name.clone());
         let mut backend = Self {
@@ -131,7 +128,7 @@ impl Backend for ProfilerBackend {
         table.rows = self.lengthen(table.rows);
         table.parts =
             table.parts.into_iter().map(|(cpu, rows)| (cpu, self.lengthen(rows))).collect();
-        self.notes.iter().for_each(|&note| table.loss.note(note));
+        self.notes.iter().for_each(|note| table.loss.note(note.clone()));
         Ok(table)
     }
 }

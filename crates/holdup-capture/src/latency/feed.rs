@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use aya::maps::{MapData, RingBuf};
 use holdup_model::{
-    Cpu, Gap, Location, Loss, Module, Name, Nanos, Section, Space, StackId, Stacks, Tid, Timestamp,
+    Cpu, Gap, LatencyNote, Location, Loss, Module, Name, Nanos, Section, Space, StackId, Stacks,
+    Tid, Timestamp,
 };
 use zerocopy::FromBytes;
 
@@ -90,16 +91,14 @@ impl Feed {
         let events = self.states().map(|(_, state)| state.lost.load(Relaxed)).sum();
         let mut loss = Loss { events, ..Loss::default() };
         if events > 0 {
-            loss.note("Sections came faster than they could be read; raise --threshold.");
+            loss.note(LatencyNote::SectionsOverrun);
         }
         let skipped = self.object.statistic("recursion_misses", |_| true);
         if skipped > 0 {
-            loss.note(format!(
-                "The kernel skipped {skipped} runs of a hook that was already running, so a section that ended just then may be missing."
-            ));
+            loss.note(LatencyNote::HooksSkipped { skipped });
         }
         if let Some(problem) = requirements::kernel_addresses().problem {
-            loss.note(format!("Functions have no names: {problem}."));
+            loss.note(LatencyNote::NoKernelNames { problem });
         }
         loss
     }

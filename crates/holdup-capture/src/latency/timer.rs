@@ -9,7 +9,9 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 
-use holdup_model::{Cpu, Gap, Hold, Location, Loss, Nanos, Sampled, Section, Space, Stacks};
+use holdup_model::{
+    Cpu, Gap, Hold, LatencyNote, Location, Loss, Nanos, Sampled, Section, Space, Stacks,
+};
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
 use rustc_hash::FxHashMap;
 
@@ -167,16 +169,11 @@ impl Timer {
         let mut loss = self.feed.stop();
         self.events.clear();
         for cpu in silent {
-            loss.note(format!(
-                "The timer on CPU {cpu} had stopped by the end: the CPU went offline, or is still in a section."
-            ));
+            loss.note(LatencyNote::TimerStopped { cpu });
         }
         let stolen = self.stolen() - self.stolen_before;
         if stolen > Nanos::ZERO {
-            loss.note(format!(
-                "The hypervisor took {stolen} from these CPUs. Where that fell in kernel code, \
-                 it looks like a section."
-            ));
+            loss.note(LatencyNote::StolenTime { stolen });
         }
         loss
     }

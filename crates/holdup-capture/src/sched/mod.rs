@@ -8,7 +8,7 @@ mod wire;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use holdup_model::{Event, EventKind, Loss, Nanos, Stacks, Tid, Timestamp};
+use holdup_model::{Event, EventKind, LiveNote, Loss, Nanos, Stacks, Tid, Timestamp};
 use holdup_symbols::Namer;
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
 
@@ -84,9 +84,7 @@ impl Scheduler {
         let spared = perf::spared_cpus();
         for cpu in perf::cpus("online") {
             if spared.contains(&cpu) {
-                self.loss.note(
-                    "Isolated and nohz_full CPUs were not sampled, so running there has no stacks.",
-                );
+                self.loss.note(LiveNote::IsolatedCpusNotSampled);
                 continue;
             }
             let event = perf::open(attributes, cpu)?;

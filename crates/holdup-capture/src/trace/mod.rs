@@ -10,7 +10,7 @@ use std::time::Duration;
 use aya::maps::{Array, HashMap, MapData};
 use holdup_formats::syscalls;
 use holdup_model::{
-    Capture, Cpu, Loss, Name, Nanos, Occurrence, Stacks, SyscallId, SyscallSum, Timestamp,
+    Capture, Cpu, LiveNote, Loss, Name, Nanos, Occurrence, Stacks, SyscallId, SyscallSum, Timestamp,
 };
 use holdup_symbols::Namer;
 use perf_event_open_sys::bindings as abi;
@@ -222,7 +222,7 @@ impl Trace {
             self.decoder.mark_lost(unmarked, ended);
         }
         if self.decoder.saw_32_bit {
-            loss.note("32-bit calls have their own names, but their arguments are not decoded.");
+            loss.note(LiveNote::Calls32Bit);
         }
         Ok(loss)
     }

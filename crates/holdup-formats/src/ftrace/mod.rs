@@ -14,7 +14,7 @@ mod tests;
 
 use std::io::BufRead;
 
-use holdup_model::{Cpu, Loss};
+use holdup_model::{Cpu, FileNote, Loss};
 
 use crate::text::{Cursor, Unread, for_each_line, unquote};
 use crate::{Body, Context, Header, ReadError, Record, RecordSink, lost};
@@ -106,7 +106,7 @@ impl Reader {
         self.in_graph = false;
         if line.counter && !self.counter_clock {
             self.counter_clock = true;
-            self.loss.note(lost::COUNTER_CLOCK);
+            self.loss.note(FileNote::CounterClock);
         }
     }
 
@@ -151,7 +151,7 @@ impl Reader {
             self.send_header(sink);
             match body {
                 Body::Lost { count } => lost::count(&mut self.loss, count),
-                Body::Elided => self.loss.note("Lines were left out where the text has [...]."),
+                Body::Elided => self.loss.note(FileNote::LinesElided),
                 _ => {}
             }
             sink.record(&Record {

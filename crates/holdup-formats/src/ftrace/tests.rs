@@ -1,4 +1,4 @@
-use holdup_model::Name;
+use holdup_model::{FileNote, Name};
 use proptest::prelude::*;
 
 use super::*;
@@ -108,7 +108,10 @@ fn what_is_missing_is_counted() {
     let text = "Hello,\n# entries-in-buffer/entries-written: 1/11 #P:2\nCPU:1 [LOST 5 EVENTS]\nBye";
     let (lines, loss) = summarise(text);
     assert_eq!((lines.len(), loss.events), (1, 15));
-    assert_eq!(loss.notes[1], "2 lines were not understood. The first is line 1: Hello,");
+    assert_eq!(
+        loss.notes[1],
+        FileNote::LinesNotUnderstood { count: 2, number: 1, line: "Hello,".into() }.into()
+    );
 }
 
 const CALL: &str = concat!(

@@ -12,11 +12,11 @@ use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use holdup_model::{KernelSymbols, Loss, Timestamp};
+use holdup_model::{FileNote, KernelSymbols, Loss, Timestamp};
 use zstd::stream::raw::{InBuffer, Operation, OutBuffer};
 
 use crate::source::{MAX_SECTION, ReadAt, Source};
-use crate::{Abi, ReadError, RecordSink, lost};
+use crate::{Abi, ReadError, RecordSink};
 use attr::Fields;
 use deliver::{Deliverer, SAMPLE};
 use order::{Order, Waiting};
@@ -76,24 +76,19 @@ pub fn read(
     let mut loss =
         Loss { events: reader.out.lost().saturating_add(reader.strays), ..Loss::default() };
     if reader.strays > 0 {
-        loss.note(format!(
-            "{} samples belong to no event of the file, and count as lost.",
-            reader.strays
-        ));
+        loss.note(FileNote::StraySamples { count: reader.strays });
     }
     if reader.session.attrs.iter().any(attr::Attr::reads_group) {
-        loss.note("Only each group's leader is read. The counts of its other events are left out.");
+        loss.note(FileNote::OnlyGroupLeaders);
     }
     if let late @ 1.. = reader.order.late {
-        loss.note(format!(
-            "{late} records came too late to be put in order, so times around them may be wrong."
-        ));
+        loss.note(FileNote::LateRecords { late });
     }
     if !is_whole || !has_ending {
-        loss.note(lost::cut(file.size));
+        loss.note(FileNote::CutAtOffset { offset: file.size });
     }
     if !has_ending {
-        loss.note("perf keeps build ids and the descriptions of tracepoints at the end, so those may be missing.");
+        loss.note(FileNote::PerfEndingMissing);
     }
     Ok(loss)
 }

@@ -24,7 +24,7 @@ fn records(text: &str) -> Vec<String> {
             other => format!("{other:?}"),
         });
     };
-    assert_eq!(read(&mut text.as_bytes(), &mut sink).unwrap().notes, [""; 0]);
+    assert_eq!(read(&mut text.as_bytes(), &mut sink).unwrap().notes, []);
     lines
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use holdup_model::{EventKind, Loss, Nanos, Sink, Stacks, Timestamp};
+use holdup_model::{EventKind, FileNote, Loss, Nanos, Sink, Stacks, Timestamp};
 use zstd::bulk::Decompressor;
 
 use super::tables::Tables;
@@ -70,10 +70,9 @@ pub fn read(
     match (reader.complete, reader.latest) {
         (true, _) => {}
         (false, None) => return refuse("the recording was cut before its first event".into()),
-        (false, Some(latest)) => reader.loss.note(format!(
-            "The recording is cut: holdup was killed, the disk was full, or the copy is incomplete. It is whole up to {}.",
-            Nanos(latest.0)
-        )),
+        (false, Some(latest)) => {
+            reader.loss.note(FileNote::RecordingCut { whole: Nanos(latest.0) })
+        }
     }
     Ok((reader.header, reader.loss))
 }
@@ -123,7 +122,7 @@ impl Reader<'_> {
         const MAX_NOTES: usize = 100;
         let note = from.text()?;
         if self.loss.notes.len() < MAX_NOTES {
-            self.loss.note(note.to_string());
+            self.loss.note(FileNote::Saved { sentence: note });
         }
         Ok(())
     }

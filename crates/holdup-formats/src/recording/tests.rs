@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 
 use holdup_model::{
-    Cpu, EndedCall, Event, EventKind, Gap, Location, LockId, Loss, Module, Nanos, Pid, Space,
-    StackId, Stacks, Symbol, TaskState, Tid, Timestamp, WakeContext,
+    Cpu, EndedCall, Event, EventKind, FileNote, Gap, Location, LockId, Loss, Module, Nanos, Pid,
+    Space, StackId, Stacks, Symbol, TaskState, Tid, Timestamp, WakeContext,
 };
 use proptest::prelude::*;
 
@@ -94,7 +94,8 @@ fn events_of(mut bytes: &[u8]) -> Result<(Vec<Event>, Loss), ReadError> {
 #[test]
 fn everything_comes_back() {
     let (bytes, mut events, mut found) = (written(&one_of_each()), Vec::new(), Stacks::default());
-    let loss = Loss { events: 4, notes: vec!["Mind this.".into()] };
+    let loss =
+        Loss { events: 4, notes: vec![FileNote::Saved { sentence: "Mind this.".into() }.into()] };
     assert_eq!(read(&mut &bytes[..], &mut found, &mut events).unwrap(), (header(), loss));
     assert_eq!(events, one_of_each());
     let stacks = stacks();
@@ -110,7 +111,10 @@ fn a_file_cut_anywhere_gives_its_whole_blocks_and_says_so() {
         match events_of(&bytes[..length]) {
             Ok((events, loss)) => {
                 assert!(all.starts_with(&events) && events.len() >= most);
-                assert!(loss.notes[0].starts_with("The recording is cut"));
+                assert!(matches!(
+                    loss.notes[0],
+                    holdup_model::Note::File(FileNote::RecordingCut { .. })
+                ));
                 most = events.len();
             }
             Err(error) => assert!(most == 0 && error.to_string().contains("cut before"), "{error}"),

@@ -9,7 +9,8 @@ mod interrupts;
 mod tests;
 
 use holdup_model::{
-    Cpu, Event, EventKind, Loss, Name, Nanos, Pid, Sink, StackId, Stacks, TaskState, Tid, Timestamp,
+    Cpu, Event, EventKind, FileNote, Loss, Name, Nanos, Pid, Sink, StackId, Stacks, TaskState, Tid,
+    Timestamp,
 };
 use rustc_hash::FxHashMap;
 
@@ -70,20 +71,12 @@ impl<'a> SchedulerEvents<'a> {
         self.release(true);
         let mut loss = Loss { events: self.unreadable, ..Loss::default() };
         if self.unreadable > 0 {
-            loss.note(format!(
-                "{} scheduler events lack a time or fields, and count as lost.",
-                self.unreadable
-            ));
+            loss.note(FileNote::UnreadableSchedulerEvents { count: self.unreadable });
         }
         match (self.has_waking, self.has_wakeup) {
             (true, _) => {}
-            (false, true) => loss.note(
-                "The trace has sched_wakeup but no sched_waking, so a wakeup from another CPU may \
-                 show as an interrupt. Record sched:sched_waking.",
-            ),
-            (false, false) => loss.note(
-                "The trace has no wakeups, so it cannot say who ended a wait. Record sched:sched_waking.",
-            ),
+            (false, true) => loss.note(FileNote::NoWakingEvents),
+            (false, false) => loss.note(FileNote::NoWakeups),
         }
         (self.switches > 0).then_some(loss)
     }

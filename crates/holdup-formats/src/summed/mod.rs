@@ -8,7 +8,8 @@ mod tests;
 use std::io::BufRead;
 
 use holdup_model::{
-    Gap, Location, Loss, Name, Profile, Space, StackId, Stacks, Tid, Unit, Waker, WeightedStack,
+    FileNote, Gap, Location, Loss, Name, Profile, Space, StackId, Stacks, Tid, Unit, Waker,
+    WeightedStack,
 };
 use rustc_hash::FxHashMap;
 
@@ -97,9 +98,9 @@ impl<'a> Sums<'a> {
     fn is_chatter(&mut self, line: &[u8]) -> bool {
         let text = String::from_utf8_lossy(&line[..line.len().min(200)]);
         if text.starts_with("WARNING: ") && text.contains("stack traces") {
-            self.loss.note(format!("The tool that made the file said: {}", Name::from(&text[9..])));
+            self.loss.note(FileNote::ToolWarning { said: Name::from(&text[9..]) });
         } else if text.starts_with("[...") {
-            self.loss.note("Lines were left out where the text has [...].");
+            self.loss.note(FileNote::LinesElided);
         } else {
             // A thread may have such a name too.
             return !line.contains(&b';')
@@ -153,10 +154,7 @@ impl<'a> Sums<'a> {
         let total = sums.iter().fold(0u64, |total, (_, sum)| total.saturating_add(sum.1));
         let fits = total.checked_mul(1_000).is_some();
         if self.is_time && !fits {
-            self.loss.note(
-                "The file's microseconds add up to centuries: a subtraction wrapped around in the \
-                 tool that made it. They are shown as they are, and mean nothing.",
-            );
+            self.loss.note(FileNote::TimesWrapped);
         }
         let (title, unit, scale) = match self.is_time && fits {
             true => ("Blocked time", Unit::Nanoseconds, 1_000),

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, ErrorKind};
 
-use holdup_model::{Loss, Name};
+use holdup_model::{FileNote, Loss, Name};
 use memchr::{memchr2, memrchr};
 use wide::u8x16;
 
@@ -33,7 +33,7 @@ pub fn for_each_line(
             Ok(chunk) => chunk,
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                loss.note(format!("The file is cut short after line {lines}."));
+                loss.note(FileNote::CutAfterLine { lines });
                 return Ok(loss);
             }
             Err(error) => return Err(error.into()),
@@ -103,7 +103,7 @@ fn tidy(line: &[u8], is_first: bool, loss: &mut Loss, each: &mut dyn FnMut(&[u8]
     for line in line.trim_ascii_end().split(|&byte| byte == b'\r' && is_first) {
         let plain = without_colours(line);
         if plain.len() < line.len() {
-            loss.note("The text has colour codes, which were left out.");
+            loss.note(FileNote::ColourCodes);
         }
         each(with_plain_spaces(&plain).trim_ascii_end());
     }
@@ -130,11 +130,13 @@ impl Unread {
         match (self.count, &self.first) {
             (_, None) => {}
             (1, Some((number, line))) => {
-                loss.note(format!("1 line was not understood, line {number}: {line}"));
+                loss.note(FileNote::LineNotUnderstood { number: *number, line: line.clone() });
             }
-            (count, Some((number, line))) => loss.note(format!(
-                "{count} lines were not understood. The first is line {number}: {line}"
-            )),
+            (count, Some((number, line))) => loss.note(FileNote::LinesNotUnderstood {
+                count,
+                number: *number,
+                line: line.clone(),
+            }),
         }
     }
 }

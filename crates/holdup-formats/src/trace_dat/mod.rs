@@ -14,7 +14,7 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::ops::ControlFlow;
 
-use holdup_model::{Cpu, Loss, Name, Timestamp};
+use holdup_model::{Cpu, FileNote, Loss, Name, Timestamp};
 
 use crate::source::{ReadAt, Source};
 use crate::{Abi, Body, Context, Decoder, Header, ReadError, Record, RecordSink, ftrace, lost};
@@ -82,11 +82,7 @@ impl TraceDat {
     ) -> Result<Loss, ReadError> {
         let mut loss = Loss::default();
         if let names @ [_, _, ..] = &self.instances()[..] {
-            loss.note(format!(
-                "The instances {} are merged, so an event that several recorded counts each time. \
-                 --instance picks one.",
-                Name::from(format!("{names:?}"))
-            ));
+            loss.note(FileNote::InstancesMerged { names: Name::from(format!("{names:?}")) });
         }
         let Self { file, contents, decoder } = self;
         let file = Source::new(&**file, decoder.kernel().abi)?;
@@ -118,15 +114,13 @@ impl TraceDat {
         }
         loss.events = loss.events.saturating_add(contents.dropped);
         if cut || cpus.iter().any(|cpu| cpu.blocks.cut) {
-            loss.note(lost::cut(file.size));
+            loss.note(FileNote::CutAtOffset { offset: file.size });
         }
         if contents.salvaged {
-            loss.note(
-                "The table of CPUs is cut off, so they are numbered in the order of their data.",
-            );
+            loss.note(FileNote::CpuTableCut);
         }
         if !contents.clock.has_unit() {
-            loss.note(lost::COUNTER_CLOCK);
+            loss.note(FileNote::CounterClock);
         }
         Ok(loss)
     }

@@ -1,5 +1,7 @@
 use std::io::Write;
 
+use holdup_model::FileNote;
+
 use super::*;
 use crate::ring::tests::page;
 
@@ -145,7 +147,13 @@ fn a_cut_file_gives_what_is_whole_and_says_so() {
         for length in (MAGIC.len()..file.len()).step_by(61) {
             match read(&file[..length]) {
                 Ok((lines, loss)) => {
-                    assert!(loss.notes[0].contains("cut short"), "{length}: {loss:?}");
+                    assert!(
+                        matches!(
+                            loss.notes[0],
+                            holdup_model::Note::File(FileNote::CutAtOffset { .. })
+                        ),
+                        "{length}: {loss:?}"
+                    );
                     assert!(lines.iter().all(|line| TICKS.contains(&line.as_str())), "{lines:?}");
                     assert!(lines.len() >= most);
                     most = lines.len();
@@ -199,5 +207,5 @@ fn a_clock_without_a_unit_is_found_after_the_table_of_cpus() {
     let (mut file, clocks) = (writer.v6(), writer.counted(8, b"local [x86-tsc]\n"));
     let at = memchr::memmem::find(&file, b"flyrecord\0").unwrap() + 10 + 32;
     file.splice(at..at + clocks.len(), clocks);
-    assert_eq!(read(&file).unwrap().1.notes, [crate::lost::COUNTER_CLOCK]);
+    assert_eq!(read(&file).unwrap().1.notes, [FileNote::CounterClock.into()]);
 }

@@ -6,7 +6,7 @@ mod stacks;
 
 use std::io::{self, Write};
 
-use holdup_model::Loss;
+use holdup_model::{Loss, ReportNote};
 use serde_json::Value;
 
 pub use side::Side;
@@ -27,7 +27,10 @@ impl DiffReport {
     pub fn new(before: Side, after: Side, layout: FunctionsLayout) -> Option<Self> {
         let mut loss = Loss::default();
         for (side, Loss { events, notes }) in [("Before", before.loss), ("After", after.loss)] {
-            let notes = notes.iter().map(|note| format!("{side}: {note}")).collect();
+            let notes = notes
+                .into_iter()
+                .map(|note| ReportNote::OfSide { side, note: Box::new(note) }.into())
+                .collect();
             loss.merge(Loss { events, notes });
         }
         let stacks = before.stacks.zip(after.stacks);
@@ -37,7 +40,7 @@ impl DiffReport {
             }
             (None, None, Some((before, after))) => {
                 if before.unit != after.unit {
-                    loss.note("One side gives no unit. Its values are taken for microseconds.");
+                    loss.note(ReportNote::UnitAssumed);
                 }
                 None
             }

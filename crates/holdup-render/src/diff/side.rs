@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use holdup_model::{Loss, Name, Nanos, Unit};
+use holdup_model::{FileNote, Loss, Name, Nanos, ReportNote, Unit};
 use serde_json::Value;
 
 use crate::folded::{self, WAKER_MARK};
@@ -91,7 +91,7 @@ impl Side {
     /// `None` unless the document is a whole `functions` or `stacks` report.
     pub fn of_saved(document: &Value) -> Option<Self> {
         let notes = document["notes"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let notes = notes.map(|note| Name::from(note).to_string()).collect();
+        let notes = notes.map(|note| FileNote::Saved { sentence: note.into() }.into()).collect();
         let mut loss = Loss { events: document["lost"].as_u64()?, notes };
         match document["kind"].as_str()? {
             "stacks" => Some(Self {
@@ -108,7 +108,7 @@ impl Side {
                 };
                 let saved = document["functions"].as_array()?;
                 if document["function_count"].as_u64() > Some(saved.len() as u64) {
-                    loss.note("It was saved with --top, so the functions that it lacks show as new or gone.");
+                    loss.note(ReportNote::SavedWithTop);
                 }
                 let rows = saved.iter().map(named).collect::<Option<_>>()?;
                 Some(Self { functions: Some(rows), stacks: Folded::of_saved_tree(document), loss })

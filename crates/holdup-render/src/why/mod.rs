@@ -9,7 +9,7 @@ use std::io::{self, Write};
 
 use holdup_analysis::sched::Schedule;
 use holdup_analysis::why::{CauseKind, Unknown, Why};
-use holdup_model::{Loss, Nanos, Stacks, Timeline};
+use holdup_model::{Loss, Nanos, Stacks, Timeline, WhyNote};
 use serde_json::Value;
 
 use crate::{Folding, Report, Weighted};
@@ -31,24 +31,17 @@ impl<'a> WhyReport<'a> {
     ) -> Self {
         if why.guessed {
             let subject = &why.subjects()[0];
-            loss.note(format!(
-                "No thread was named, so this is about {} (tid {}); --thread NAME|TID picks another.",
-                subject.comm, subject.tid
-            ));
+            loss.note(WhyNote::SubjectGuessed { comm: subject.comm.clone(), tid: subject.tid });
         }
         let unknown = |reason| {
             let causes = why.causes.iter().filter(|c| c.kind == CauseKind::Unknown(reason));
             Some(causes.map(|cause| cause.time).sum::<Nanos>()).filter(|&time| time > Nanos::ZERO)
         };
         if let Some(time) = unknown(Unknown::Lost) {
-            loss.note(format!(
-                "Events are missing during {time} of this time. It counts under the last state seen, and its cause is unknown."
-            ));
+            loss.note(WhyNote::EventsMissing { time });
         }
         if why.shortened {
-            loss.note(
-                "There were too many different chains: the later ones show only their two ends.",
-            );
+            loss.note(WhyNote::ChainsShortened);
         }
         Self { why, schedule, stacks, loss }
     }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use holdup_model::{Loss, Module, ModuleId, Name, Pid, Stacks};
+use holdup_model::{Loss, Module, ModuleId, Name, NameNote, Pid, Stacks};
 use rustc_hash::FxHashMap;
 
 use crate::binary::Binary;
@@ -143,10 +143,10 @@ impl Modules {
     pub fn loss(&self) -> Loss {
         let mut loss = Loss::default();
         for (path, reason) in self.failures.iter().take(NAMED_FAILURES) {
-            loss.note(format!("No names or unwind tables for {path}: {reason}."));
+            loss.note(NameNote::Unreadable { path: path.clone(), reason: reason.clone() });
         }
         if let more @ 1.. = self.failures.len().saturating_sub(NAMED_FAILURES) {
-            loss.note(format!("{more} more files could not be read."));
+            loss.note(NameNote::MoreUnreadable { more });
         }
         loss
     }

@@ -91,7 +91,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let outcome = session.finish();
     let Some(recorded) = recorded.transpose()? else { return Ok(outcome) };
 
-    recorded.loss.notes.iter().for_each(notice);
+    recorded.loss.notes.iter().map(holdup_render::notes::words).for_each(notice);
     match (recorded.stall, args.trigger) {
         (Some(Fired { comm, tid, length, .. }), _) => {
             notice(format_args!("{comm} (tid {tid}) stalled for {length}"))

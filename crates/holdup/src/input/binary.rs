@@ -58,9 +58,10 @@ impl Binary {
         {
             bail!(
                 "the trace is empty: it has no events. {}",
-                loss.notes
-                    .first()
-                    .map_or("Check what was enabled, and that it happened.", |note| note)
+                loss.notes.first().map_or(
+                    "Check what was enabled, and that it happened.".into(),
+                    holdup_render::notes::words
+                )
             );
         }
         Ok(counted.0)

@@ -4,7 +4,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use holdup_formats::{Chain, Change, FileId, StackCopy, Unwinder};
-use holdup_model::{Gap, Location, LocationId, Loss, Module, Pid, Space, StackId, Stacks};
+use holdup_model::{
+    Gap, Location, LocationId, Loss, Module, NameNote, Pid, Space, StackId, Stacks,
+};
 use holdup_symbols::{Identity, Input, Mapping, Memory, Register, Snapshot, Spaces, UnwindOptions};
 use rustc_hash::FxHashMap;
 
@@ -47,7 +49,7 @@ impl LocalFiles {
 
     fn unwind(&mut self, pid: Pid, copy: &StackCopy<'_>, stacks: &mut Stacks) -> Option<StackId> {
         if copy.machine != "x86_64" {
-            self.loss.note("Only the stack copies of 64-bit x86 programs can be unwound.");
+            self.loss.note(NameNote::OtherProcessor);
             return None;
         }
         let get = |register: Register| {
@@ -87,12 +89,15 @@ impl LocalFiles {
         *self.kernel.entry(place).or_insert_with(|| {
             let symbols = chain.kernel.symbols();
             let location = if symbols.is_empty() {
-                self.loss.note(
-                    "Kernel frames have no names: this is another kernel, or it hides its addresses \
-                     from you. --kallsyms FILE gives the recording machine's /proc/kallsyms.",
-                );
-                let module = stacks.add_module(Module { path: "[kernel.kallsyms]".into(), build_id: None });
-                Location { space: Space::Kernel, module: Some(module), offset: Some(place.0), ..Location::default() }
+                self.loss.note(NameNote::NoKallsyms);
+                let module =
+                    stacks.add_module(Module { path: "[kernel.kallsyms]".into(), build_id: None });
+                Location {
+                    space: Space::Kernel,
+                    module: Some(module),
+                    offset: Some(place.0),
+                    ..Location::default()
+                }
             } else {
                 symbols.location(place.0, place.1, stacks)
             };

@@ -17,7 +17,7 @@ use std::time::Duration;
 use aya::programs::RawTracePoint;
 use holdup_formats::HARD_INTERRUPTS;
 use holdup_model::{
-    Detail, FunctionTable, HitCost, Loss, Name, Nanos, Pid, Space, Split, Timestamp,
+    Detail, FuncsNote, FunctionTable, HitCost, Loss, Name, Nanos, Pid, Space, Split, Timestamp,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -217,8 +217,7 @@ impl BpfBackend {
         if let [first, rest @ ..] = &unhooked[..] {
             let more =
                 if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-            self.notes
-                .note(format!("Not hooked: {first}{more}. --method graph can trace them all."));
+            self.notes.note(FuncsNote::KernelRefused { functions: format!("{first}{more}") });
         }
         self.setup.functions += used.len();
         self.set_cost(added, yardstick);

@@ -2,8 +2,8 @@
 
 use aya::maps::{Array, HashMap, MapData, MapError};
 use holdup_model::{
-    CallPath, Cpu, FunctionTable, Histogram, Lengths, Moments, Name, Nanos, Scope, Space, Split,
-    Tally, Tid, Timestamp,
+    CallPath, Cpu, FuncsNote, FunctionTable, Histogram, Lengths, Moments, Name, Nanos, Scope,
+    Space, Split, Tally, Tid, Timestamp,
 };
 use rustc_hash::FxHashMap;
 
@@ -91,13 +91,13 @@ impl Sums {
             let (rest, counts) = (self.unsplit(id)?, self.counts.get(&id, 0)?);
             table.add(name, None, &rest);
             if self.split.is_some() && rest.hits > 0 {
-                table.loss.note("The tables for each CPU or thread ran out of room, and lack calls that the first table has.");
+                table.loss.note(FuncsNote::SplitTablesFull);
             }
             if counts.untimed > 0
                 && let Some(row) = table.rows.get_mut(name)
             {
                 (row.hits, row.moments) = (row.hits + counts.untimed, None);
-                table.loss.note("Recursive calls more than 64 deep count as hits, but have no times of their own.");
+                table.loss.note(FuncsNote::DeepRecursion);
             }
             if counts.cut > 0 {
                 let cut = table.cut.entry(name.clone()).or_default();
@@ -106,7 +106,7 @@ impl Sums {
             }
         }
         if let missed @ 1.. = self.counters.get(&wire::COUNT_MISSED_SWITCHES, 0)? {
-            table.loss.note(format!("The kernel did not report the end of {missed} sleeps. Their lengths were worked out from CPU time, to within a tick."));
+            table.loss.note(FuncsNote::UnseenSwitches { missed });
         }
         if let Some(ended) = ended {
             for entry in self.threads.iter() {
@@ -128,9 +128,7 @@ impl Sums {
             let (key, path) = entry?;
             callees.entry(path.parent).or_default().push((key, path));
             if count == MAX_PATHS {
-                table.loss.note(format!(
-                    "The call tree stops at {MAX_PATHS} paths, and lacks later ones."
-                ));
+                table.loss.note(FuncsNote::PathsLeftOut { limit: MAX_PATHS as usize });
             }
         }
         let mut ahead = vec![(0, None)];

@@ -7,7 +7,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
-use holdup_model::{Loss, Name, Nanos, Pid};
+use holdup_model::{FuncsNote, Loss, Name, Nanos, Pid};
 use holdup_symbols::{Identity, Mapping};
 
 use super::links::Links;
@@ -135,11 +135,10 @@ impl UserHooks {
 
     pub fn note(&self, loss: &mut Loss) {
         for Probed { name, .. } in self.shared.iter().filter(|_| self.children > 0) {
-            loss.note(format!(
-                "Other processes use {name}, so each of the command's {} child processes was probed only once it had started, \
-                 and its first calls may be missing. --cgroup and -a probe all processes at once.",
-                self.children
-            ));
+            loss.note(FuncsNote::ChildrenProbedLate {
+                name: name.clone(),
+                children: self.children,
+            });
         }
     }
 }

@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use holdup_formats::{Body, Calls, Decoder, Record, RecordSink};
-use holdup_model::{CallSink, FunctionTable, HitCost, Nanos};
+use holdup_model::{CallSink, FuncsNote, FunctionTable, HitCost, Nanos};
 
 use super::{Backend, Job, Setup, available, cost};
 use crate::tracefs::Guard;
@@ -26,7 +26,7 @@ pub struct GraphBackend<A> {
     /// The kernel had more pages than the last `drain` took.
     behind: bool,
     setup: Setup,
-    note: Option<&'static str>,
+    note: Option<FuncsNote>,
 }
 
 /// A launched command runs holdup's code until its exec.
@@ -65,9 +65,9 @@ impl<A: CallSink> GraphBackend<A> {
             decoder,
             calls: FromExec { sink: Calls::new(analysis()), waiting: false },
             behind: false,
-setup: Setup { method: "graph", description, functions: job.kernel.len(), cost: None },
+            setup: Setup { method: "graph", description, functions: job.kernel.len(), cost: None },
             note: matches!(job.target, Target::Cgroup(_))
-                .then_some("function_graph followed the threads that were in the cgroup at the start, and all that they started."),
+                .then_some(FuncsNote::CgroupMembersAtStart),
         };
         if job.yardstick().is_some() {
             backend.setup.cost = Some(backend.measure(before)?);
@@ -118,9 +118,9 @@ impl<A: CallSink> Backend for GraphBackend<A> {
         let mut table = self.calls.sink.sink.table();
         table.loss.events += self.pages.lost(&self.guard);
         if table.loss.events > 0 {
-            table.loss.note("The kernel made events faster than they were read. Name fewer functions, or a target.");
+            table.loss.note(FuncsNote::GraphOverrun);
         }
-        self.note.into_iter().for_each(|note| table.loss.note(note));
+        self.note.clone().into_iter().for_each(|note| table.loss.note(note));
         Ok(table)
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use holdup_capture::funcs::KernelFunction;
-use holdup_model::{Loss, nearest};
+use holdup_model::{FuncsNote, Loss, nearest};
 use holdup_symbols::KernelSymbols;
 
 use super::pattern::{Pattern, Place, is_clone, list};
@@ -31,7 +31,10 @@ pub fn select(
         let names = found.iter().map(|&index| all[index].name.as_str());
         let clones: Vec<_> = names.filter(|name| is_clone(name) && *name != pattern.glob).collect();
         if !pattern.is_glob() && !clones.is_empty() {
-            notes.note(format!("The compiler made {} from {}.", list(clones), pattern.glob));
+            notes.note(FuncsNote::Clones {
+                clones: list(clones),
+                pattern: pattern.glob.as_str().into(),
+            });
         }
         found.into_iter().for_each(|index| chosen[index] = true);
     }

@@ -5,7 +5,7 @@ use holdup_analysis::calls::Profiler;
 use holdup_capture::funcs::{
     Backend, BpfBackend, GraphBackend, Job, KernelHook, ProfilerBackend, ProfilerOptions,
 };
-use holdup_model::{Loss, Name};
+use holdup_model::{FuncsNote, Loss, Name};
 
 use crate::exit::Usage;
 
@@ -84,10 +84,7 @@ impl Method {
             let Some(Ok(backend)) = candidates.get(1).copied().map(start) else {
                 return Err(error);
             };
-            notes.note(format!(
-                "The first choice of method failed: {}.",
-                Name::from(format!("{error:#}"))
-            ));
+            notes.note(FuncsNote::FirstMethodFailed { error: Name::from(format!("{error:#}")) });
             Ok(backend)
         })
     }

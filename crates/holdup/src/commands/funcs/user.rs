@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use holdup_capture::funcs::{UserFile, UserFunction};
-use holdup_model::{Loss, Name, nearest};
+use holdup_model::{FuncsNote, Loss, Name, nearest};
 use holdup_symbols::{Function, Program};
 use wildmatch::WildMatch;
 
@@ -158,21 +158,21 @@ fn in_file(
             .filter(|f| is_clone(f.symbol.as_str()) && f.symbol.as_str() != pattern.glob);
         let clones: Vec<_> = clones.map(|function| &function.demangled).collect();
         if !pattern.is_glob() && !clones.is_empty() {
-            notes.note(format!("The compiler made {} from {}.", list(clones), pattern.glob));
+            notes.note(FuncsNote::Clones {
+                clones: list(clones),
+                pattern: pattern.glob.as_str().into(),
+            });
         }
         chosen.extend(found.into_iter().map(|function| (function.offset, function)));
     }
     if !unsafe_ones.is_empty() {
         let reasons = unsafe_ones.iter().map(|(name, why)| format!("{name} ({why})"));
-        notes.note(format!("Not hooked: {}.", list(reasons)));
+        notes.note(FuncsNote::NotHooked { functions: list(reasons) });
     }
     let wanted = |name: &str| patterns.iter().any(|pattern| pattern.matches(name));
     if let Some(inlined) = program.inlined(QUICK_SEARCH, &wanted).filter(|found| !found.is_empty())
     {
-        notes.note(format!(
-            "Calls that were inlined are not seen: some or all of {}.",
-            list(inlined.keys())
-        ));
+        notes.note(FuncsNote::Inlined { functions: list(inlined.keys()) });
     }
     warn(file, program, notes);
     let function = |function: &Function| UserFunction {
@@ -202,12 +202,10 @@ fn warn(file: &Name, program: &Program, notes: &mut Loss) {
     ];
     for (_, hazard) in hazards.into_iter().filter(|hazard| hazard.0) {
         notice(format_args!("{file} {hazard}"));
-        notes.note(format!("{file} {hazard}."));
+        notes.note(FuncsNote::Hazard { file: file.clone(), hazard });
     }
     if program.imports(b"longjmp") || program.imports(b"longjmp_chk") {
-        notes.note(format!(
-            "{file} uses longjmp: a call that it leaves never returns, and is counted as cut."
-        ));
+        notes.note(FuncsNote::Longjmp { file: file.clone() });
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use holdup_capture::Target;
 use holdup_capture::funcs::Backend;
-use holdup_model::{FunctionTable, Nanos};
+use holdup_model::{FuncsNote, FunctionTable, Nanos};
 use holdup_render::{Format, FunctionsReport, FunctionsRun};
 
 use super::Args;
@@ -69,7 +69,7 @@ pub fn run(
     if let Some(percent) = overhead {
         let why = format!("the hits cost {percent:.0}% of a CPU, which is over --max-overhead");
         notice(format_args!("stopped profiling: {why}"));
-        table.loss.note(format!("Profiling stopped after {}: {why}.", run.length));
+        table.loss.note(FuncsNote::Stopped { after: run.length, why: why.to_string() });
         // The command runs on to its end, untraced.
         while matches!(session.target(), Target::Launched(_)) && session.wait(&[], Duration::MAX)? {
         }

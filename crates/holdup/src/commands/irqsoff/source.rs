@@ -8,7 +8,7 @@ use holdup_capture::latency::{Feed, KernelTracer, Timer, Tracer, every_section};
 use holdup_capture::tracefs::Tracefs;
 use holdup_capture::{CaptureError, perf, requirements};
 use holdup_formats::{LatencySteps, ftrace};
-use holdup_model::{Cpu, Hold, LatencySink, Loss, Nanos};
+use holdup_model::{Cpu, Hold, LatencyNote, LatencySink, Loss, Nanos};
 use holdup_render::LatencyRun;
 
 use super::{Args, Method, cpu_list};
@@ -60,10 +60,7 @@ impl Source {
         let mut loss = Loss::default();
         let mut tracer = KernelTracer::start(tracefs, name, &cpus, args.functions)?;
         let feed = every_section(name, &cpus).map_err(|why: CaptureError| {
-            loss.note(format!(
-                "The counts are lower bounds: only the longest section between two looks at the \
-                 tracer was kept, because {why}."
-            ));
+            loss.note(LatencyNote::LowerBounds { why: why.to_string() });
         });
         let feed = feed.ok();
         feed.iter().for_each(|feed| feed.watch(threshold));
@@ -90,7 +87,7 @@ impl Source {
             spared.retain(|cpu| !cpus.contains(cpu));
             if !spared.is_empty() {
                 let list = cpu_list(&spared);
-                loss.note(format!("The timer spared the isolated and nohz_full CPUs ({list}); --cpus can name them."));
+                loss.note(LatencyNote::IsolatedCpusSpared { list });
             }
             cpus
         });

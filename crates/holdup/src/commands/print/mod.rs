@@ -133,7 +133,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         return Err(failure).with_context(|| format!("cannot print {}", name.as_str()));
     }
     let loss = read?;
-    loss.notes.iter().for_each(notice);
+    loss.notes.iter().map(holdup_render::notes::words).for_each(notice);
     if loss.events > 0 {
         notice(format_args!("events lost: {}", loss.events));
     }

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use holdup_model::{LocationId, Loss, Module, ModuleId, Space, Stacks};
+use holdup_model::{LocationId, Loss, Module, ModuleId, NameNote, Space, Stacks};
 use holdup_symbols::Names;
 
 use crate::exit::Usage;
@@ -66,7 +66,7 @@ impl DebugArgs {
                 places.iter().any(|place| stacks.location(place.0).symbols.is_empty());
             if is_nameless && !named && !module.path.as_str().starts_with('[') {
                 let id = module.build_id_text().unwrap_or_default();
-                loss.note(format!("No debug file was found for {} (build id {id}).", module.path));
+                loss.note(NameNote::NoDebugFile { path: module.path.clone(), id: id.to_string() });
             }
         }
         Ok(())
@@ -124,10 +124,10 @@ fn fetch(servers: &[String], module: &Module, loss: &mut Loss) -> Option<PathBuf
     let mut has_it = |server: &String| {
         let url = format!("{server}/buildid/{id}/debuginfo");
         download(&url, &folder, &path, module).unwrap_or_else(|error| {
-            loss.note(format!(
-                "debuginfod failed at {server}: {}.",
-                format!("{error:#}").escape_debug()
-            ));
+            loss.note(NameNote::DebuginfodFailed {
+                server: server.to_string().into(),
+                error: format!("{error:#}").into(),
+            });
             false
         })
     };

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use holdup_analysis::sched::BlockedTime;
 use holdup_formats::{Kind, Weights, recording};
-use holdup_model::{Loss, Name, Nanos, Profile, Sink, Stacks, Unit};
+use holdup_model::{Loss, Name, Nanos, Profile, Sink, Stacks, Unit, WhyNote};
 use holdup_render::Hosts;
 
 use super::{Args, View};
@@ -51,9 +51,7 @@ pub fn off_cpu(
         bail!("no thread waited between --from and --to");
     }
     if unpaired > Nanos::ZERO {
-        loss.note(format!(
-            "{unpaired} of waiting is left out, because events are missing from it."
-        ));
+        loss.note(WhyNote::WaitsLeftOut { unpaired });
     }
     let profile = Profile { unit: Unit::Nanoseconds, rows };
     Ok((Weights { title: "Off-CPU time".into(), profile }, loss, hosts.into()))

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use holdup_analysis::sched::History;
 use holdup_analysis::why::WhyError;
-use holdup_model::{Loss, Stacks};
+use holdup_model::{Loss, Stacks, WhyNote};
 
 use super::{Args, View, schedule};
 use crate::commands::why::Answers;
@@ -26,7 +26,7 @@ pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome
         match answers.add(schedule, &mut stacks) {
             Ok(rows) => hosts.push((host, rows)),
             Err(error) => {
-                loss.note(format!("{name} is left out: {error}."));
+                loss.note(WhyNote::FileLeftOut { name: name.clone(), error: error.to_string() });
                 refusal.get_or_insert(match error {
                     WhyError::Empty => {
                         anyhow!("{error}; the trace runs from {} to {}", span.start, span.end)

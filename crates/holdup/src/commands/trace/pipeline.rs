@@ -8,7 +8,9 @@ use anyhow::Result;
 use holdup_analysis::syscalls::SyscallSummary;
 use holdup_capture::Collector;
 use holdup_capture::trace::Trace;
-use holdup_model::{Happening, Loss, Nanos, Occurrence, Pointee, StacksMark, Timestamp};
+use holdup_model::{
+    Happening, Loss, Nanos, Occurrence, Pointee, ReportNote, StacksMark, Timestamp,
+};
 
 use super::printer::{Batch, Printer};
 
@@ -116,7 +118,7 @@ impl Pipeline {
         self.release(Timestamp(u64::MAX));
         if self.dropped > 0 {
             loss.events += self.dropped;
-            loss.note(format!("The output was too slow for {} lines.", self.dropped));
+            loss.note(ReportNote::OutputTooSlow { lines: self.dropped });
         }
         Ok((self.printer, self.summary, loss))
     }

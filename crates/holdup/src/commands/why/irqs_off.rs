@@ -3,7 +3,7 @@
 use holdup_analysis::latency::place_tick;
 use holdup_capture::latency::Timer;
 use holdup_capture::sched::Scheduler;
-use holdup_model::{Event, EventKind, Hold, Loss, Nanos};
+use holdup_model::{Event, EventKind, Hold, Loss, Nanos, WhyNote};
 
 /// Only long sections explain a stall, so the timer can be far cheaper than irqsoff's.
 const PERIOD: Nanos = Nanos::from_millis(1);
@@ -15,9 +15,7 @@ impl IrqsOff {
     pub fn start(loss: &mut Loss) -> Option<Self> {
         let started = Timer::start(PERIOD, &Timer::default_cpus());
         let mut timer = started
-            .map_err(|error| {
-                loss.note(format!("Sections with interrupts off were not looked for: {error}."))
-            })
+            .map_err(|error| loss.note(WhyNote::NoIrqsOff { error: error.to_string() }))
             .ok()?;
         timer.watch(Timer::default_threshold(timer.period()));
         Some(Self(timer))

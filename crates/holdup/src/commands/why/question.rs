@@ -3,7 +3,7 @@
 use anyhow::Result;
 use holdup_analysis::sched::{Schedule, Span};
 use holdup_analysis::why::{Query, Why, WhyError};
-use holdup_model::{Loss, Nanos, Stacks};
+use holdup_model::{Loss, Nanos, Stacks, WhyNote};
 use holdup_render::{Report, WhyReport};
 
 #[derive(clap::Args, Default)]
@@ -86,7 +86,7 @@ impl Answers {
             .take()
             .into_iter()
             .try_for_each(|schedule| self.add(schedule, stacks).map(drop))?;
-        loss.note("Nothing matched --thread or --within, so this report is without them.");
+        loss.note(WhyNote::NothingMatched);
         self.write(stacks, loss, to).map(drop)
     }
 }

@@ -212,7 +212,12 @@ impl Scribe {
                 writer
             }
         };
-        recorded.loss.notes.iter().try_for_each(|note| writer.note(note)).with_context(cut)?;
+        recorded
+            .loss
+            .notes
+            .iter()
+            .try_for_each(|note| writer.note(&holdup_render::notes::words(note)))
+            .with_context(cut)?;
         recorded.bytes = writer.finish().with_context(cut)?;
         Ok(recorded)
     }

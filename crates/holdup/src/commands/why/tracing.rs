@@ -7,7 +7,7 @@ use anyhow::Result;
 use holdup_analysis::sched::History;
 use holdup_capture::sched::{Scheduler, SchedulerOptions};
 use holdup_capture::{Collector, EngineOptions, Target};
-use holdup_model::{Loss, Nanos, Sink, Stacks};
+use holdup_model::{Loss, Nanos, Sink, Stacks, WhyNote};
 
 use super::calls::Calls;
 use super::irqs_off::IrqsOff;
@@ -110,7 +110,7 @@ impl Tracing {
         let (stacks, mut loss) = self.scheduler.finish();
         loss.merge(self.loss);
         if self.remembered >= MAX_EVENTS {
-            loss.note("Tracing stopped at 20 million events, to spare memory; holdup record has no such limit.");
+            loss.note(WhyNote::EventLimit);
         }
         (stacks, loss)
     }

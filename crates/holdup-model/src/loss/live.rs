@@ -1,0 +1,25 @@
+//! What a live run of the hooks has to tell the reader.
+
+use crate::Nanos;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum LiveNote {
+    PidNamespace,
+    UnseenSwitches { switches: u64 },
+    ThreadsWithoutState { threads: u64 },
+    NoKernelNames { problem: String },
+    Verified { checked: u64, differed: u64 },
+    IsolatedCpusNotSampled,
+    Calls32Bit,
+    StacksShed { overrun: Overrun },
+    Detached { overrun: Overrun },
+    HookTimes { calls: u64, mean_ns: u64, p99: Nanos, p999: Nanos, worst_ns: u64 },
+}
+
+/// The overhead passed its limit. Both are percentages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Overrun {
+    pub after: Nanos,
+    pub percent: f64,
+    pub limit: f64,
+}

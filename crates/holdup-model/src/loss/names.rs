@@ -1,0 +1,17 @@
+//! What unwinding and naming frames has to tell the reader.
+
+use crate::Name;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NameNote {
+    MappingsLost,
+    Code32Bit,
+    Overwritten { path: Name },
+    PerfMapCut { path: Name, mebibytes: u64 },
+    Unreadable { path: Name, reason: String },
+    MoreUnreadable { more: usize },
+    NoDebugFile { path: Name, id: String },
+    DebuginfodFailed { server: Name, error: Name },
+    OtherProcessor,
+    NoKallsyms,
+}

@@ -1,0 +1,15 @@
+//! What explaining waits has to tell the reader.
+
+use crate::{Name, Nanos, Tid};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WhyNote {
+    SubjectGuessed { comm: Name, tid: Tid },
+    EventsMissing { time: Nanos },
+    ChainsShortened,
+    WaitsLeftOut { unpaired: Nanos },
+    FileLeftOut { name: Name, error: String },
+    NoIrqsOff { error: String },
+    NothingMatched,
+    EventLimit,
+}

@@ -1,0 +1,90 @@
+//! The sentences for notes about profiling functions.
+
+use holdup_model::FuncsNote;
+
+pub(super) fn words(note: &FuncsNote) -> String {
+    match note {
+        FuncsNote::PathsCountAsCaller { limit } => format!(
+            "The call tree stops at {limit} paths; later ones count as their caller's self \
+             time."
+        ),
+        FuncsNote::SplitTablesFull => {
+            "The tables for each CPU or thread ran out of room, and lack calls that the first \
+             table has."
+                .into()
+        }
+        FuncsNote::DeepRecursion => {
+            "Recursive calls more than 64 deep count as hits, but have no times of their own."
+                .into()
+        }
+        FuncsNote::UnseenSwitches { missed } => format!(
+            "The kernel did not report the end of {missed} sleeps. Their lengths were worked \
+             out from CPU time, to within a tick."
+        ),
+        FuncsNote::PathsLeftOut { limit } => {
+            format!("The call tree stops at {limit} paths, and lacks later ones.")
+        }
+        FuncsNote::ChildrenProbedLate { name, children } => format!(
+            "Other processes use {name}, so each of the command's {children} child processes \
+             was probed only once it had started, and its first calls may be missing. \
+             --cgroup and -a probe all processes at once."
+        ),
+        FuncsNote::GraphOverrun => {
+            "The kernel made events faster than they were read. Name fewer functions, or a \
+             target."
+                .into()
+        }
+        FuncsNote::Clones { clones, pattern } => {
+            format!("The compiler made {clones} from {pattern}.")
+        }
+        FuncsNote::FirstMethodFailed { error } => {
+            format!("The first choice of method failed: {error}.")
+        }
+        FuncsNote::NotHooked { functions } => format!("Not hooked: {functions}."),
+        FuncsNote::Inlined { functions } => {
+            format!("Calls that were inlined are not seen: some or all of {functions}.")
+        }
+        FuncsNote::Hazard { file, hazard } => format!("{file} {hazard}."),
+        FuncsNote::Longjmp { file } => format!(
+            "{file} uses longjmp: a call that it leaves never returns, and is counted as cut."
+        ),
+        FuncsNote::Stopped { after, why } => format!("Profiling stopped after {after}: {why}."),
+        FuncsNote::KernelRefused { functions } => {
+            format!("Not hooked: {functions}. --method graph can trace them all.")
+        }
+        FuncsNote::OnlyEnds => {
+            "The trace holds only the ends of calls, as with tracing_thresh, so faster calls \
+             are missing."
+                .into()
+        }
+        FuncsNote::NoSwitches => {
+            "The trace has no sched_switch events, so time off the CPU is the time in \
+             schedule(). A sleep whose schedule() was not traced counts as time on the CPU."
+                .into()
+        }
+        FuncsNote::SwitchesMissing => {
+            "Some threads come back without a sched_switch event. Those sleeps count as time \
+             on the CPU."
+                .into()
+        }
+        FuncsNote::CutAtGaps => {
+            "Events were lost. Calls that were open at a gap are counted as cut.".into()
+        }
+        FuncsNote::TooDeep { limit } => {
+            format!("Calls nested deeper than {limit} are counted as cut.")
+        }
+        FuncsNote::TooManyFunctions { limit } => {
+            format!("Functions past the first {limit} share one row.")
+        }
+        FuncsNote::WholeSystem => {
+            "The kernel's profiler saw the whole system while the command ran.".into()
+        }
+        FuncsNote::NoSleepTime => "Time leaves out time off the CPU (--no-sleep-time).".into(),
+        FuncsNote::NoGraphTime => "Time leaves out profiled callees (--no-graph-time).".into(),
+        FuncsNote::CgroupMembersAtStart => {
+            "function_graph followed the threads that were in the cgroup at the start, \
+             and all that they started."
+                .into()
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The sentences for notes about a live run of the hooks.
+
+use holdup_model::{LiveNote, Overrun};
+
+pub(super) fn words(note: &LiveNote) -> String {
+    match note {
+        LiveNote::PidNamespace => {
+            "holdup ran in a PID namespace, so only the threads inside it were traced.".into()
+        }
+        LiveNote::UnseenSwitches { switches } => format!(
+            "The kernel did not report {switches} returns to a CPU. Their times come from the \
+             threads' CPU time."
+        ),
+        LiveNote::ThreadsWithoutState { threads } => {
+            format!("{threads} threads were not traced: the kernel had no memory for their state.")
+        }
+        LiveNote::NoKernelNames { problem } => format!(
+            "Kernel frames have no names, and an interrupt may pass for the thread that it \
+             landed on: {problem}."
+        ),
+        LiveNote::Verified { checked, differed } => format!(
+            "Checked {checked} remembered stacks against a full unwind: {differed} differed."
+        ),
+        LiveNote::IsolatedCpusNotSampled => {
+            "Isolated and nohz_full CPUs were not sampled, so running there has no stacks.".into()
+        }
+        LiveNote::Calls32Bit => {
+            "32-bit calls have their own names, but their arguments are not decoded.".into()
+        }
+        LiveNote::StacksShed { overrun } => {
+            format!("{}: no stacks were taken from then on.", over(overrun))
+        }
+        LiveNote::Detached { overrun } => {
+            format!("{}: holdup detached, and the trace ends there.", over(overrun))
+        }
+        LiveNote::HookTimes { calls, mean_ns, p99, p999, worst_ns } => format!(
+            "The hooks ran {calls} times: mean {mean_ns} ns, 99% under {p99}, 99.9% under \
+             {p999}, worst {worst_ns} ns."
+        ),
+    }
+}
+
+fn over(Overrun { after, percent, limit }: &Overrun) -> String {
+    format!("After {after} the overhead was {percent:.1}%, over the limit of {limit}%")
+}

@@ -1,0 +1,40 @@
+//! The sentences for notes about unwinding and naming frames.
+
+use holdup_model::NameNote;
+
+pub(super) fn words(note: &NameNote) -> String {
+    match note {
+        NameNote::MappingsLost => {
+            "Records of new mappings were lost, so processes that exited around then may lack \
+             their frames."
+                .into()
+        }
+        NameNote::Code32Bit => {
+            "32-bit code is not unwound: its stacks have only their innermost frame.".into()
+        }
+        NameNote::Overwritten { path } => {
+            format!("No names for {path}: it was overwritten during the trace.")
+        }
+        NameNote::PerfMapCut { path, mebibytes } => {
+            format!("Only the first {mebibytes} MiB of the perf map of {path} were read.")
+        }
+        NameNote::Unreadable { path, reason } => {
+            format!("No names or unwind tables for {path}: {reason}.")
+        }
+        NameNote::MoreUnreadable { more } => format!("{more} more files could not be read."),
+        NameNote::NoDebugFile { path, id } => {
+            format!("No debug file was found for {path} (build id {id}).")
+        }
+        NameNote::DebuginfodFailed { server, error } => {
+            format!("debuginfod failed at {server}: {error}.")
+        }
+        NameNote::OtherProcessor => {
+            "Only the stack copies of 64-bit x86 programs can be unwound.".into()
+        }
+        NameNote::NoKallsyms => {
+            "Kernel frames have no names: this is another kernel, or it hides its addresses \
+             from you. --kallsyms FILE gives the recording machine's /proc/kallsyms."
+                .into()
+        }
+    }
+}
