@@ -23,11 +23,12 @@ struct {
 } copy_paid_until SEC(".maps");
 
 struct piece {
-	u32 kind, ticket;
+	struct header header;
+	u32 ticket, size;
 	u64 address;
-	u32 size, unused;
 	u8 bytes[];
 };
+RECORD(RECORD_PIECE, 1, struct piece)
 
 INLINE u32 new_ticket(struct shared *shared)
 {
@@ -45,31 +46,36 @@ GLOBAL int may_copy(u64 size)
 	return true;
 }
 
-INLINE int send_piece_within(u32 room, u32 ticket, u64 from, u64 size, bool kernel)
+INLINE int send_piece_within(struct shared *shared, u32 room, u32 ticket, u64 from, u64 size, bool kernel)
 {
-	struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(*piece) + room, 0);
+	struct piece *piece = reserve_record(shared, RECORD_PIECE, sizeof(*piece) + room);
 	if (!piece)
 		return -1;
-	*piece = (struct piece){ RECORD_PIECE, ticket, from, size };
+	piece->ticket = ticket;
+	piece->size = size;
+	piece->address = from;
 	// A page that is not in memory is left out. Hooks cannot fault it in.
 	if (kernel ? bpf_probe_read_kernel(piece->bytes, size, (void *)from) :
 		     bpf_probe_read_user(piece->bytes, size, (void *)from))
-		bpf_ringbuf_discard(piece, BPF_RB_NO_WAKEUP);
+		discard_record(piece);
 	else
-		bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
+		submit_record(shared, piece, WAKE_NEVER);
 	return 0;
 }
 
 // A reservation's size must be a constant.
 GLOBAL int send_piece(u32 ticket, u64 from, u64 size, int kernel)
 {
+	struct shared *shared = shared_state();
+	if (!shared)
+		return -1;
 	if (size <= 512)
-		return send_piece_within(512, ticket, from, size, kernel);
+		return send_piece_within(shared, 512, ticket, from, size, kernel);
 	if (size <= 1024)
-		return send_piece_within(1024, ticket, from, size, kernel);
+		return send_piece_within(shared, 1024, ticket, from, size, kernel);
 	if (size <= 2048)
-		return send_piece_within(2048, ticket, from, size, kernel);
-	return size <= PAGE_SIZE ? send_piece_within(PAGE_SIZE, ticket, from, size, kernel) : -1;
+		return send_piece_within(shared, 2048, ticket, from, size, kernel);
+	return size <= PAGE_SIZE ? send_piece_within(shared, PAGE_SIZE, ticket, from, size, kernel) : -1;
 }
 
 // Sends a range, page by page. Nonzero if the ring is full.

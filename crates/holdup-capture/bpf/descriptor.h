@@ -1,4 +1,5 @@
-// The path behind a file descriptor. It is sent once, and calls refer to it by an id.
+// The path behind a file descriptor. It is sent once, and records refer to it by an id.
+// stream/paths.rs is the other half.
 #pragma once
 
 #include "memo.h"
@@ -7,6 +8,8 @@
 #define KNOWN_PATHS 4096
 #define MAX_PATH_STEPS 48
 #define PATH_CUT 1
+
+RECORD(RECORD_PATH, FIRST_OWN_RECORD, struct message_head)
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 

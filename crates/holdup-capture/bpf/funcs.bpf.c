@@ -14,13 +14,14 @@ struct task_own {
 // A return pops its address, and on 32-bit x86 perhaps a word more.
 #define POPPED 8
 
-enum { RECORD_SLOW_CALL = FIRST_OWN_RECORD, RECORD_CHILD };
-
 struct slow_call {
-	u32 kind, function, tid, user, kernel, unused;
+	struct header header;
+	u32 function, tid, user, kernel;
 	u64 ns;
 	char comm[16];
 };
+RECORD(RECORD_SLOW_CALL, FIRST_OWN_RECORD, struct slow_call)
+RECORD(RECORD_CHILD, FIRST_OWN_RECORD + 1, struct process_record)
 
 // Function ids by the address of a kernel function.
 MAP(addresses, HASH, u64, u32);
@@ -50,11 +51,13 @@ INLINE struct thread *entering(u32 function)
 INLINE void send_slow_call(void *ctx, struct thread *thread, u32 function, u64 ns, bool in_user_code)
 {
 	struct task_state *state = state_of(bpf_get_current_task_btf());
-	struct slow_call record = { RECORD_SLOW_CALL, function, thread->ids.tid, .ns = ns };
+	struct slow_call record = { .function = function, .tid = thread->ids.tid, .ns = ns };
 	record.kernel = in_user_code ? STACK_NONE : kernel_stack(ctx, state, NO_SITE);
 	record.user = user_stack(state);
 	bpf_get_current_comm(record.comm, sizeof(record.comm));
-	bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_NO_WAKEUP);
+	struct shared *shared = shared_state();
+	if (shared)
+		send_record(shared, RECORD_SLOW_CALL, &record.header, sizeof(record), WAKE_NEVER);
 }
 
 // `sp` is the least stack pointer that the call can have had at entry. `pid` may be zero for any.
@@ -232,9 +235,9 @@ SEC("raw_tp") int funcs_soft_exit(void *ctx) { return exit_interrupt(); }
 // A new process may need uprobes of its own.
 INLINE void on_forked(struct shared *shared, struct task_struct *child, struct task_state *state)
 {
-	struct process_record record = { RECORD_CHILD, state->ids.pid };
+	struct process_record record = { .pid = state->ids.pid };
 	if (settings.target == TARGET_LAUNCHED && state->ids.pid == state->ids.tid)
-		bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_FORCE_WAKEUP);
+		send_record(shared, RECORD_CHILD, &record.header, sizeof(record), WAKE_ALWAYS);
 }
 
 INLINE void on_existing(struct shared *shared, struct task_struct *task, struct task_state *state)

@@ -46,13 +46,12 @@ GLOBAL u64 name_kernel_frames(struct scratch *scratch, s64 size, u32 tid, int cu
 	if ((known && !copy && !record->claimed) || !may_copy(room))
 		return ((u32)known ?: STACK_LOST) | flags;
 
-	record->kind = RECORD_KERNEL_STACK;
 	record->ticket = new_ticket(shared);
 	record->tid = tid;
 	if (!copy || send_memory(record->ticket, record->base, record->regs, true))
 		record->key = 0;
 	u64 length = __builtin_offsetof(struct kernel_stack_record, frames) + record->count * 8ul;
-	if (length > sizeof(*record) || bpf_ringbuf_output(&ring, record, length, wakeup(shared, true)))
+	if (length > sizeof(*record) || send_record(shared, RECORD_KERNEL_STACK, &record->header, length, WAKE_IF_ASLEEP))
 		return ((u32)known ?: STACK_LOST) | flags;
 	return ((u32)known ?: record->ticket) | flags;
 }

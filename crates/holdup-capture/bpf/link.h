@@ -55,13 +55,27 @@ struct {
 	__type(value, struct shared);
 } shared_memory SEC(".maps");
 
-// Every record starts with a u32 kind. A collector numbers its own from FIRST_OWN_RECORD.
+// What every record starts with. The functions below fill it in.
+struct header {
+	u32 kind;
+	// The low bits of the count of lost events, so that the reader can mark where they were.
+	u32 lost;
+	u64 time;
+};
+
+// Declares a kind of record. The function is never called: it puts the number and the layout into
+// the object's BTF, where a test compares them with the Rust side's.
+#define RECORD(kind, number, type)             \
+	enum kind##_number { kind = number };  \
+	GLOBAL int layout_of_##kind(enum kind##_number value, type *record) { return 0; }
+
+// The kinds below this are the engine's.
+#define FIRST_OWN_RECORD 16
+
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 4096);
 } ring SEC(".maps");
-
-enum { RECORD_PIECE = 1, RECORD_USER_STACK, RECORD_KERNEL_STACK, RECORD_PROBES, RECORD_PROCESS, FIRST_OWN_RECORD = 16 };
 
 INLINE struct shared *shared_state(void)
 {
@@ -76,22 +90,74 @@ INLINE struct shared *tracing(void)
 	return shared && shared->started && !shared->ended ? shared : NULL;
 }
 
+INLINE void count_lost_event(struct shared *shared)
+{
+	__sync_fetch_and_add(&shared->lost_events, 1);
+}
+
 INLINE u64 ring_used(void)
 {
 	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
 }
 
-// The flags to submit a record with. Waking the reader costs microseconds, so an ordinary record
-// waits for the reader's next tick unless the ring is filling.
-INLINE u64 wakeup(struct shared *shared, bool urgent)
+// When the reader should come for a record. Waking it costs microseconds.
+enum urgency {
+	// At its next tick, or for a record that follows.
+	WAKE_NEVER,
+	WAKE_IF_FILLING,
+	// Now, unless it is coming by every millisecond anyway.
+	WAKE_IF_ASLEEP,
+	WAKE_ALWAYS,
+};
+
+INLINE u64 wakeup_flags(struct shared *shared, enum urgency urgency)
 {
-	if (!shared->armed || (!urgent && ring_used() < settings.ring_size / 32))
+	if (urgency == WAKE_ALWAYS)
+		return BPF_RB_FORCE_WAKEUP;
+	if (urgency == WAKE_NEVER || !shared->armed ||
+	    (urgency == WAKE_IF_FILLING && ring_used() < settings.ring_size / 32))
 		return BPF_RB_NO_WAKEUP;
 	shared->armed = 0;
 	return BPF_RB_FORCE_WAKEUP;
 }
 
-INLINE void count_lost_event(struct shared *shared)
+INLINE struct header new_header(struct shared *shared, u32 kind)
 {
-	__sync_fetch_and_add(&shared->lost_events, 1);
+	return (struct header){ kind, shared->lost_events, bpf_ktime_get_ns() };
+}
+
+// Null if the ring is full. The caller fills in all but the header, and submits or discards it.
+// The records behind it wait until then.
+INLINE void *reserve_record(struct shared *shared, u32 kind, u64 size)
+{
+	struct header header = new_header(shared, kind), *record = bpf_ringbuf_reserve(&ring, size, 0);
+	if (record)
+		*record = header;
+	return record;
+}
+
+// The same, for a record whose absence is a lost event.
+INLINE void *reserve_event(struct shared *shared, u32 kind, u64 size)
+{
+	void *record = reserve_record(shared, kind, size);
+	if (!record)
+		count_lost_event(shared);
+	return record;
+}
+
+INLINE void submit_record(struct shared *shared, void *record, enum urgency urgency)
+{
+	bpf_ringbuf_submit(record, wakeup_flags(shared, urgency));
+}
+
+INLINE void discard_record(void *record)
+{
+	bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
+}
+
+// Sends a record that was built elsewhere. Nonzero if the ring is full, which the caller counts.
+INLINE long send_record(struct shared *shared, u32 kind, struct header *record, u64 size, enum urgency urgency)
+{
+	*record = new_header(shared, kind);
+	return bpf_ringbuf_output(&ring, record, size, wakeup_flags(shared, urgency));
 }

@@ -57,9 +57,10 @@ struct {
 } memo_lists SEC(".maps");
 
 struct kernel_stack_record {
-	u32 kind, ticket, tid;
+	struct header header;
+	u32 ticket, tid;
 	// What the memos said, when verifying.
-	u32 claimed;
+	u32 claimed, unused;
 	// The hash of the frames, and the hash that the memo of the copy starts from.
 	u64 frames_key, key;
 	u64 base, regs;
@@ -67,6 +68,7 @@ struct kernel_stack_record {
 	u32 interrupt;
 	u64 frames[MAX_KERNEL_FRAMES];
 };
+RECORD(RECORD_KERNEL_STACK, 3, struct kernel_stack_record)
 
 struct scratch {
 	u32 busy;

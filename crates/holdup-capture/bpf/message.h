@@ -1,32 +1,29 @@
-// A record of variable length for `holdup trace`: a head, then tagged items. trace/wire.rs mirrors it.
+// A record of variable length: a head, then tagged items. stream/message.rs mirrors it.
 #pragma once
 
-#include "link.h"
+#include "tasks.h"
 
 #define MAX_ITEM 4096
 #define MAX_ITEMS_SIZE 12288
-
-enum { RECORD_CALL = FIRST_OWN_RECORD, RECORD_EXEC_ARGUMENTS, RECORD_TRACEPOINT, RECORD_FAULT, RECORD_PATH, RECORD_SUM };
 
 // An item's tag is an argument's index or one of these. A string that filled its room also has ITEM_CUT.
 enum { ITEM_BLOCKED = 6, ITEM_DATA, ITEM_CUT = 0x80 };
 enum source { USER_BYTES, USER_STRING, KERNEL_BYTES, KERNEL_STRING };
 
-struct head {
-	u32 kind, flags, pid, tid;
-	u64 time, duration;
+struct message_head {
+	struct header header;
+	u32 flags, pid, tid, number;
+	u64 began, duration;
 	s64 result;
 	u64 arguments[6];
 	u64 files[2];
 	char comm[16];
-	u32 number, user, kernel;
-	// The low bits of the count of lost events, so that the reader can mark where they were.
-	u32 lost;
+	u32 user, kernel;
 };
 
 struct message {
 	u32 busy, used;
-	struct head head;
+	struct message_head head;
 	u8 items[MAX_ITEMS_SIZE + 4 + MAX_ITEM];
 };
 
@@ -45,9 +42,16 @@ INLINE struct message *begin_message(u32 kind)
 	struct message *message = CLAIM(messages, MESSAGES, struct message);
 	if (message) {
 		message->used = 0;
-		message->head = (struct head){ kind };
+		message->head = (struct message_head){ .header.kind = kind };
 	}
 	return message;
+}
+
+INLINE void describe_thread(struct message_head *head, struct task_struct *task, struct task_state *state)
+{
+	head->pid = state->ids.pid;
+	head->tid = state->ids.tid;
+	copy_comm(head->comm, task);
 }
 
 // Negative if the memory cannot be read or the message is full.
@@ -80,9 +84,8 @@ INLINE long send_message(struct shared *shared, struct message *message)
 {
 	u64 size = sizeof(message->head) + message->used;
 	long error = -1;
-	message->head.lost = shared->lost_events;
 	if (size <= sizeof(message->head) + sizeof(message->items))
-		error = bpf_ringbuf_output(&ring, &message->head, size, wakeup(shared, false));
+		error = send_record(shared, message->head.header.kind, &message->head.header, size, WAKE_IF_FILLING);
 	RELEASE(message);
 	return error;
 }

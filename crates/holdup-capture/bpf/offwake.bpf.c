@@ -37,10 +37,11 @@ struct sum {
 };
 
 struct wait_record {
-	u32 kind, unused;
+	struct header header;
 	u64 ns;
 	struct wait wait;
 };
+RECORD(RECORD_WAIT, FIRST_OWN_RECORD, struct wait_record)
 
 // A key holds its thread's id, so only one CPU at a time adds to it.
 struct {
@@ -79,7 +80,7 @@ INLINE void add_wait(struct shared *shared, struct wait_record *record, u32 pree
 		if (!bpf_map_update_elem(&sums, wait, &first, BPF_NOEXIST))
 			return;
 	}
-	if (!bpf_ringbuf_output(&ring, record, sizeof(*record), wakeup(shared, false)))
+	if (!send_record(shared, RECORD_WAIT, &record->header, sizeof(*record), WAKE_IF_FILLING))
 		return;
 	struct sum *rest = bpf_map_lookup_elem(&overflow, &preempted);
 	if (rest) {
@@ -95,7 +96,7 @@ INLINE void end_wait(struct shared *shared, struct task_state *state, u64 now, u
 	u64 ns = now - own->since;
 	if (!own->since || now < own->since || ns < filter.min_ns || ns > filter.max_ns)
 		return;
-	struct wait_record record = { FIRST_OWN_RECORD, .ns = ns, .wait = { state->ids.tid, own->user, own->kernel } };
+	struct wait_record record = { .ns = ns, .wait = { state->ids.tid, own->user, own->kernel } };
 	__builtin_memcpy(record.wait.comm, own->comm, sizeof(own->comm));
 	if (own->preempted)
 		record.wait.waker.kind = WAKER_PREEMPTED;

@@ -161,8 +161,10 @@ HOOK("tp_btf/sched_process_exec", engine_exec, u64 *ctx)
 }
 
 struct process_record {
-	u32 kind, pid;
+	struct header header;
+	u32 pid, unused;
 };
+RECORD(RECORD_PROCESS, 5, struct process_record)
 
 // Runs over all threads once at the start and once after the end.
 SEC("iter/task")
@@ -185,9 +187,9 @@ int engine_visit(struct bpf_iter__task *ctx)
 	if (mark == TRACED && !is_traced(task, state))
 		return 0;
 	// Its mappings are read now, while it is sure to be there.
-	struct process_record record = { RECORD_PROCESS, ids.pid };
+	struct process_record record = { .pid = ids.pid };
 	if (task->mm && settings.user_stacks)
-		bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_NO_WAKEUP);
+		send_record(shared, RECORD_PROCESS, &record.header, sizeof(record), WAKE_NEVER);
 	if (mark == TRACED)
 		on_existing(shared, task, state);
 	return 0;

@@ -25,17 +25,20 @@ struct extent {
 };
 
 struct user_stack_record {
-	u32 kind, ticket, pid, tid;
-	u32 claimed, unused;
-	u64 time, key, initial_sp, switches;
+	struct header header;
+	u32 ticket, pid, tid, claimed;
+	u64 key, initial_sp, switches;
 	struct extent extent;
 	struct pt_regs regs;
 };
+RECORD(RECORD_USER_STACK, 2, struct user_stack_record)
 
 struct probe_record {
-	u32 kind, ticket;
+	struct header header;
+	u32 ticket, unused;
 	u64 trampoline, slot, original;
 };
+RECORD(RECORD_PROBES, 4, struct probe_record)
 
 INLINE bool has_user_stack(struct task_struct *task, struct pt_regs *regs)
 {
@@ -79,16 +82,17 @@ INLINE void measure_stack(struct task_struct *task, struct extent *extent)
 GLOBAL u64 visit_return_probes(u64 hash, u32 ticket)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	if (!bpf_core_field_exists(task->utask))
+	struct shared *shared = shared_state();
+	if (!shared || !bpf_core_field_exists(task->utask))
 		return hash;
 	struct return_instance *probe = BPF_CORE_READ(task, utask, return_instances);
-	struct probe_record record = { RECORD_PROBES, ticket, BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr) };
+	struct probe_record record = { .ticket = ticket, .trampoline = BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr) };
 	for (int i = 0; i < MAX_RETURN_PROBES && probe; i++, probe = BPF_CORE_READ(probe, next)) {
 		record.slot = BPF_CORE_READ(probe, stack);
 		record.original = BPF_CORE_READ(probe, orig_ret_vaddr);
 		hash = mix(mix(hash, record.slot), record.original);
 		if (ticket)
-			bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_NO_WAKEUP);
+			send_record(shared, RECORD_PROBES, &record.header, sizeof(record), WAKE_NEVER);
 	}
 	return hash;
 }
@@ -102,21 +106,19 @@ INLINE u32 send_user_stack(struct shared *shared, struct task_struct *task, u32 
 			   u32 claimed)
 {
 	struct ids ids = ids_of(task);
-	struct user_stack_record *record = bpf_ringbuf_reserve(&ring, sizeof(*record), 0);
+	struct user_stack_record *record = reserve_record(shared, RECORD_USER_STACK, sizeof(*record));
 	if (!record)
 		return STACK_LOST;
-	record->kind = RECORD_USER_STACK;
 	record->ticket = ticket;
 	record->pid = ids.pid;
 	record->tid = ids.tid;
 	record->claimed = claimed;
-	record->time = bpf_ktime_get_ns();
 	record->key = key;
 	record->initial_sp = task->mm->start_stack;
 	record->switches = task->nvcsw + task->nivcsw;
 	record->extent = *extent;
 	bpf_probe_read_kernel(&record->regs, sizeof(record->regs), user_registers(task));
-	bpf_ringbuf_submit(record, wakeup(shared, true));
+	submit_record(shared, record, WAKE_IF_ASLEEP);
 	return ticket;
 }
 

@@ -10,6 +10,7 @@ pub mod offwake;
 pub mod perf;
 pub mod requirements;
 pub mod sched;
+mod stream;
 mod target;
 pub mod trace;
 pub mod tracefs;

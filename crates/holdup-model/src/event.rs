@@ -40,9 +40,9 @@ pub enum EventKind {
     Ran { from: Timestamp, to: Timestamp },
     /// Interrupts were off on this CPU for `length`, until now. The stack shows where that ended.
     IrqsOff { length: Nanos, stack: StackId },
-    /// A system call of `tid` has ended. These are in order only among themselves.
+    /// A system call of `tid` has ended. In older recordings, these are in order only among themselves.
     Syscall(Box<EndedCall>),
-    /// System calls are missing. The scheduler's events are not affected.
+    /// System calls are missing. The scheduler's events are not affected. Only older recordings have this.
     LostCalls { count: u64 },
     /// Tracing stopped.
     End,

@@ -6,13 +6,16 @@
 //! A collector calls `load`, attaches its hooks, calls `start`, then `drain` whenever `pause` is
 //! over, and at last `stop`, `drain` and `finish`.
 
+mod dispatch;
 mod kernel;
+mod lost;
 mod memo;
 mod overhead;
 mod processes;
 mod resolver;
 mod setup;
 mod sideband;
+mod skips;
 mod tickets;
 mod user;
 pub(crate) mod wire;
@@ -27,9 +30,11 @@ use aya::maps::{MapData, RingBuf};
 use holdup_model::{LiveNote, Loss, Nanos, Overrun, Stacks, Timestamp};
 use holdup_symbols::{Namer, Spaces};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use zerocopy::FromBytes;
 
+pub(crate) use self::dispatch::Delivery;
+use self::dispatch::Dispatcher;
 pub(crate) use self::kernel::KernelStacks;
+use self::lost::LostEvents;
 use self::memo::Memos;
 use self::overhead::Overhead;
 use self::processes::Processes;
@@ -37,6 +42,7 @@ pub(crate) use self::resolver::Resolver;
 pub use self::setup::EngineOptions;
 pub(crate) use self::setup::in_initial_pid_namespace;
 use self::sideband::Sideband;
+use self::skips::SkippedHooks;
 use crate::bpf::{Mapped, Object, Spec};
 use crate::{CaptureError, Target, now, requirements};
 
@@ -61,6 +67,8 @@ pub(crate) struct Engine {
     overhead: Overhead,
     resets: u64,
     cpus_checked: Timestamp,
+    lost: LostEvents,
+    skips: SkippedHooks,
     loss: Loss,
 }
 
@@ -97,6 +105,8 @@ impl Engine {
             options,
             resets: 0,
             cpus_checked: now(),
+            lost: LostEvents::default(),
+            skips: SkippedHooks::default(),
             loss,
         };
         engine.watch(engine.ring.as_fd())?;
@@ -135,6 +145,7 @@ impl Engine {
 
     /// Lets the hooks record, and runs `on_existing` for the threads that are already there.
     pub fn start(&mut self) -> Result<Timestamp, CaptureError> {
+        self.skips.start(&self.object);
         let started = now();
         self.shared().started.store(started.0, SeqCst);
         self.object.iterate(setup::VISITOR).map(|()| started)
@@ -145,29 +156,34 @@ impl Engine {
         (self.wakeups.as_fd(), self.pause)
     }
 
-    /// Passes on the collector's own records, each with its kind counted from `FIRST_OWN_RECORD`.
+    /// Passes on the collector's own records, and marks where events are missing.
     /// True if the ring was emptied, which it always is after `stop`.
-    pub fn drain(&mut self, mut each: impl FnMut(u32, &[u8], &mut Resolver)) -> bool {
+    pub fn drain(
+        &mut self,
+        collector: impl FnMut(Delivery<'_>, &mut Resolver) -> Option<()>,
+    ) -> bool {
         let began = now();
         self.limit_overhead(began);
-        let stopped = self.shared().ended.load(Relaxed) != 0;
+        let ended = Some(Timestamp(self.shared().ended.load(Relaxed))).filter(|time| time.0 != 0);
+        if ended.is_none() {
+            self.skips.update_if_due(&self.object, began);
+        }
+        let dropped = self.shared().lost_events.load(Relaxed);
         let unwound = self.resolver.counts.unwound;
         let mut events = [const { std::mem::MaybeUninit::uninit() }; 64];
         let _ = epoll::wait(&self.wakeups, &mut events, Some(&Default::default()));
         self.resolver.processes.iter_mut().for_each(Processes::read_sideband);
+        let mut dispatcher =
+            Dispatcher { resolver: &mut self.resolver, lost: &mut self.lost, collector };
         for count in 1u32.. {
             let Some(record) = self.ring.next() else { break };
-            match u32::read_from_prefix(&record).map_or(0, |(kind, _)| kind) {
-                kind @ wire::FIRST_OWN_RECORD.. => {
-                    each(kind - wire::FIRST_OWN_RECORD, &record, &mut self.resolver)
-                }
-                kind => _ = self.resolver.absorb(kind, &record),
-            }
-            if count % 256 == 0 && !stopped && now() - began > LONGEST_DRAIN {
+            dispatcher.record(&record);
+            if count % 256 == 0 && ended.is_none() && now() - began > LONGEST_DRAIN {
                 self.pause = Duration::ZERO;
                 return false;
             }
         }
+        dispatcher.catch_up(dropped, self.skips.count, ended.unwrap_or(began));
         self.tidy(began);
         let missing = self.resolver.counts.unwound > unwound;
         self.pause = if missing { BUSY_TICK } else { TICK };
@@ -228,12 +244,8 @@ impl Engine {
         }
         let ended = now();
         self.shared().ended.store(ended.0, SeqCst);
+        self.skips.update(&self.object);
         self.object.iterate(setup::VISITOR).map(|()| ended)
-    }
-
-    /// Events that the hooks have counted as lost so far.
-    pub fn lost_events(&self) -> u64 {
-        self.shared().lost_events.load(Relaxed)
     }
 
     /// For the status line.
@@ -241,7 +253,7 @@ impl Engine {
         format!(
             "{} stacks unwound, {} events lost",
             self.resolver.counts.unwound,
-            self.lost_events()
+            self.lost.total()
         )
     }
 
@@ -253,13 +265,14 @@ impl Engine {
             .map_or_else(|| Spaces::live().namer(), |all| all.spaces.namer())
     }
 
-    /// All that was lost so far.
+    /// All that was lost up to the last `drain`.
     pub fn loss(&self) -> Loss {
         let mut loss = self.loss.clone();
         loss.merge(self.resolver.loss());
-        // The kernel skips a hook that interrupts itself.
-        loss.events += self.lost_events()
-            + self.object.statistic("recursion_misses", |name| !name.starts_with("engine_"));
+        loss.events += self.lost.total();
+        if let records @ 1.. = self.lost.undecodable() {
+            loss.note(LiveNote::Undecodable { records });
+        }
         if let switches @ 1.. = self.shared().unseen_switches.load(Relaxed) {
             loss.note(LiveNote::UnseenSwitches { switches });
         }

@@ -116,7 +116,7 @@ impl Resolver {
         self.irq_names.entry(number).or_insert_with(read).clone()
     }
 
-    /// Takes one of the engine's own records.
+    /// Takes one of the engine's own records. `None` if it cannot be decoded.
     pub(super) fn absorb(&mut self, kind: u32, record: &[u8]) -> Option<()> {
         match kind {
             wire::RECORD_PIECE => {
@@ -132,16 +132,17 @@ impl Resolver {
                 probes.replaced.push((probe.slot, probe.original));
             }
             wire::RECORD_USER_STACK => {
-                self.user_stack(wire::UserStack::ref_from_bytes(record).ok()?)?
+                // A stack that cannot be unwound shows as a gap in the events that name it.
+                self.user_stack(wire::UserStack::ref_from_bytes(record).ok()?);
             }
             wire::RECORD_KERNEL_STACK => {
                 let (header, frames) = wire::KernelStack::ref_from_prefix(record).ok()?;
                 self.kernel_stack(header, <[u64]>::ref_from_bytes(frames).ok()?);
             }
             wire::RECORD_PROCESS => {
-                self.processes.as_mut()?.seed(Pid(<[u32; 2]>::read_from_bytes(record).ok()?[1]))
+                self.processes.as_mut()?.seed(Pid(wire::Process::ref_from_bytes(record).ok()?.pid))
             }
-            _ => {}
+            _ => return None,
         }
         Some(())
     }

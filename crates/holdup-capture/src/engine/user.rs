@@ -33,7 +33,7 @@ pub fn unwind(
     if remote {
         copy.pieces = read_sleeper(record)?;
     }
-    processes.advance(Timestamp(record.time));
+    processes.advance(Timestamp(record.header.time));
     processes.seed(pid);
     if record.registers.is_32_bit() {
         let innermost =

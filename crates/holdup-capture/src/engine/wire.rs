@@ -21,6 +21,16 @@ pub const COPY_REMOTE: u64 = 2;
 pub const MAX_COPY: u32 = 256 << 10;
 pub const MAX_KERNEL_FRAMES: usize = 127;
 
+/// What every record starts with.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Header {
+    pub kind: u32,
+    /// The low bits of the count of lost events.
+    pub lost: u32,
+    pub time: u64,
+}
+
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Settings {
@@ -48,7 +58,7 @@ pub struct Shared {
     pub shed_stacks: AtomicU32,
     unused: [u32; 9],
     pub armed: AtomicU32,
-    last_ticket: AtomicU32,
+    pub last_ticket: AtomicU32,
     pub lost_events: AtomicU64,
     pub lost_threads: AtomicU64,
     pub unseen_switches: AtomicU64,
@@ -57,18 +67,18 @@ pub struct Shared {
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct Piece {
-    kind: u32,
+    pub header: Header,
     pub ticket: u32,
-    pub address: u64,
     pub size: u32,
-    unused: u32,
+    pub address: u64,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct ReturnProbe {
-    kind: u32,
+    pub header: Header,
     pub ticket: u32,
+    unused: u32,
     pub trampoline: u64,
     pub slot: u64,
     pub original: u64,
@@ -77,13 +87,11 @@ pub struct ReturnProbe {
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct UserStack {
-    kind: u32,
+    pub header: Header,
     pub ticket: u32,
     pub pid: u32,
     pub tid: u32,
     pub claimed: u32,
-    unused: u32,
-    pub time: u64,
     pub key: u64,
     pub initial_sp: u64,
     pub switches: u64,
@@ -97,17 +105,26 @@ pub struct UserStack {
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct KernelStack {
-    kind: u32,
+    pub header: Header,
     pub ticket: u32,
     pub tid: u32,
     pub claimed: u32,
+    unused: u32,
     pub frames_key: u64,
     /// Zero if no copy of the stack came with it.
     pub key: u64,
     pub base: u64,
     pub registers_at: u64,
-    count: u32,
+    pub count: u32,
     pub interrupt: u32,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Process {
+    pub header: Header,
+    pub pid: u32,
+    unused: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, KnownLayout, Immutable)]

@@ -15,7 +15,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::bpf::{Spec, object_bytes};
 use crate::engine::wire::STACK_LOST;
-use crate::engine::{Engine, Resolver};
+use crate::engine::{Delivery, Engine, Resolver};
 use crate::{CaptureError, Collector, EngineOptions, Target};
 
 /// Beyond this many sums, new ones are kept by name and not by thread, so that threads which come
@@ -148,10 +148,15 @@ impl Collector for Offwake {
     }
 
     fn drain(&mut self) {
-        self.engine.drain(|_, record, resolver| {
-            if let Ok(record) = wire::WaitRecord::ref_from_bytes(record) {
+        self.engine.drain(|delivery, resolver| match delivery {
+            Delivery::Record { kind: wire::RECORD_WAIT, bytes } => {
+                let record = wire::WaitRecord::ref_from_bytes(bytes).ok()?;
                 self.sums.add(&record.wait, [record.ns, 1], resolver);
+                Some(())
             }
+            Delivery::Record { .. } => None,
+            // Sums have no order, so the total says it all.
+            Delivery::Lost { .. } => Some(()),
         });
     }
 

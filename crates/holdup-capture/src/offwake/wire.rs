@@ -2,7 +2,9 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::engine::wire::Waker;
+use crate::engine::wire::{Header, Waker};
+
+pub const RECORD_WAIT: u32 = 16;
 
 pub const WAKER_PREEMPTED: u32 = 16;
 pub const WAKER_PENDING: u32 = 17;
@@ -35,7 +37,7 @@ unsafe impl aya::Pod for Wait {}
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct WaitRecord {
-    kind: u64,
+    pub header: Header,
     pub ns: u64,
     pub wait: Wait,
 }

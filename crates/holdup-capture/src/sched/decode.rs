@@ -11,8 +11,10 @@ use holdup_model::{
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
+use super::syscalls::{CallDecoder, CallEventRecord, RECORD_CALL_EVENT};
 use super::wire::{self, Head, Who};
-use crate::engine::Resolver;
+use crate::engine::{Delivery, Resolver};
+use crate::stream::paths::{Paths, RECORD_PATH};
 
 /// Past this, locks and untraced threads are forgotten, and introduced again when they come back.
 const REMEMBERED: usize = 1 << 17;
@@ -30,8 +32,8 @@ pub struct Decoder {
     pub origin: Timestamp,
     pub period: Nanos,
     pub switches: u64,
-    /// The sum of the `Lost` events so far.
-    lost: u64,
+    paths: Paths,
+    calls: CallDecoder,
     time: Timestamp,
     cpu: Cpu,
     threads: FxHashMap<Tid, Known>,
@@ -53,53 +55,73 @@ impl Decoder {
         self.events.push(Event { time: self.time, cpu: self.cpu, tid, kind });
     }
 
-    /// `total` counts from the start of the trace.
-    pub fn lost(&mut self, total: u64) {
-        if total > self.lost {
-            let count = total - std::mem::replace(&mut self.lost, total);
-            self.push(Tid::IDLE, EventKind::Lost { count });
+    /// `None` for a record that cannot be decoded.
+    pub fn decode(&mut self, delivery: Delivery<'_>, resolver: &mut Resolver) -> Option<()> {
+        match delivery {
+            Delivery::Lost { count, time } => {
+                self.advance(time);
+                self.push(Tid::IDLE, EventKind::Lost { count });
+                Some(())
+            }
+            Delivery::Record { kind: RECORD_PATH, bytes } => self.paths.learn(bytes),
+            Delivery::Record { kind: RECORD_CALL_EVENT, bytes } => self.syscall(bytes, resolver),
+            Delivery::Record { kind, bytes } => self.record(kind, bytes, resolver),
         }
     }
 
-    pub fn record(&mut self, kind: u32, record: &[u8], resolver: &mut Resolver) -> Option<()> {
-        let (head, body) = Head::ref_from_prefix(record).ok()?;
-        self.advance(Timestamp(head.time));
+    fn syscall(&mut self, record: &[u8], resolver: &mut Resolver) -> Option<()> {
+        let record = CallEventRecord::ref_from_bytes(record).ok()?;
+        // Not the header's time: a call that the end of the trace cut is sent afterwards.
+        self.advance(Timestamp(record.began) + Nanos(record.duration));
+        self.cpu = Cpu(record.cpu);
+        let call = self.calls.decode(record, resolver);
+        self.push(Tid(record.tid), EventKind::Syscall(Box::new(call)));
+        Some(())
+    }
+
+    fn record(&mut self, kind: u32, record: &[u8], resolver: &mut Resolver) -> Option<()> {
+        let (head, _) = Head::ref_from_prefix(record).ok()?;
+        self.advance(Timestamp(head.header.time));
         self.cpu = Cpu(head.cpu);
-        self.lost(head.lost);
         let stack = resolver.stack(head.user, head.kernel);
-        if kind == wire::FOUND {
-            let found = u32::read_from_prefix(body).ok()?.0;
+        if kind == wire::RECORD_FOUND {
+            let found = wire::Found::ref_from_bytes(record).ok()?.state;
             self.introduce(&head.who, (found != wire::ON_CPU).then(|| wire::state(found)), stack);
             return Some(());
         }
         let tid = self.introduce(&head.who, None, StackId::EMPTY);
         let kind = match kind {
-            wire::SWITCH => self.switch(&head.who, wire::Switch::ref_from_bytes(body).ok()?, stack),
-            wire::WAKING => {
-                let waking = wire::Waking::ref_from_bytes(body).ok()?;
+            wire::RECORD_SWITCH => {
+                self.switch(&head.who, wire::Switch::ref_from_bytes(record).ok()?, stack)
+            }
+            wire::RECORD_WAKING => {
+                let waking = wire::Waking::ref_from_bytes(record).ok()?;
                 let target =
                     self.introduce(&waking.target, Some(TaskState::Sleeping), StackId::EMPTY);
                 let context = resolver.wake_context(waking.waker_kind).unwrap_or(WakeContext::Task);
                 EventKind::Waking { target, context, stack }
             }
-            wire::FORK => {
-                let child = Who::ref_from_bytes(body).ok()?;
+            wire::RECORD_FORK => {
+                let child = &wire::Fork::ref_from_bytes(record).ok()?.child;
                 self.push(tid, EventKind::Fork { child: Tid(child.tid) });
                 self.threads.insert(Tid(child.tid), Known { name: None, traced: true });
                 self.introduce(child, None, StackId::EMPTY);
                 return Some(());
             }
-            wire::EXEC => {
-                let (length, arguments) = u64::read_from_prefix(body).ok()?;
-                let arguments = arguments.get(..length as usize).filter(|all| !all.is_empty())?;
+            wire::RECORD_EXEC => {
+                let exec = wire::Exec::ref_from_bytes(record).ok()?;
+                let arguments = exec.command.get(..exec.length as usize)?;
+                if arguments.is_empty() {
+                    return Some(());
+                }
                 let spaced: Vec<_> =
                     arguments.iter().map(|&b| if b == 0 { b' ' } else { b }).collect();
                 EventKind::Exec { command: Name::from_bytes(spaced.trim_ascii_end()) }
             }
-            wire::SAMPLE => EventKind::Sample { stack, period: self.period },
-            wire::RAN => {
-                let times = <[u64; 2]>::read_from_bytes(body).ok()?;
-                let [from, to] = times.map(|time| self.relative(Timestamp(time)));
+            wire::RECORD_SAMPLE => EventKind::Sample { stack, period: self.period },
+            wire::RECORD_RAN => {
+                let ran = wire::Ran::ref_from_bytes(record).ok()?;
+                let [from, to] = [ran.from, ran.to].map(|time| self.relative(Timestamp(time)));
                 EventKind::Ran { from, to }
             }
             _ => return None,

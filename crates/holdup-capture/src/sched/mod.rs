@@ -1,20 +1,23 @@
-//! Scheduler events and CPU samples of a target, in order, with whole stacks.
+//! Scheduler events, CPU samples and perhaps system calls of a target, in order, with whole stacks.
 //!
 //! The events' clock starts at 0 with `Begin`. Whatever is lost shows as a `Lost` event in its place.
 
 mod decode;
-mod wire;
+pub(crate) mod syscalls;
+pub(crate) mod wire;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use holdup_formats::syscalls::Selection;
 use holdup_model::{Event, EventKind, LiveNote, Loss, Nanos, Stacks, Tid, Timestamp};
 use holdup_symbols::Namer;
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
 
 use self::decode::Decoder;
-use crate::bpf::{Spec, object_bytes};
 use crate::engine::Engine;
+use crate::stream::syscalls::Job;
+use crate::stream::{self, Needs};
 use crate::{CaptureError, Collector, EngineOptions, Target, perf};
 
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +27,8 @@ pub struct SchedulerOptions {
     pub period: Option<Nanos>,
     /// Trace outside threads from the moment that they wake a traced one.
     pub follow: bool,
+    /// Also give an event for each system call that ends.
+    pub syscalls: bool,
 }
 
 pub struct Scheduler {
@@ -36,20 +41,22 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn start(target: &Target, options: SchedulerOptions) -> Result<Self, CaptureError> {
-        // Other people's command lines may hold secrets.
-        let wanted = [options.follow, matches!(target, Target::Launched(_))].map(u8::from);
-        let constants = vec![("wanted", &wanted[..])];
-        let spec = Spec { bytes: object_bytes!("sched"), constants, sizes: Vec::new() };
-        let mut engine = Engine::load(spec, target, options.engine)?;
-        engine.attach_irq_hooks()?;
-        engine.object.attach("sched_exec", "sched_process_exec")?;
-        engine.object.attach("sched_waking", "sched_waking")?;
-        engine.object.attach("sched_switch", "sched_switch")?;
-        if options.follow {
-            engine.object.attach("sched_follow", "sys_exit")?;
-        }
-        let (samplers, decoder, loss) = Default::default();
-        let mut scheduler = Self { samplers, engine, decoder, loss };
+        let needs = Needs {
+            scheduler: wire::Wanted {
+                events: true,
+                follow: options.follow,
+                // Other people's command lines may hold secrets.
+                commands: matches!(target, Target::Launched(_)),
+            },
+            calls: &Selection::all(),
+            job: Job { events: options.syscalls, cpus: Job::ALL_CPUS, ..Job::default() },
+        };
+        let mut scheduler = Self {
+            samplers: Vec::new(),
+            engine: stream::load(target, options.engine, needs)?,
+            decoder: Decoder::default(),
+            loss: Loss::default(),
+        };
         if let Some(period) = options.period {
             scheduler.sample(period)?;
         }
@@ -68,7 +75,12 @@ impl Scheduler {
     /// Whether the kernel takes the hooks. They trace nothing.
     pub fn probe() -> Result<(), CaptureError> {
         let period = Some(Nanos::from_millis(1_000));
-        let options = SchedulerOptions { engine: EngineOptions::default(), period, follow: true };
+        let options = SchedulerOptions {
+            engine: EngineOptions::default(),
+            period,
+            follow: true,
+            syscalls: false,
+        };
         Self::start(&Target::Threads(Vec::new()), options).map(drop)
     }
 
@@ -125,7 +137,6 @@ impl Scheduler {
         self.samplers.clear();
         self.drain();
         self.decoder.advance(ended);
-        self.decoder.lost(self.engine.loss().events);
         self.decoder.push(Tid::IDLE, EventKind::End);
         Ok(())
     }
@@ -151,9 +162,7 @@ impl Collector for Scheduler {
     }
 
     fn drain(&mut self) {
-        self.engine.drain(|kind, record, resolver| {
-            self.decoder.record(kind, record, resolver);
-        });
+        self.engine.drain(|delivery, resolver| self.decoder.decode(delivery, resolver));
     }
 
     fn progress(&self) -> String {

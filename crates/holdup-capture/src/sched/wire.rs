@@ -1,17 +1,28 @@
-//! The layouts of `bpf/sched.bpf.c`.
+//! The layouts of `bpf/sched.h`.
 
 use holdup_model::TaskState;
-use zerocopy::{FromBytes, Immutable, KnownLayout};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-pub const SWITCH: u32 = 0;
-pub const WAKING: u32 = 1;
-pub const FORK: u32 = 2;
-pub const EXEC: u32 = 3;
-pub const SAMPLE: u32 = 4;
-pub const FOUND: u32 = 5;
-pub const RAN: u32 = 6;
+use crate::engine::wire::Header;
+
+pub const RECORD_SWITCH: u32 = 32;
+pub const RECORD_WAKING: u32 = 33;
+pub const RECORD_FORK: u32 = 34;
+pub const RECORD_EXEC: u32 = 35;
+pub const RECORD_SAMPLE: u32 = 36;
+pub const RECORD_FOUND: u32 = 37;
+pub const RECORD_RAN: u32 = 38;
 
 pub const ON_CPU: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Default, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Wanted {
+    /// Whether the scheduler is traced at all.
+    pub events: bool,
+    pub follow: bool,
+    pub commands: bool,
+}
 
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
@@ -23,22 +34,22 @@ pub struct Who {
     pub comm: [u8; 16],
 }
 
-/// What every record starts with.
+/// What every record of the scheduler starts with. A sample has no more.
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct Head {
-    kind: u32,
-    pub cpu: u32,
-    pub time: u64,
-    pub lost: u64,
+    pub header: Header,
     pub who: Who,
     pub user: u32,
     pub kernel: u32,
+    pub cpu: u32,
+    unused: u32,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct Switch {
+    pub head: Head,
     pub next: Who,
     pub state: u32,
     unused: u32,
@@ -48,9 +59,41 @@ pub struct Switch {
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct Waking {
+    pub head: Head,
     pub target: Who,
     pub waker_kind: u32,
     unused: u32,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Fork {
+    pub head: Head,
+    pub child: Who,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Exec {
+    pub head: Head,
+    pub length: u64,
+    pub command: [u8; 256],
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Found {
+    pub head: Head,
+    pub state: u32,
+    unused: u32,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Ran {
+    pub head: Head,
+    pub from: u64,
+    pub to: u64,
 }
 
 /// A task's `__state`, whose bits have kept their values since Linux 5.15.

@@ -1,27 +1,25 @@
 //! System calls, tracepoints and page faults with their stacks, as lines or summed in the kernel.
 
 mod decode;
-mod wire;
+pub(crate) mod wire;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use aya::maps::{Array, HashMap, MapData};
+use aya::maps::{HashMap, MapData};
 use holdup_formats::syscalls;
-use holdup_model::{
-    Capture, Cpu, LiveNote, Loss, Name, Nanos, Occurrence, Stacks, SyscallId, SyscallSum, Timestamp,
-};
+use holdup_model::{Cpu, LiveNote, Loss, Name, Nanos, Occurrence, Stacks, SyscallSum, Timestamp};
 use holdup_symbols::Namer;
 use perf_event_open_sys::bindings as abi;
-use zerocopy::IntoBytes;
 
 use self::decode::Decoder;
-use crate::bpf::{Mapped, Spec, object_bytes};
+use crate::bpf::Mapped;
 use crate::engine::Engine;
+use crate::stream::syscalls::Job;
+use crate::stream::{self, Needs};
 use crate::{CaptureError, Collector, EngineOptions, Target, perf};
 
-const SUMS: u32 = 1 << 15;
 /// How long a call that never left its CPU is waited for.
 const RUNNING_CALL: Nanos = Nanos::from_millis(100);
 
@@ -80,7 +78,7 @@ impl Trace {
     pub fn start(target: &Target, options: &TraceOptions) -> Result<Self, CaptureError> {
         let mut cpus = [if options.cpus.is_empty() { u64::MAX } else { 0 }; 16];
         options.cpus.iter().for_each(|cpu| cpus[cpu.0 as usize / 64 % 16] |= 1 << (cpu.0 % 64));
-        let job = wire::Job {
+        let job = Job {
             cpus,
             min_ns: options.shortest.0,
             max_buffer: options.buffer_bytes,
@@ -88,31 +86,20 @@ impl Trace {
             sums: options.sums,
             failures_only: options.failures_only,
             kernel_stacks: options.kernel_stacks,
+            ..Job::default()
         };
-        let spec = Spec {
-            bytes: object_bytes!("trace"),
-            constants: vec![("job", job.as_bytes())],
-            sizes: vec![("sums", if options.sums { SUMS } else { 1 })],
-        };
-        let engine = Engine::load(spec, target, options.engine)?;
+        let needs = Needs { scheduler: Default::default(), calls: &options.calls, job };
+        let engine = stream::load(target, options.engine, needs)?;
         let open_calls = engine.object.map_array("open_calls")?;
         let mut trace = Self {
             links: Vec::new(),
             engine,
-            decoder: Decoder::new(),
+            decoder: Decoder::default(),
             open_calls,
             open: Default::default(),
             started: Timestamp(0),
         };
-        trace.plan(&options.calls)?;
         trace.attach_events(options)?;
-        if options.lines || options.kernel_stacks {
-            trace.engine.attach_irq_hooks()?;
-            trace.engine.object.attach("trace_waking", "sched_waking")?;
-            trace.engine.object.attach("trace_switch", "sched_switch")?;
-        }
-        trace.engine.object.attach("trace_exit", "sys_exit")?;
-        trace.engine.object.attach("trace_enter", "sys_enter")?;
         trace.started = trace.engine.start()?;
         trace.drain();
         Ok(trace)
@@ -121,20 +108,6 @@ impl Trace {
     /// Whether the kernel takes the hooks. They trace nothing.
     pub fn probe() -> Result<(), CaptureError> {
         Self::start(&Target::Threads(Vec::new()), &TraceOptions::default()).map(drop)
-    }
-
-    fn plan(&mut self, calls: &syscalls::Selection) -> Result<(), CaptureError> {
-        let mut plans: Array<MapData, [u8; 8]> = self.engine.object.take("plans")?;
-        for index in 0..2 * wire::CALLS {
-            let id = SyscallId { number: index % wire::CALLS, is_32_bit: index >= wire::CALLS };
-            if calls.has(id) {
-                let captures = syscalls::captures(id);
-                let [a, b, c, d, e, f] = captures.map(|capture| capture as u8);
-                let plan = [1, a, b, c, d, e, f, (captures != [Capture::Nothing; 6]).into()];
-                plans.set(index, plan, 0).map_err(CaptureError::of("cannot choose the calls"))?;
-            }
-        }
-        Ok(())
     }
 
     fn attach_events(&mut self, options: &TraceOptions) -> Result<(), CaptureError> {
@@ -206,7 +179,7 @@ impl Trace {
     /// Ends the trace. The calls in progress and the kernel's sums become available.
     pub fn stop(&mut self) -> Result<Loss, CaptureError> {
         self.links.clear();
-        let ended = self.engine.stop()?;
+        self.engine.stop()?;
         self.drain();
         let table: HashMap<MapData, [u32; 6], [u64; 6]> = self.engine.object.take("sums")?;
         for entry in table.iter() {
@@ -218,9 +191,6 @@ impl Trace {
             );
         }
         let mut loss = self.engine.loss();
-        if let unmarked @ 1.. = loss.events.saturating_sub(self.decoder.lost) {
-            self.decoder.mark_lost(unmarked, ended);
-        }
         if self.decoder.saw_32_bit {
             loss.note(LiveNote::Calls32Bit);
         }
@@ -237,10 +207,7 @@ impl Collector for Trace {
         // Looked at first: a call that ends afterwards is either still listed or in the ring.
         let slots = self.open_calls.iter().map(|slot| Timestamp(slot.load(Ordering::Relaxed)));
         let open = (slots.filter(|since| since.0 != 0).collect(), crate::now());
-        if self
-            .engine
-            .drain(|kind, record, resolver| _ = self.decoder.record(kind, record, resolver))
-        {
+        if self.engine.drain(|delivery, resolver| self.decoder.decode(delivery, resolver)) {
             self.open = open;
         }
     }

@@ -7,6 +7,7 @@ pub enum LiveNote {
     PidNamespace,
     UnseenSwitches { switches: u64 },
     ThreadsWithoutState { threads: u64 },
+    Undecodable { records: u64 },
     NoKernelNames { problem: String },
     Verified { checked: u64, differed: u64 },
     IsolatedCpusNotSampled,

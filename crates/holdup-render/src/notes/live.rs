@@ -14,6 +14,10 @@ pub(super) fn words(note: &LiveNote) -> String {
         LiveNote::ThreadsWithoutState { threads } => {
             format!("{threads} threads were not traced: the kernel had no memory for their state.")
         }
+        LiveNote::Undecodable { records } => format!(
+            "{records} of the lost events were records that holdup could not decode, which is a \
+             bug in holdup."
+        ),
         LiveNote::NoKernelNames { problem } => format!(
             "Kernel frames have no names, and an interrupt may pass for the thread that it \
              landed on: {problem}."

@@ -25,7 +25,8 @@ pub use kernel::KernelHook;
 
 use super::{Backend, Job, KernelFunction, Setup, available, cost};
 use crate::bpf::{Spec, load_failure, object_bytes, program};
-use crate::engine::Engine;
+use crate::engine::wire::Process;
+use crate::engine::{Delivery, Engine};
 use crate::{CaptureError, EngineOptions, Target, requirements};
 use kernel::KernelHooks;
 use links::Links;
@@ -253,15 +254,20 @@ impl Backend for BpfBackend {
 
     fn drain(&mut self) -> Result<(), CaptureError> {
         let mut children = Vec::new();
-        self.engine.drain(|kind, record, resolver| {
-            if kind == wire::RECORD_CHILD {
-                children.extend(<[u32; 2]>::read_from_bytes(record).ok().map(|[_, pid]| Pid(pid)));
-            } else if kind == wire::RECORD_SLOW_CALL
-                && let Ok(call) = wire::SlowCall::read_from_bytes(record)
-                && let Some(function) = self.sums.functions.get(call.function as usize)
-            {
-                slowest::add(&mut self.slowest, &call, function, resolver);
+        self.engine.drain(|delivery, resolver| {
+            match delivery {
+                Delivery::Record { kind: wire::RECORD_CHILD, bytes } => {
+                    children.push(Pid(Process::ref_from_bytes(bytes).ok()?.pid));
+                }
+                Delivery::Record { kind: wire::RECORD_SLOW_CALL, bytes } => {
+                    let call = wire::SlowCall::ref_from_bytes(bytes).ok()?;
+                    let function = self.sums.functions.get(call.function as usize)?;
+                    slowest::add(&mut self.slowest, call, function, resolver);
+                }
+                Delivery::Record { .. } => return None,
+                Delivery::Lost { .. } => {}
             }
+            Some(())
         });
         if let Some(user) = self.user.as_mut().filter(|_| self.ended.is_none()) {
             children.into_iter().for_each(|child| user.add_child(&mut self.engine.object, child));

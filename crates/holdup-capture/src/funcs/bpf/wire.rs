@@ -2,11 +2,13 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::engine::wire::Header;
+
 const BUCKETS: usize = 656;
 const MAX_DEPTH: usize = 64;
 
-pub const RECORD_SLOW_CALL: u32 = 0;
-pub const RECORD_CHILD: u32 = 1;
+pub const RECORD_SLOW_CALL: u32 = 16;
+pub const RECORD_CHILD: u32 = 17;
 pub const COUNT_MISSED_SWITCHES: u32 = 1;
 
 macro_rules! layouts {
@@ -32,5 +34,5 @@ layouts! {
     struct Path { parent: u64, function: u64, hits: u64, total: u64, own: u64 }
     struct Frame { start: u64, own_use: [u64; 8], function: u32, flags: u32 }
     struct Thread { ids: [u32; 2], depth: u32, level: u32, clocks: [u64; 13], frames: [Frame; MAX_DEPTH] }
-    struct SlowCall { kind: u32, function: u32, tid: u32, user: u32, kernel: u32, unused: u32, ns: u64, comm: [u8; 16] }
+    struct SlowCall { header: Header, function: u32, tid: u32, user: u32, kernel: u32, ns: u64, comm: [u8; 16] }
 }

@@ -1,6 +1,5 @@
 //! `holdup why`: where a thread's wall time went, and the root cause of each wait.
 
-mod calls;
 mod irqs_off;
 mod mirror;
 mod question;

@@ -17,7 +17,6 @@ use holdup_formats::recording::{Header, Window, Writer};
 use holdup_model::{
     Additions, Event, EventKind, Loss, Name, Nanos, Sink, Stacks, StacksMark, Timestamp,
 };
-use holdup_symbols::Namer;
 
 use super::mirror::Mirror;
 use crate::output::Destination;
@@ -45,35 +44,22 @@ pub struct Recorded {
     pub has_matched: bool,
 }
 
-/// Which collector a batch is from.
-#[derive(Clone, Copy)]
-pub enum Source {
-    Scheduler,
-    Calls,
-}
-
 enum Message {
     /// With when it was taken, and the stacks that are new in it.
-    Batch(Source, Timestamp, Additions, Vec<Event>),
+    Batch(Timestamp, Additions, Vec<Event>),
     /// What the collectors lost. It comes last.
     Loss(Loss),
 }
 
 pub struct Recorder {
     messages: SyncSender<Message>,
-    /// For each source.
-    sent: [StacksMark; 2],
+    sent: StacksMark,
     triggered: Arc<AtomicBool>,
     thread: JoinHandle<Result<Recorded>>,
 }
 
 impl Recorder {
-    pub fn start(
-        to: Destination,
-        keep: Keep,
-        scheduler: &Scheduler,
-        calls: Option<Namer>,
-    ) -> Result<Self> {
+    pub fn start(to: Destination, keep: Keep, scheduler: &Scheduler) -> Result<Self> {
         let (origin, system) = (scheduler.origin(), rustix::system::uname());
         let now = Nanos::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let header = Header {
@@ -91,18 +77,17 @@ impl Recorder {
                 query.map(|query| (Trigger::new(query), length)),
             ),
         };
-        let mirrors = [scheduler.namer()].into_iter().chain(calls).map(Mirror::new).collect();
+        let mirror = Mirror::new(scheduler.namer());
         let scribe =
-            Scribe { to, header, store, trigger, mirrors, triggered: Arc::clone(&triggered) };
+            Scribe { to, header, store, trigger, mirror, triggered: Arc::clone(&triggered) };
         let thread = thread::Builder::new().name("holdup".into()).spawn(|| scribe.run(received))?;
         Ok(Self { messages, sent: Default::default(), triggered, thread })
     }
 
-    /// `stacks` are the source's own.
-    pub fn send(&mut self, source: Source, events: Vec<Event>, stacks: &Stacks) {
-        let growth = stacks.since(&mut self.sent[source as usize]);
+    pub fn send(&mut self, events: Vec<Event>, stacks: &Stacks) {
+        let growth = stacks.since(&mut self.sent);
         // It fails only if the thread has failed, which `finish` reports.
-        let _ = self.messages.send(Message::Batch(source, holdup_capture::now(), growth, events));
+        let _ = self.messages.send(Message::Batch(holdup_capture::now(), growth, events));
     }
 
     /// Whether the trigger has fired, or writing has failed.
@@ -135,8 +120,7 @@ struct Scribe {
     store: Store,
     /// With the window's length.
     trigger: Option<(Trigger, Nanos)>,
-    /// For each source.
-    mirrors: Vec<Mirror>,
+    mirror: Mirror,
     triggered: Arc<AtomicBool>,
 }
 
@@ -154,29 +138,22 @@ impl Scribe {
         };
         let mut cutoff = None;
         for message in messages {
-            let (source, taken, growth, mut events) = match message {
-                Message::Batch(source, taken, growth, events) => (source, taken, growth, events),
+            let (taken, growth, mut events) = match message {
+                Message::Batch(taken, growth, events) => (taken, growth, events),
                 Message::Loss(loss) => {
                     recorded.loss.merge(loss);
                     continue;
                 }
             };
             let taken = Timestamp((taken - Timestamp(self.header.started_monotonic)).0);
-            self.mirrors[source as usize].absorb(
-                growth,
-                &mut events,
-                &mut stacks,
-                &mut recorded.loss,
-            );
+            self.mirror.absorb(growth, &mut events, &mut stacks, &mut recorded.loss);
             if let Some((trigger, window)) = self.trigger.as_mut().filter(|_| cutoff.is_none()) {
                 events.iter().for_each(|event| trigger.event(event, &stacks));
                 // Behind a backlog, the clock is far ahead of what has been seen.
                 let now = events.last().map_or(taken, |last| last.time);
                 // The rest of the window is for what came before the stall, or after.
                 let margin = Nanos(window.0 / 4);
-                if let (Source::Scheduler, Some(stall)) =
-                    (source, trigger.fired(now, *window - margin))
-                {
+                if let Some(stall) = trigger.fired(now, *window - margin) {
                     cutoff = Some(taken.min(stall.at + margin.min(*window - stall.length)));
                     recorded.stall = Some(stall);
                     self.triggered.store(true, Ordering::Relaxed);

@@ -9,15 +9,13 @@ use holdup_capture::sched::{Scheduler, SchedulerOptions};
 use holdup_capture::{Collector, EngineOptions, Target};
 use holdup_model::{Loss, Nanos, Sink, Stacks, WhyNote};
 
-use super::calls::Calls;
 use super::irqs_off::IrqsOff;
-use super::recorder::{Keep, Recorded, Recorder, Source};
+use super::recorder::{Keep, Recorded, Recorder};
 use crate::live::{StackArgs, size};
 use crate::output::Destination;
 
 /// About 1 GB of history. The machine may be short of memory already.
 const MAX_EVENTS: usize = 20_000_000;
-const CALLS_TICK: Duration = Duration::from_millis(5);
 /// Primes, so that samples do not fall in step with a program's own timers.
 const FREQUENCY: u32 = 499;
 const FREQUENCY_FOR_MANY: u32 = 199;
@@ -46,7 +44,6 @@ pub struct Tracing {
     pub history: Option<History>,
     recorder: Option<Recorder>,
     irqs_off: Option<IrqsOff>,
-    calls: Option<Calls>,
     remembered: usize,
     loss: Loss,
 }
@@ -60,19 +57,16 @@ impl Tracing {
             engine: EngineOptions { ring_size: args.buffer, ..args.stacks.options() },
             period: 1_000_000_000u64.checked_div(frequency.into()).map(Nanos),
             follow: args.follow,
+            syscalls: with_calls,
         };
         let mut loss = Loss::default();
         let irqs_off = (*target == Target::All).then(|| IrqsOff::start(&mut loss)).flatten();
         let scheduler = Scheduler::start(target, options)?;
-        let calls = with_calls
-            .then(|| Calls::start(target, options.engine, scheduler.origin()))
-            .transpose()?;
-        Ok(Self { scheduler, history: None, recorder: None, irqs_off, calls, remembered: 0, loss })
+        Ok(Self { scheduler, history: None, recorder: None, irqs_off, remembered: 0, loss })
     }
 
     pub fn record(&mut self, to: Destination, keep: Keep) -> Result<()> {
-        let calls = self.calls.as_ref().map(|calls| calls.trace.namer());
-        self.recorder = Some(Recorder::start(to, keep, &self.scheduler, calls)?);
+        self.recorder = Some(Recorder::start(to, keep, &self.scheduler)?);
         Ok(())
     }
 
@@ -83,10 +77,7 @@ impl Tracing {
             events.iter().for_each(|event| history.event(event, stacks));
         }
         if let Some(recorder) = &mut self.recorder {
-            recorder.send(Source::Scheduler, events, stacks);
-            if let Some(calls) = &mut self.calls {
-                recorder.send(Source::Calls, calls.take(), calls.trace.stacks());
-            }
+            recorder.send(events, stacks);
         }
     }
 
@@ -94,10 +85,6 @@ impl Tracing {
     pub fn stop(&mut self) -> Result<Option<Result<Recorded>>> {
         if let Some(irqs_off) = self.irqs_off.take() {
             irqs_off.stop(&mut self.scheduler, &mut self.loss);
-        }
-        if let Some(calls) = &mut self.calls {
-            self.loss.merge(calls.trace.stop()?);
-            self.pass_on();
         }
         self.scheduler.stop()?;
         self.pass_on();
@@ -118,19 +105,11 @@ impl Tracing {
 
 impl Collector for Tracing {
     fn pause(&self) -> (BorrowedFd<'_>, Duration) {
-        let (source, tick) = self.scheduler.pause();
-        // Only one source can wake the reader, so it comes by often for the other.
-        (
-            source,
-            self.calls
-                .as_ref()
-                .map_or(tick, |calls| calls.trace.pause().1.min(CALLS_TICK).min(tick)),
-        )
+        self.scheduler.pause()
     }
 
     fn drain(&mut self) {
         self.scheduler.drain();
-        self.calls.iter_mut().for_each(|calls| calls.trace.drain());
         if let Some(irqs_off) = &mut self.irqs_off {
             irqs_off.drain(&mut self.scheduler);
         }

@@ -1,18 +1,10 @@
 // Every switch, wakeup and fork of the traced threads, and samples of them running.
 // sched/wire.rs mirrors the layouts.
-//
-// A record reads the clock as it is reserved, so the ring's order is the order of cause and effect.
-#include "kernel.h"
-
-struct task_own {
-	// It has had a record. From then on it is traced even if it leaves the cgroup.
-	u64 seen;
-};
+#pragma once
 
 #include "waker.h"
 
-enum { SITE_SWITCH = 1, SITE_WAKING };
-enum { SWITCH = FIRST_OWN_RECORD, WAKING, FORK, EXEC, SAMPLE, FOUND, RAN };
+#define FIRST_SCHED_RECORD 32
 
 #define SYS_futex 202
 #define ON_CPU 0xffffffff
@@ -22,6 +14,8 @@ enum { SWITCH = FIRST_OWN_RECORD, WAKING, FORK, EXEC, SAMPLE, FOUND, RAN };
 #define TURNS 32
 
 const volatile struct wanted {
+	// Whether the scheduler is traced at all.
+	u8 events;
 	u8 follow, commands;
 } wanted;
 
@@ -35,41 +29,39 @@ struct who {
 	u64 comm[2];
 };
 
-struct head {
-	u32 kind, cpu;
-	u64 time;
-	// How many records had been lost before this one.
-	u64 lost;
+struct sched_head {
+	struct header header;
 	struct who who;
 	u32 user, kernel;
+	u32 cpu, unused;
 };
 
 struct switch_record {
-	struct head head;
+	struct sched_head head;
 	struct who next;
 	u32 state, unused;
 	u64 futex;
 };
 
 struct waking_record {
-	struct head head;
+	struct sched_head head;
 	struct who target;
 	u32 waker_kind, unused;
 };
 
 struct fork_record {
-	struct head head;
+	struct sched_head head;
 	struct who child;
 };
 
 struct exec_record {
-	struct head head;
+	struct sched_head head;
 	u64 length;
 	char command[MAX_COMMAND];
 };
 
 struct found_record {
-	struct head head;
+	struct sched_head head;
 	u32 state, unused;
 };
 
@@ -79,9 +71,17 @@ struct turn {
 };
 
 struct ran_record {
-	struct head head;
+	struct sched_head head;
 	u64 from, to;
 };
+
+RECORD(RECORD_SWITCH, FIRST_SCHED_RECORD, struct switch_record)
+RECORD(RECORD_WAKING, FIRST_SCHED_RECORD + 1, struct waking_record)
+RECORD(RECORD_FORK, FIRST_SCHED_RECORD + 2, struct fork_record)
+RECORD(RECORD_EXEC, FIRST_SCHED_RECORD + 3, struct exec_record)
+RECORD(RECORD_SAMPLE, FIRST_SCHED_RECORD + 4, struct sched_head)
+RECORD(RECORD_FOUND, FIRST_SCHED_RECORD + 5, struct found_record)
+RECORD(RECORD_RAN, FIRST_SCHED_RECORD + 6, struct ran_record)
 
 // The latest turns of untraced threads on a CPU since it was last idle. They are sent only when a
 // traced thread arrives, which may have been waiting through them.
@@ -110,9 +110,9 @@ struct {
 INLINE struct task_state *followed(struct task_struct *task)
 {
 	struct task_state *state = state_of(task);
-	if (!state || !(state->own.seen || is_traced(task, state)))
+	if (!state || !(state->own.sched.seen || is_traced(task, state)))
 		return NULL;
-	state->own.seen = true;
+	state->own.sched.seen = true;
 	return state;
 }
 
@@ -131,15 +131,10 @@ INLINE void identify(struct who *who, struct task_struct *task, struct task_stat
 // The caller fills in the rest, and submits.
 INLINE void *reserve(struct shared *shared, u32 kind, u64 size, u32 user, u32 kernel)
 {
-	struct head *head = bpf_ringbuf_reserve(&ring, size, 0);
-	if (!head) {
-		count_lost_event(shared);
+	struct sched_head *head = reserve_event(shared, kind, size);
+	if (!head)
 		return NULL;
-	}
-	head->kind = kind;
 	head->cpu = bpf_get_smp_processor_id();
-	head->time = bpf_ktime_get_ns();
-	head->lost = shared->lost_events;
 	head->user = user;
 	head->kernel = kernel;
 	return head;
@@ -147,7 +142,7 @@ INLINE void *reserve(struct shared *shared, u32 kind, u64 size, u32 user, u32 ke
 
 INLINE void submit(struct shared *shared, void *record)
 {
-	bpf_ringbuf_submit(record, wakeup(shared, false));
+	submit_record(shared, record, WAKE_IF_FILLING);
 }
 
 INLINE struct turns *own_turns(void)
@@ -168,14 +163,14 @@ GLOBAL int send_turn(u64 index)
 {
 	struct shared *shared = shared_state();
 	struct turns *turns = own_turns();
-	struct ran_record *record = shared && turns ? reserve(shared, RAN, sizeof(*record), 0, 0) : NULL;
+	struct ran_record *record = shared && turns ? reserve(shared, RECORD_RAN, sizeof(*record), 0, 0) : NULL;
 	if (!record)
 		return 0;
 	struct turn *turn = &turns->latest[index % TURNS];
 	record->head.who = turn->who;
 	record->from = turn->from;
 	record->to = turn->to;
-	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+	submit_record(shared, record, WAKE_NEVER);
 	return 0;
 }
 
@@ -220,10 +215,10 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 		send_turns(turns->count);
 	}
 	turns->count = turns->unseen = 0;
-	struct switch_record *record = reserve(shared, SWITCH, sizeof(*record), user, kernel);
+	struct switch_record *record = reserve(shared, RECORD_SWITCH, sizeof(*record), user, kernel);
 	if (!record)
 		return 0;
-	turns->since = record->head.time;
+	turns->since = record->head.header.time;
 	identify(&record->head.who, prev, leaving);
 	identify(&record->next, next, arriving);
 	record->state = state;
@@ -249,7 +244,7 @@ HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 		u8 yes = true;
 		bpf_map_update_elem(&to_follow, &tid, &yes, BPF_ANY);
 	}
-	struct waking_record *record = reserve(shared, WAKING, sizeof(*record), waker.user, waker.kernel);
+	struct waking_record *record = reserve(shared, RECORD_WAKING, sizeof(*record), waker.user, waker.kernel);
 	if (!record)
 		return 0;
 	identify(&record->head.who, current, state);
@@ -262,10 +257,10 @@ HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 INLINE void send_found(struct shared *shared, struct task_struct *task, struct task_state *state, u32 found,
 		       u32 user, u32 kernel)
 {
-	struct found_record *record = reserve(shared, FOUND, sizeof(*record), user, kernel);
+	struct found_record *record = reserve(shared, RECORD_FOUND, sizeof(*record), user, kernel);
 	if (!record)
 		return;
-	state->own.seen = true;
+	state->own.sched.seen = true;
 	identify(&record->head.who, task, state);
 	record->state = found;
 	submit(shared, record);
@@ -293,7 +288,7 @@ HOOK("tp_btf/sched_process_exec", sched_exec, u64 *ctx)
 	struct task_struct *task = (void *)ctx[0];
 	struct task_state *state = followed(task);
 	struct shared *shared = state ? tracing() : NULL;
-	struct exec_record *record = shared ? reserve(shared, EXEC, sizeof(*record), 0, 0) : NULL;
+	struct exec_record *record = shared ? reserve(shared, RECORD_EXEC, sizeof(*record), 0, 0) : NULL;
 	if (!record)
 		return 0;
 	identify(&record->head.who, task, state);
@@ -316,7 +311,7 @@ HOOK("perf_event", sched_sample, struct pt_regs *ctx)
 	if (!shared)
 		return 0;
 	u32 kernel = ctx->cs & 3 ? STACK_NONE : kernel_stack(ctx, state, NO_SITE);
-	struct head *record = reserve(shared, SAMPLE, sizeof(*record), user_stack(state), kernel);
+	struct sched_head *record = reserve(shared, RECORD_SAMPLE, sizeof(*record), user_stack(state), kernel);
 	if (!record)
 		return 0;
 	identify(&record->who, task, state);
@@ -324,7 +319,7 @@ HOOK("perf_event", sched_sample, struct pt_regs *ctx)
 	return 0;
 }
 
-INLINE void on_existing(struct shared *shared, struct task_struct *task, struct task_state *state)
+INLINE void sched_on_existing(struct shared *shared, struct task_struct *task, struct task_state *state)
 {
 	u32 found = task->on_cpu ? ON_CPU : task->__state, user = STACK_NONE, kernel = STACK_NONE;
 	if (found != ON_CPU && !(found & TASK_NEW)) {
@@ -334,18 +329,14 @@ INLINE void on_existing(struct shared *shared, struct task_struct *task, struct 
 	send_found(shared, task, state, found, user, kernel);
 }
 
-INLINE void on_remaining(struct shared *shared, struct task_struct *task, struct task_state *state)
-{
-}
-
-INLINE void on_forked(struct shared *shared, struct task_struct *child, struct task_state *state)
+INLINE void sched_on_forked(struct shared *shared, struct task_struct *child, struct task_state *state)
 {
 	struct task_struct *parent = bpf_get_current_task_btf();
 	struct task_state *parents = followed(parent);
-	struct fork_record *record = reserve(shared, FORK, sizeof(*record), 0, 0);
+	struct fork_record *record = reserve(shared, RECORD_FORK, sizeof(*record), 0, 0);
 	if (!record)
 		return;
-	state->own.seen = true;
+	state->own.sched.seen = true;
 	identify(&record->head.who, parent, parents);
 	identify(&record->child, child, state);
 	submit(shared, record);

@@ -1,0 +1,48 @@
+// The object behind why, record and trace. Its parts share one ring and one state for each thread.
+// User space loads only the hooks that a run needs, and the verifier drops the branches of the others.
+#include "sched_state.h"
+#include "syscall_state.h"
+
+struct task_own {
+	struct sched_state sched;
+	struct syscall_state call;
+};
+
+enum { SITE_SWITCH = 1, SITE_WAKING, SITE_CALL_SWITCH, SITE_CALL_WAKING, SITE_CALL_EXIT };
+
+#define OWN_SYS_ENTER
+#include "sched.h"
+#include "syscalls.h"
+#include "tracepoints.h"
+
+// Takes the place of trace_enter when no system calls are traced.
+HOOK("tp_btf/sys_enter", engine_watch_calls, u64 *ctx)
+{
+	watch_address_space((struct pt_regs *)ctx[0], ctx[1]);
+	return 0;
+}
+
+INLINE bool wants_syscalls(void)
+{
+	return job.lines || job.sums || job.events;
+}
+
+INLINE void on_existing(struct shared *shared, struct task_struct *task, struct task_state *state)
+{
+	if (wanted.events)
+		sched_on_existing(shared, task, state);
+	if (wants_syscalls())
+		syscalls_on_existing(shared, task, state);
+}
+
+INLINE void on_remaining(struct shared *shared, struct task_struct *task, struct task_state *state)
+{
+	if (wants_syscalls())
+		syscalls_on_remaining(shared, task, state);
+}
+
+INLINE void on_forked(struct shared *shared, struct task_struct *child, struct task_state *state)
+{
+	if (wanted.events)
+		sched_on_forked(shared, child, state);
+}
