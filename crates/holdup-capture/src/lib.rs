@@ -1,7 +1,6 @@
 //! The running kernel to events.
 
 mod bpf;
-mod collector;
 mod engine;
 mod error;
 pub mod funcs;
@@ -12,10 +11,11 @@ pub mod requirements;
 pub mod sched;
 mod stream;
 mod target;
+mod thread_handle;
 pub mod trace;
 pub mod tracefs;
 
-pub use collector::Collector;
 pub use engine::EngineOptions;
 pub use error::CaptureError;
 pub use target::{Target, now};
+pub use thread_handle::ThreadHandle;

@@ -1,1 +1,9 @@
 //! From a running kernel or a file to a report: the run loop, and the stages that events pass.
+
+pub mod funcs;
+pub mod latency;
+pub mod live;
+mod messages;
+pub mod output;
+
+pub use messages::{Usage, is_closed_pipe, notice};

@@ -1,23 +1,31 @@
 //! The exit status, and the one line that an error becomes.
 
-use std::fmt;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use holdup_model::{Loss, Name, Nanos};
-use holdup_render::RenderError;
+use holdup_model::{Loss, Nanos};
+pub use holdup_pipeline::{Usage, is_closed_pipe, notice};
 
-/// How a command that did its job ended.
+/// The exit status. The default is success.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
-    /// The launched command's status, as a shell would give it.
-    pub command: u8,
-    over_limit: bool,
-}
+pub struct Outcome(u8);
 
 impl Outcome {
-    pub fn of_command(command: u8) -> Self {
-        Self { command, over_limit: false }
+    const ERROR: Self = Self(1);
+    const USAGE: Self = Self(2);
+    const OVER_LIMIT: Self = Self(3);
+
+    pub fn of(result: &anyhow::Result<Self>) -> Self {
+        match result {
+            Ok(outcome) => *outcome,
+            Err(error) if is_closed_pipe(error) => Self::default(),
+            Err(error) if error.is::<Usage>() => Self::USAGE,
+            Err(_) => Self::ERROR,
+        }
+    }
+
+    /// A launched command's failure comes before anything of holdup's.
+    pub fn with_command(self, status: u8) -> Self {
+        if status == 0 { self } else { Self(status) }
     }
 }
 
@@ -37,49 +45,15 @@ impl Gate {
     }
 
     pub fn judge(self, worst: Nanos, outcome: Outcome) -> Outcome {
-        let passed = self.fail_over.filter(|&limit| worst > limit);
-        if let Some(limit) = passed {
-            notice(format_args!("the worst latency, {worst}, is over the limit of {limit}"));
-        }
-        Outcome { over_limit: passed.is_some(), ..outcome }
+        let Some(limit) = self.fail_over.filter(|&limit| worst > limit) else { return outcome };
+        notice(format_args!("the worst latency, {worst}, is over the limit of {limit}"));
+        Outcome::OVER_LIMIT.with_command(outcome.0)
     }
-}
-
-/// A mistake in the arguments that the parser cannot see. Exits with status 2.
-#[derive(Debug)]
-pub struct Usage(pub String);
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
-
-/// One line on standard error. Unlike `eprintln!` it survives a closed pipe.
-pub fn notice(message: impl fmt::Display) {
-    let _ = writeln!(io::stderr(), "holdup: {}", Name::from(message.to_string()));
 }
 
 pub fn status(result: anyhow::Result<Outcome>) -> ExitCode {
-    ExitCode::from(match result {
-        Ok(Outcome { command: 0, over_limit: true }) => 3,
-        Ok(Outcome { command, .. }) => command,
-        Err(error) if is_closed_pipe(&error) => 0,
-        Err(error) => {
-            notice(format_args!("{error:#}"));
-            if error.is::<Usage>() { 2 } else { 1 }
-        }
-    })
-}
-
-pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| {
-        let io = match cause.downcast_ref() {
-            Some(RenderError::Io(io)) => Some(io),
-            _ => cause.downcast_ref::<io::Error>(),
-        };
-        io.is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe)
-    })
+    if let Some(error) = result.as_ref().err().filter(|error| !is_closed_pipe(error)) {
+        notice(format_args!("{error:#}"));
+    }
+    ExitCode::from(Outcome::of(&result).0)
 }

@@ -248,6 +248,10 @@ impl Engine {
         self.object.iterate(setup::VISITOR).map(|()| ended)
     }
 
+    pub fn has_stopped(&self) -> bool {
+        self.shared().ended.load(Relaxed) != 0
+    }
+
     /// For the status line.
     pub fn progress(&self) -> String {
         format!(

@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::bpf::{Spec, object_bytes};
 use crate::engine::wire::STACK_LOST;
 use crate::engine::{Delivery, Engine, Resolver};
-use crate::{CaptureError, Collector, EngineOptions, Target};
+use crate::{CaptureError, EngineOptions, Target};
 
 /// Beyond this many sums, new ones are kept by name and not by thread, so that threads which come
 /// and go cannot make the table grow.
@@ -142,12 +142,17 @@ impl Offwake {
     }
 }
 
-impl Collector for Offwake {
-    fn pause(&self) -> (BorrowedFd<'_>, Duration) {
+impl Offwake {
+    /// Whether the trace has ended, by `stop` or for its overhead.
+    pub fn has_stopped(&self) -> bool {
+        self.engine.has_stopped()
+    }
+
+    pub fn pause(&self) -> (BorrowedFd<'_>, Duration) {
         self.engine.pause()
     }
 
-    fn drain(&mut self) {
+    pub fn drain(&mut self) {
         self.engine.drain(|delivery, resolver| match delivery {
             Delivery::Record { kind: wire::RECORD_WAIT, bytes } => {
                 let record = wire::WaitRecord::ref_from_bytes(bytes).ok()?;
@@ -160,7 +165,7 @@ impl Collector for Offwake {
         });
     }
 
-    fn progress(&self) -> String {
+    pub fn progress(&self) -> String {
         self.engine.progress()
     }
 }

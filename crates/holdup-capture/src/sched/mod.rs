@@ -18,7 +18,7 @@ use self::decode::Decoder;
 use crate::engine::Engine;
 use crate::stream::syscalls::Job;
 use crate::stream::{self, Needs};
-use crate::{CaptureError, Collector, EngineOptions, Target, perf};
+use crate::{CaptureError, EngineOptions, Target, perf};
 
 #[derive(Clone, Copy, Debug)]
 pub struct SchedulerOptions {
@@ -156,16 +156,21 @@ impl Scheduler {
     }
 }
 
-impl Collector for Scheduler {
-    fn pause(&self) -> (BorrowedFd<'_>, Duration) {
+impl Scheduler {
+    /// Whether the trace has ended, by `stop` or for its overhead.
+    pub fn has_stopped(&self) -> bool {
+        self.engine.has_stopped()
+    }
+
+    pub fn pause(&self) -> (BorrowedFd<'_>, Duration) {
         self.engine.pause()
     }
 
-    fn drain(&mut self) {
+    pub fn drain(&mut self) {
         self.engine.drain(|delivery, resolver| self.decoder.decode(delivery, resolver));
     }
 
-    fn progress(&self) -> String {
+    pub fn progress(&self) -> String {
         format!("{} switches, {}", self.decoder.switches, self.engine.progress())
     }
 }

@@ -18,7 +18,7 @@ use crate::bpf::Mapped;
 use crate::engine::Engine;
 use crate::stream::syscalls::Job;
 use crate::stream::{self, Needs};
-use crate::{CaptureError, Collector, EngineOptions, Target, perf};
+use crate::{CaptureError, EngineOptions, Target, perf};
 
 /// How long a call that never left its CPU is waited for.
 const RUNNING_CALL: Nanos = Nanos::from_millis(100);
@@ -198,12 +198,17 @@ impl Trace {
     }
 }
 
-impl Collector for Trace {
-    fn pause(&self) -> (BorrowedFd<'_>, Duration) {
+impl Trace {
+    /// Whether the trace has ended, by `stop` or for its overhead.
+    pub fn has_stopped(&self) -> bool {
+        self.engine.has_stopped()
+    }
+
+    pub fn pause(&self) -> (BorrowedFd<'_>, Duration) {
         self.engine.pause()
     }
 
-    fn drain(&mut self) {
+    pub fn drain(&mut self) {
         // Looked at first: a call that ends afterwards is either still listed or in the ring.
         let slots = self.open_calls.iter().map(|slot| Timestamp(slot.load(Ordering::Relaxed)));
         let open = (slots.filter(|since| since.0 != 0).collect(), crate::now());
@@ -212,7 +217,7 @@ impl Collector for Trace {
         }
     }
 
-    fn progress(&self) -> String {
+    pub fn progress(&self) -> String {
         self.engine.progress()
     }
 }

@@ -5,11 +5,12 @@ use holdup_analysis::waits::{self, Sides, Totals};
 use holdup_capture::offwake::{OffCpu, Offwake, OffwakeOptions, Threads};
 use holdup_capture::{EngineOptions, Target};
 use holdup_model::{Nanos, ParseDurationError};
+use holdup_pipeline::live::{Session, Tracee};
 use holdup_render::{Folding, Format, StacksReport};
 
 use crate::exit::{Outcome, Usage};
-use crate::live::{Session, StackArgs, StopArgs, Subject, TargetArgs};
-use crate::output::OutputArgs;
+use crate::live::{self, StackArgs, StopArgs, TargetArgs};
+use crate::output::{OutputArgs, Outputs};
 
 const EXAMPLES: &str = "Examples:
   sudo holdup offwake -- make -j4               a command, with its children
@@ -99,7 +100,7 @@ fn micros(text: &str) -> Result<Nanos, ParseDurationError> {
 }
 
 impl Args {
-    fn options(&self, subject: &Subject) -> Result<OffwakeOptions> {
+    fn options(&self, tracee: &Tracee) -> Result<OffwakeOptions> {
         let longest = self.max_block_time.unwrap_or(Nanos(u64::MAX));
         if longest < self.min_block_time {
             return Err(Usage(format!(
@@ -112,7 +113,7 @@ impl Args {
             engine: EngineOptions {
                 user_stacks: !self.kernel_stacks_only,
                 keep_addresses: self.verbose,
-                follow_children: matches!(subject, Subject::Command(_)),
+                follow_children: matches!(tracee, Tracee::Command(_)),
                 ..self.stacks.options()
             },
             threads: match (self.user_threads_only, self.kernel_threads_only) {
@@ -139,18 +140,24 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let subject = args.target.subject()?.unwrap_or(Subject::Running(Target::All));
-    let options = args.options(&subject)?;
+    let tracee = args.target.tracee()?.unwrap_or(Tracee::Running(Target::All));
+    let options = args.options(&tracee)?;
     let mut outputs = args.output.open()?.without_timeline()?;
     if args.folded {
         outputs.instead_of_text(Format::Folded);
     }
+    let limit = args.seconds.or(args.stop.limit);
+    live::run(tracee, limit, |session| trace(args, options, &outputs, session))
+}
 
-    let mut session = Session::prepare(subject, args.seconds.or(args.stop.limit))?;
+fn trace(
+    args: &Args,
+    options: OffwakeOptions,
+    outputs: &Outputs,
+    session: &mut Session,
+) -> Result<Outcome> {
     let mut offwake = Offwake::start(session.target(), options)?;
     session.run(&mut offwake)?;
-    offwake.stop()?;
-    let outcome = session.finish();
     let OffCpu { waits, mut stacks, loss, duration } = offwake.finish()?;
 
     let run = Some((duration, Totals::of(&waits)));
@@ -164,5 +171,5 @@ pub fn run(args: &Args) -> Result<Outcome> {
         folding,
         run,
     })?;
-    Ok(outcome)
+    Ok(Outcome::default())
 }

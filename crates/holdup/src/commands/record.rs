@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use holdup_analysis::why::{Fired, Query};
 use holdup_model::Nanos;
+use holdup_pipeline::live::Session;
 use holdup_render::Format;
 use indicatif::DecimalBytes;
 
 use super::why::{Keep, Tracing, TracingArgs};
 use crate::exit::{Outcome, Usage, notice};
-use crate::live::{Session, StopArgs, TargetArgs};
+use crate::live::{self, StopArgs, TargetArgs};
 use crate::output::Destination;
 
 const EXAMPLES: &str = "Examples:
@@ -76,19 +77,22 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let (subject, keep, path) = (args.target.required()?, args.keep()?, args.output.display());
+    let (tracee, keep, path) = (args.target.required()?, args.keep()?, args.output.display());
     if Format::of(&args.output) != Format::Text {
         bail!(Usage(format!(
             "record writes only .holdup files; holdup why or holdup report writes {path}"
         )));
     }
     let to = Destination::check(&args.output)?;
-    let mut session = Session::prepare(subject, args.stop.limit)?;
+    live::run(tracee, args.stop.limit, |session| record(args, to, keep, session))
+}
+
+fn record(args: &Args, to: Destination, keep: Keep, session: &mut Session) -> Result<Outcome> {
+    let (path, outcome) = (args.output.display(), Outcome::default());
     let mut tracing = Tracing::start(session.target(), &args.tracing, args.syscalls)?;
     tracing.record(to, keep)?;
     session.run(&mut tracing)?;
-    let recorded = tracing.stop()?;
-    let outcome = session.finish();
+    let recorded = tracing.recorded.take();
     let Some(recorded) = recorded.transpose()? else { return Ok(outcome) };
 
     recorded.loss.notes.iter().map(holdup_render::notes::words).for_each(notice);

@@ -1,11 +1,33 @@
-//! What every live command shares: its target, the command that it launches, and when it stops.
+//! The flags that live commands share, and the exit status of a live run.
 
-mod launch;
-mod session;
 mod stacks;
 mod target;
 
-pub use launch::Caller;
-pub use session::{Session, StopArgs, raise_file_limit};
+use anyhow::Result;
+use holdup_model::Nanos;
+use holdup_pipeline::live::{Session, Tracee};
+
 pub use stacks::{StackArgs, percent, size};
-pub use target::{Subject, TargetArgs};
+pub use target::TargetArgs;
+
+use crate::exit::Outcome;
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct StopArgs {
+    /// Stop after this long, such as 10s. Otherwise: when the target ends, or at Ctrl-C
+    #[arg(long = "for", value_name = "DURATION")]
+    pub limit: Option<Nanos>,
+}
+
+/// `work` starts a collector, runs it and writes the report. It owns the hooks, so however it
+/// returns they are gone before holdup waits for a command that runs on.
+pub fn run(
+    tracee: Tracee,
+    limit: Option<Nanos>,
+    work: impl FnOnce(&mut Session) -> Result<Outcome>,
+) -> Result<Outcome> {
+    let mut session = Session::prepare(tracee, limit)?;
+    let result = work(&mut session);
+    let command = session.finish(result.as_ref().err());
+    Ok(Outcome::of(&result).with_command(command))
+}

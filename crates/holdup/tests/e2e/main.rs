@@ -1,6 +1,7 @@
 //! The binary, run as a user runs it. One test program, so that a guest boots once for all of it.
 
 mod attach;
+mod fate;
 mod files;
 mod funcs;
 mod irqsoff;

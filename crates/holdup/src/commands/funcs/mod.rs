@@ -1,27 +1,24 @@
 //! `holdup funcs`: how often and how long functions run.
 
-mod kernel;
-mod locate;
 mod method;
-mod pattern;
 mod table;
-mod user;
-mod watch;
 
 use anyhow::{Result, bail};
 use holdup_capture::Target;
-use holdup_capture::funcs::{Job, KernelFunction, ProfilerOptions};
-use holdup_capture::tracefs::Tracefs;
-use holdup_model::{Loss, Nanos};
-use holdup_render::FunctionsReport;
+use holdup_capture::funcs::ProfilerOptions;
+use holdup_model::Nanos;
+use holdup_pipeline::Usage;
+use holdup_pipeline::funcs::{Method, Pattern, Profiled, Profiling, ProfilingOptions, Selection};
+use holdup_pipeline::live::Tracee;
+use holdup_pipeline::output::Outputs;
+use holdup_render::Format;
 
 pub use table::TableArgs;
 
-use crate::exit::{Gate, Outcome, Usage};
-use crate::live::{Session, StopArgs, Subject, TargetArgs, percent};
-use crate::output::{OutputArgs, Outputs};
-use method::Method;
-use pattern::{Pattern, Place};
+use crate::exit::{Gate, Outcome};
+use crate::live::{self, StopArgs, TargetArgs, percent};
+use crate::output::OutputArgs;
+use method::MethodArg;
 
 const SHORTEST_INTERVAL: Nanos = Nanos::from_millis(50);
 
@@ -45,7 +42,7 @@ pub struct Args {
 
     /// The back end
     #[arg(long, default_value = "auto")]
-    method: Method,
+    method: MethodArg,
 
     /// Also print the table of each interval of this length, such as 1s
     #[arg(short, long, value_name = "DURATION", value_parser = seconds)]
@@ -91,7 +88,7 @@ fn seconds(text: &str) -> Result<Nanos, String> {
 
 impl Args {
     fn method(&self, outputs: &Outputs) -> Result<Method> {
-        let method = match self.method {
+        let method = match self.method.into() {
             method if !(self.no_sleep_time || self.no_graph_time) => method,
             Method::Auto | Method::Profiler => Method::Profiler,
             _ => bail!(Usage("--no-sleep-time and --no-graph-time are options of --method profiler; the other methods show Self and On-CPU".into())),
@@ -106,45 +103,36 @@ impl Args {
         }
         Ok(method)
     }
+
+    fn options(&self, outputs: &Outputs) -> ProfilingOptions {
+        ProfilingOptions {
+            detail: self.table.detail(outputs),
+            profiler: ProfilerOptions {
+                sleep_time: !self.no_sleep_time,
+                graph_time: !self.no_graph_time,
+            },
+            layout: self.table.layout(),
+            interval: self.interval,
+            interval_format: outputs.stdout.unwrap_or(Format::Text),
+            max_overhead: self.max_overhead,
+        }
+    }
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let outputs = args.output.open()?.without_timeline()?;
     let method = args.method(&outputs)?;
-    let subject = args.target.subject()?.unwrap_or(Subject::Running(Target::All));
-    let (of_user, of_kernel): (Vec<_>, Vec<_>) =
-        args.patterns.iter().partition(|pattern| matches!(pattern.place, Place::File(_)));
-    method.check(!of_kernel.is_empty(), !of_user.is_empty())?;
-
-    let mut notes = Loss::default();
-    let user = user::select(&of_user, &subject, &mut notes)?;
-    let available = match of_kernel.first() {
-        Some(pattern) => {
-            Tracefs::open().and_then(|tracefs| KernelFunction::all(&tracefs)).map_err(|error| {
-                anyhow::anyhow!(
-                    "{:#}; for a program's function write PATH:{}",
-                    anyhow::Error::from(error),
-                    pattern.glob
-                )
-            })?
+    let tracee = args.target.tracee()?.unwrap_or(Tracee::Running(Target::All));
+    let selection = Selection::new(&args.patterns, method, &tracee)?;
+    live::run(tracee, args.stop.limit, |session| {
+        if args.interval.is_some() {
+            session.hide_status();
         }
-        None => Vec::new(),
-    };
-    let kernel = kernel::select(&of_kernel, &available, &mut notes)?;
-
-    let mut session = Session::prepare(subject, args.stop.limit)?;
-    let (target, detail) = (session.target().clone(), args.table.detail(&outputs));
-    let job = Job { target, kernel, available, user, detail };
-    let options =
-        ProfilerOptions { sleep_time: !args.no_sleep_time, graph_time: !args.no_graph_time };
-    let backend = method.start(&job, options, &mut notes)?;
-    let finished = watch::run(args, &outputs, &mut session, backend)?;
-    let outcome = session.finish();
-
-    let watch::Finished { mut table, run } = finished;
-    notes.merge(table.loss);
-    table.loss = notes;
-    let longest = table.longest().unwrap_or_default();
-    outputs.write(&FunctionsReport::new(table, args.table.layout(), Some(run)))?;
-    Ok(args.gate.judge(longest, outcome))
+        let mut profiling = Profiling::start(selection, session.target(), args.options(&outputs))?;
+        session.run(&mut profiling)?;
+        let Profiled { report, longest_call, interval_error } = profiling.finish()?;
+        outputs.write(&report)?;
+        interval_error.map_or(Ok(()), Err)?;
+        Ok(args.gate.judge(longest_call, Outcome::default()))
+    })
 }

@@ -101,7 +101,7 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let outputs = Outputs { host: None, ..args.output.open()? };
-    crate::live::raise_file_limit();
+    holdup_pipeline::live::raise_file_limit();
     if args.diff {
         return diff::run(args, &outputs);
     }

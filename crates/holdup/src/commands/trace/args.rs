@@ -4,12 +4,13 @@ use anyhow::Result;
 use holdup_capture::trace::TraceOptions;
 use holdup_capture::{Target, perf};
 use holdup_model::{Cpu, Nanos, ParseDurationError};
+use holdup_pipeline::live::Tracee;
 use holdup_render::{FrameStyle, SyscallsLayout};
 use holdup_symbols::Method;
 
 use super::events::Events;
 use crate::exit::{Gate, Usage};
-use crate::live::{StackArgs, StopArgs, Subject, TargetArgs, size};
+use crate::live::{StackArgs, StopArgs, TargetArgs, size};
 use crate::output::OutputArgs;
 
 const EXAMPLES: &str = "Examples:
@@ -157,9 +158,9 @@ fn call_graph(text: &str) -> Result<(Method, Option<u32>), String> {
 }
 
 impl Args {
-    pub fn subject(&self) -> Result<Subject> {
-        match (self.target.subject()?, &self.cpu) {
-            (None, Some(_)) => Ok(Subject::Running(Target::All)),
+    pub fn tracee(&self) -> Result<Tracee> {
+        match (self.target.tracee()?, &self.cpu) {
+            (None, Some(_)) => Ok(Tracee::Running(Target::All)),
             _ => self.target.required(),
         }
     }

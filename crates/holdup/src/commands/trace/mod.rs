@@ -9,15 +9,17 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anstream::StripStream;
 use anyhow::{Context, Result};
-use holdup_capture::trace::Trace;
+use holdup_capture::trace::{Trace, TraceOptions};
+use holdup_formats::EventFormat;
 use holdup_model::{Loss, Nanos, Timestamp};
+use holdup_pipeline::live::Session;
 use holdup_render::{Format, FrameStyle, LineWriter, SyscallsReport};
 
 pub use self::args::Args;
 use self::pipeline::Pipeline;
 use self::printer::{Printed, Printer};
 use crate::exit::{Outcome, is_closed_pipe, notice};
-use crate::live::Session;
+use crate::live;
 use crate::output::{Destination, Outputs};
 
 /// How long lines wait for an earlier call to end: for a person, and for a file or a program.
@@ -32,7 +34,7 @@ fn line_files(args: &Args, outputs: &mut Outputs) -> Vec<(Format, Destination)> 
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let (subject, events) = (args.subject()?, args.events()?);
+    let (tracee, events) = (args.tracee()?, args.events()?);
     let mut outputs = args.output.open()?.without_timeline()?;
     let files = line_files(args, &mut outputs);
     let stream = outputs.stdout.filter(|_| !args.summary_only());
@@ -41,7 +43,24 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let options = args.options(&events, stream.is_some() || !files.is_empty(), sums, pictures)?;
     outputs.stdout = outputs.stdout.filter(|_| args.summary_only() || args.with_summary);
 
-    let mut session = Session::prepare(subject, args.stop.limit)?;
+    let plan = Plan { options, tracepoints: events.tracepoints, outputs, files, stream, sums };
+    live::run(tracee, args.stop.limit, |session| trace(args, plan, session))
+}
+
+/// What the arguments ask for, and where each part goes.
+struct Plan {
+    options: TraceOptions,
+    tracepoints: Vec<EventFormat>,
+    /// These get the summary.
+    outputs: Outputs,
+    /// These get the lines, as does the standard stream for the format `stream`.
+    files: Vec<(Format, Destination)>,
+    stream: Option<Format>,
+    sums: bool,
+}
+
+fn trace(args: &Args, plan: Plan, session: &mut Session) -> Result<Outcome> {
+    let Plan { options, tracepoints, outputs, files, stream, sums } = plan;
     let pending = files.iter().map(|(_, file)| file.begin()).collect::<Result<Vec<_>>>()?;
     let mut sinks: Vec<(Format, Box<dyn Write + Send>)> = Vec::new();
     for ((format, _), file) in files.iter().zip(&pending) {
@@ -74,21 +93,17 @@ pub fn run(args: &Args) -> Result<Outcome> {
         LineWriter::new(buffered, format == Format::Json, frames, origin)
     };
     let printer =
-        Printer::spawn(sinks.into_iter().map(writer).collect(), trace.namer(), events.tracepoints)?;
+        Printer::spawn(sinks.into_iter().map(writer).collect(), trace.namer(), tracepoints)?;
     let mut pipeline =
         Pipeline::new(trace, printer, PATIENCE[usize::from(!on_terminal)], args.max_events);
     session.run(&mut pipeline)?;
-    if pipeline.output_has_failed() {
-        session.leave_command_running();
-    }
-    let (printer, summary, mut loss) = pipeline.stop()?;
-    let outcome = session.finish();
+    let (printer, summary, mut loss) = pipeline.finish();
 
     let printed = printer.finish().context("cannot write the lines");
     if printed.as_ref().is_err_and(is_closed_pipe) && !pending.is_empty() {
         pending.into_iter().try_for_each(|file| file.commit())?;
         notice("the output was closed, so the files end there too");
-        return Ok(outcome);
+        return Ok(Outcome::default());
     }
     let Printed { mut writers, stacks, loss: unnamed, longest, whole } = printed?;
     loss.merge(unnamed);
@@ -106,7 +121,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     if sums {
         outputs.write(&report)?;
     }
-    Ok(args.gate.judge(longest.max(report.worst()), outcome))
+    Ok(args.gate.judge(longest.max(report.worst()), Outcome::default()))
 }
 
 /// Lines alone have no report to end with.

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use holdup_analysis::syscalls::SyscallSummary;
-use holdup_capture::Collector;
 use holdup_capture::trace::Trace;
 use holdup_model::{
     Happening, Loss, Nanos, Occurrence, Pointee, ReportNote, StacksMark, Timestamp,
 };
+use holdup_pipeline::live::{Collector, Stop};
 
 use super::printer::{Batch, Printer};
 
@@ -35,6 +35,8 @@ pub struct Pipeline {
     dropped: u64,
     /// Dropped, and not yet marked in the output.
     unmarked: u64,
+    /// What the trace lost, once it has stopped.
+    loss: Loss,
 }
 
 /// About how many bytes it takes.
@@ -69,6 +71,7 @@ impl Pipeline {
             wanted,
             dropped,
             unmarked,
+            loss: Loss::default(),
         }
     }
 
@@ -110,9 +113,9 @@ impl Pipeline {
         }
     }
 
-    /// Ends the trace and detaches. The printer may still have work to do.
-    pub fn stop(mut self) -> Result<(Printer, SyscallSummary, Loss)> {
-        let mut loss = self.trace.stop()?;
+    /// Detaches the hooks. The printer may still have work to do.
+    pub fn finish(mut self) -> (Printer, SyscallSummary, Loss) {
+        let mut loss = std::mem::take(&mut self.loss);
         self.take_in();
         self.held.extend(marker(&mut self.unmarked, holdup_capture::now()));
         self.release(Timestamp(u64::MAX));
@@ -120,11 +123,7 @@ impl Pipeline {
             loss.events += self.dropped;
             loss.note(ReportNote::OutputTooSlow { lines: self.dropped });
         }
-        Ok((self.printer, self.summary, loss))
-    }
-
-    pub fn output_has_failed(&self) -> bool {
-        self.printer.has_failed()
+        (self.printer, self.summary, loss)
     }
 }
 
@@ -133,11 +132,12 @@ fn marker(unmarked: &mut u64, time: Timestamp) -> Option<Occurrence> {
 }
 
 impl Collector for Pipeline {
-    fn pause(&self) -> (BorrowedFd<'_>, Duration) {
-        self.trace.pause()
+    fn wait_for(&self) -> (Option<BorrowedFd<'_>>, Duration) {
+        let (source, tick) = self.trace.pause();
+        (Some(source), tick)
     }
 
-    fn drain(&mut self) {
+    fn collect(&mut self) -> Result<Option<Stop>> {
         self.trace.drain();
         self.take_in();
         self.release(self.trace.settled(if self.held_weight > MAX_HELD {
@@ -145,10 +145,18 @@ impl Collector for Pipeline {
         } else {
             self.patience
         }));
+        Ok(if self.printer.has_failed() {
+            Some(Stop::Failed)
+        } else if self.wanted == 0 {
+            Some(Stop::Limit("--max-events was reached".into()))
+        } else {
+            self.trace.has_stopped().then(Stop::overhead)
+        })
     }
 
-    fn is_done(&self) -> bool {
-        self.wanted == 0 || self.output_has_failed()
+    fn stop(&mut self) -> Result<()> {
+        self.loss = self.trace.stop()?;
+        Ok(())
     }
 
     fn progress(&self) -> String {

@@ -8,13 +8,14 @@ mod tracing;
 
 use anyhow::{Result, bail};
 use holdup_analysis::sched::{History, Span};
+use holdup_pipeline::live::Session;
 
 pub use self::question::{Answers, Question};
 pub use self::recorder::Keep;
 pub use self::tracing::{Tracing, TracingArgs};
 use crate::exit::{Gate, Outcome, Usage};
-use crate::live::{Session, StopArgs, TargetArgs};
-use crate::output::OutputArgs;
+use crate::live::{self, StopArgs, TargetArgs};
+use crate::output::{Destination, OutputArgs, Outputs};
 
 const EXAMPLES: &str = "Examples:
   sudo holdup why -- make -j4                        a command's critical path
@@ -47,20 +48,27 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let subject = args.target.required()?;
+    let tracee = args.target.required()?;
     let (outputs, mut recordings) = args.output.open_with_recordings()?;
     if recordings.len() > 1 {
         bail!(Usage("give only one .holdup file".into()));
     }
-    let mut session = Session::prepare(subject, args.stop.limit)?;
+    live::run(tracee, args.stop.limit, |session| trace(args, &outputs, recordings.pop(), session))
+}
+
+fn trace(
+    args: &Args,
+    outputs: &Outputs,
+    recording: Option<Destination>,
+    session: &mut Session,
+) -> Result<Outcome> {
     let mut tracing = Tracing::start(session.target(), &args.tracing, false)?;
     tracing.history = Some(History::default());
-    if let Some(to) = recordings.pop() {
+    if let Some(to) = recording {
         tracing.record(to, Keep::All)?;
     }
     session.run(&mut tracing)?;
-    let recorded = tracing.stop()?;
-    let outcome = session.finish();
+    let recorded = tracing.recorded.take();
 
     let schedule = tracing.history.take().unwrap_or_default().finish();
     let (mut stacks, loss) = tracing.finish();
@@ -73,5 +81,5 @@ pub fn run(args: &Args) -> Result<Outcome> {
     args.gate.doubt(&loss);
     let longest = answers.write(&stacks, loss, |report| outputs.write(report))?;
     recorded.transpose()?;
-    Ok(args.gate.judge(longest, outcome))
+    Ok(args.gate.judge(longest, Outcome::default()))
 }

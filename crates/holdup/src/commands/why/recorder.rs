@@ -17,6 +17,7 @@ use holdup_formats::recording::{Header, Window, Writer};
 use holdup_model::{
     Additions, Event, EventKind, Loss, Name, Nanos, Sink, Stacks, StacksMark, Timestamp,
 };
+use holdup_pipeline::live::Stop;
 
 use super::mirror::Mirror;
 use crate::output::Destination;
@@ -91,8 +92,9 @@ impl Recorder {
     }
 
     /// Whether the trigger has fired, or writing has failed.
-    pub fn is_done(&self) -> bool {
-        self.triggered.load(Ordering::Relaxed) || self.thread.is_finished()
+    pub fn stop_reason(&self) -> Option<Stop> {
+        let failure = self.thread.is_finished().then_some(Stop::Failed);
+        self.triggered.load(Ordering::Relaxed).then_some(Stop::Trigger).or(failure)
     }
 
     pub fn finish(self, loss: Loss) -> Result<Recorded> {

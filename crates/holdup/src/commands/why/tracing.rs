@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use holdup_analysis::sched::History;
 use holdup_capture::sched::{Scheduler, SchedulerOptions};
-use holdup_capture::{Collector, EngineOptions, Target};
+use holdup_capture::{EngineOptions, Target};
 use holdup_model::{Loss, Nanos, Sink, Stacks, WhyNote};
+use holdup_pipeline::live::{Collector, Stop};
 
 use super::irqs_off::IrqsOff;
 use super::recorder::{Keep, Recorded, Recorder};
@@ -43,6 +44,8 @@ pub struct Tracing {
     scheduler: Scheduler,
     pub history: Option<History>,
     recorder: Option<Recorder>,
+    /// How the recording went, once the trace has stopped.
+    pub recorded: Option<Result<Recorded>>,
     irqs_off: Option<IrqsOff>,
     remembered: usize,
     loss: Loss,
@@ -62,7 +65,15 @@ impl Tracing {
         let mut loss = Loss::default();
         let irqs_off = (*target == Target::All).then(|| IrqsOff::start(&mut loss)).flatten();
         let scheduler = Scheduler::start(target, options)?;
-        Ok(Self { scheduler, history: None, recorder: None, irqs_off, remembered: 0, loss })
+        Ok(Self {
+            scheduler,
+            history: None,
+            recorder: None,
+            recorded: None,
+            irqs_off,
+            remembered: 0,
+            loss,
+        })
     }
 
     pub fn record(&mut self, to: Destination, keep: Keep) -> Result<()> {
@@ -82,7 +93,7 @@ impl Tracing {
     }
 
     /// Ends the trace. The inner result is the recording's, if there is one.
-    pub fn stop(&mut self) -> Result<Option<Result<Recorded>>> {
+    fn end(&mut self) -> Result<Option<Result<Recorded>>> {
         if let Some(irqs_off) = self.irqs_off.take() {
             irqs_off.stop(&mut self.scheduler, &mut self.loss);
         }
@@ -104,23 +115,28 @@ impl Tracing {
 }
 
 impl Collector for Tracing {
-    fn pause(&self) -> (BorrowedFd<'_>, Duration) {
-        self.scheduler.pause()
+    fn wait_for(&self) -> (Option<BorrowedFd<'_>>, Duration) {
+        let (source, tick) = self.scheduler.pause();
+        (Some(source), tick)
     }
 
-    fn drain(&mut self) {
+    fn collect(&mut self) -> Result<Option<Stop>> {
         self.scheduler.drain();
         if let Some(irqs_off) = &mut self.irqs_off {
             irqs_off.drain(&mut self.scheduler);
         }
         self.pass_on();
+        Ok(match &self.history {
+            _ if self.scheduler.has_stopped() => Some(Stop::overhead()),
+            Some(_) => (self.remembered >= MAX_EVENTS)
+                .then(|| Stop::Limit("20 million events fill the memory".into())),
+            None => self.recorder.as_ref().and_then(Recorder::stop_reason),
+        })
     }
 
-    fn is_done(&self) -> bool {
-        match &self.history {
-            Some(_) => self.remembered >= MAX_EVENTS,
-            None => self.recorder.as_ref().is_some_and(Recorder::is_done),
-        }
+    fn stop(&mut self) -> Result<()> {
+        self.recorded = self.end()?;
+        Ok(())
     }
 
     fn progress(&self) -> String {

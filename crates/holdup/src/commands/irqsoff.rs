@@ -1,25 +1,22 @@
-//! `holdup irqsoff`: its arguments, the choice of method, and the run.
-
-mod source;
+//! `holdup irqsoff`: what kept interrupts or preemption off.
 
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use holdup_capture::latency::{Timer, Tracer};
 use holdup_capture::{Target, perf};
 use holdup_model::{Cpu, Hold, Nanos};
-use holdup_render::{LatencyReport, LatencyRun};
+use holdup_pipeline::latency::{self, LatencyOptions, LatencyWatch, cpu_list};
+use holdup_pipeline::live::Tracee;
+use holdup_pipeline::output::Destination;
+use holdup_pipeline::{Usage, notice};
 
-use crate::exit::{Gate, Outcome, Usage, notice};
-use crate::live::{Session, StopArgs, Subject};
-use crate::output::{Destination, OutputArgs};
-use source::Source;
-
-const TICK: Duration = Duration::from_millis(50);
+use crate::exit::{Gate, Outcome};
+use crate::live::{self, StopArgs};
+use crate::output::OutputArgs;
 
 const HELP: &str = "\
 Examples:
@@ -116,6 +113,25 @@ impl Args {
         }
     }
 
+    fn options(&self) -> Result<LatencyOptions> {
+        self.check()?;
+        let method = match self.method {
+            Method::Auto if self.period.is_some() => latency::Method::Timer,
+            Method::Auto if self.needs_tracer() => latency::Method::Tracer,
+            Method::Auto => latency::Method::Auto,
+            Method::Tracer => latency::Method::Tracer,
+            Method::Timer => latency::Method::Timer,
+        };
+        Ok(LatencyOptions {
+            method,
+            tracer: self.tracer,
+            threshold: self.threshold,
+            cpus: self.chosen_cpus()?,
+            functions: self.functions,
+            period: self.period,
+        })
+    }
+
     fn chosen_cpus(&self) -> Result<Option<Vec<Cpu>>> {
         let Some(list) = &self.cpus else { return Ok(None) };
         let mut cpus = perf::parse_cpus(list)
@@ -131,31 +147,22 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    args.check()?;
-    let cpus = args.chosen_cpus()?;
+    let options = args.options()?;
     let outputs = args.output.open()?;
     let save = args.save.as_deref().map(Destination::check).transpose()?;
-    let subject = match &args.command[..] {
-        [] => Subject::Running(Target::All),
-        words => Subject::Command(words.to_vec()),
+    let tracee = match &args.command[..] {
+        [] => Tracee::Running(Target::All),
+        words => Tracee::Command(words.to_vec()),
     };
-    let mut session = Session::prepare(subject, args.stop.limit)?;
-    let mut source = Source::start(args, cpus)?;
-    let started = Instant::now();
-    session.start()?;
-    while session.wait(source.descriptor().as_slice(), TICK)? {
-        source.drain()?;
-        session.show(|| source.status());
-    }
-    let run = LatencyRun { duration: started.elapsed().into(), ..source.describe() };
-    let (latency, trace) = source.finish()?;
-    let outcome = session.finish();
-
-    let report = LatencyReport { latency, run: Some(run) };
-    let saved = save.map_or(Ok(()), |to| write_trace(trace, &to));
-    outputs.write(&report)?;
-    saved?;
-    Ok(args.gate.judge(report.worst(), outcome))
+    live::run(tracee, args.stop.limit, |session| {
+        let mut watch = LatencyWatch::start(&options)?;
+        session.run(&mut watch)?;
+        let (report, trace) = watch.finish()?;
+        let saved = save.map_or(Ok(()), |to| write_trace(trace, &to));
+        outputs.write(&report)?;
+        saved?;
+        Ok(args.gate.judge(report.worst(), Outcome::default()))
+    })
 }
 
 fn write_trace(trace: Option<Vec<u8>>, to: &Destination) -> Result<()> {
@@ -166,13 +173,4 @@ fn write_trace(trace: Option<Vec<u8>>, to: &Destination) -> Result<()> {
     let pending = to.begin()?;
     pending.file()?.write_all(&trace).with_context(|| to.failure())?;
     pending.commit()
-}
-
-/// Sorted CPUs as the kernel lists them: `0-3,6`.
-fn cpu_list(cpus: &[Cpu]) -> String {
-    let runs = cpus.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
 }

@@ -6,10 +6,16 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use holdup_model::Pid;
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::{self, ForkResult, Gid, Uid, User};
+use rustix::process::{WaitOptions, waitpid};
+
+use super::tracee::task_flags;
+
+/// `PF_FORKNOEXEC`: the task was forked and has not called exec.
+const FORKED_WITHOUT_EXEC: u64 = 0x40;
 
 /// The user who called sudo.
 #[derive(Clone, Copy)]
@@ -57,13 +63,15 @@ fn look_up_users_in_files_only() {
     }
 }
 
-pub struct Child {
+/// Dropping it leaves a command that has started running. One that has not exits.
+pub(super) struct Child {
     pid: unistd::Pid,
     name: OsString,
     /// A byte lets the child go on. Closed without one, it exits.
     go: Option<PipeWriter>,
     /// Closed by a successful exec. Otherwise it carries the reason.
     failure: PipeReader,
+    has_started: bool,
     status: Option<u8>,
 }
 
@@ -81,13 +89,23 @@ impl Child {
         }
         let (mut wait, go) = io::pipe()?;
         let (failure, mut report) = io::pipe()?;
+        // With SIGCHLD ignored, the kernel would throw the command's status away.
+        // SAFETY: the default action runs no code of ours.
+        let inherited = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         // SAFETY: the process has one thread, so the child may allocate and take locks.
         match unsafe { unistd::fork() }.context("fork")? {
-            ForkResult::Parent { child } => {
-                Ok(Self { pid: child, name, go: Some(go), failure, status: None })
-            }
+            ForkResult::Parent { child } => Ok(Self {
+                pid: child,
+                name,
+                go: Some(go),
+                failure,
+                has_started: false,
+                status: None,
+            }),
             ForkResult::Child => {
                 drop(go);
+                // SAFETY: holdup has no handler for it, so this is the default action or none.
+                let _ = unsafe { signal(Signal::SIGCHLD, inherited) };
                 let mut command = Command::new(&name);
                 command.args(&words[1..]);
                 let ready = Caller::behind_sudo()
@@ -106,35 +124,63 @@ impl Child {
         Pid(self.pid.as_raw().unsigned_abs())
     }
 
-    /// Returns once the exec has happened.
+    /// Returns once the exec has happened, or the child has died.
     pub fn release(&mut self) -> Result<()> {
-        if let Some(mut go) = self.go.take() {
-            go.write_all(&[1]).context("the command was killed before it started")?;
+        // The cause is left out, since a closed pipe would pass for an output's and end holdup quietly.
+        if self.go.take().is_some_and(|mut go| go.write_all(&[1]).is_err()) {
+            return Err(self.killed_early());
         }
-        match io::read_to_string(&mut self.failure)? {
-            reason if reason.is_empty() => Ok(()),
-            reason => Err(anyhow!("cannot run {}: {reason}", self.name.display())),
-        }
+        let reason = io::read_to_string(&mut self.failure)?;
+        ensure!(reason.is_empty(), "cannot run {}: {reason}", self.name.display());
+        self.has_started = true;
+        Ok(())
     }
 
-    /// The status as a shell gives it, once the command has ended.
+    pub fn has_started(&self) -> bool {
+        self.has_started
+    }
+
+    /// Death closes the pipe just as exec does, so only the dead child can tell which it was.
+    /// Call it before the status is taken.
+    pub fn check_that_it_started(&mut self) -> Result<()> {
+        if task_flags(self.pid().0).is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0) {
+            self.has_started = false;
+            return Err(self.killed_early());
+        }
+        Ok(())
+    }
+
+    fn killed_early(&self) -> anyhow::Error {
+        anyhow!("{} was killed before it started", self.name.display())
+    }
+
+    /// The status as a shell gives it, if the command has ended.
     pub fn status(&mut self) -> Option<u8> {
+        self.reap(WaitOptions::NOHANG)
+    }
+
+    pub fn wait(&mut self) -> Option<u8> {
+        self.reap(WaitOptions::empty())
+    }
+
+    /// What `status` or `wait` has found.
+    pub fn known_status(&self) -> Option<u8> {
+        self.status
+    }
+
+    fn reap(&mut self, options: WaitOptions) -> Option<u8> {
         if self.status.is_none() {
-            self.status = match waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) {
-                Ok(WaitStatus::Exited(_, code)) => Some(code as u8),
-                Ok(WaitStatus::Signaled(_, signal, _)) => Some(128 + signal as u8),
-                _ => None,
-            };
+            let pid = rustix::process::Pid::from_raw(self.pid.as_raw())?;
+            let (_, ending) = rustix::io::retry_on_intr(|| waitpid(Some(pid), options)).ok()??;
+            let signal = ending.terminating_signal().map(|signal| 128 + signal);
+            self.status = ending.exit_status().or(signal).map(|status| status as u8);
         }
         self.status
     }
-}
 
-/// As with perf, a command does not outlive its trace.
-impl Drop for Child {
-    fn drop(&mut self) {
+    pub fn terminate(&mut self) {
         if self.status().is_none() {
-            let _ = nix::sys::signal::kill(self.pid, nix::sys::signal::SIGTERM);
+            let _ = kill(self.pid, Signal::SIGTERM);
         }
     }
 }

@@ -8,100 +8,21 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use holdup_capture::funcs::{UserFile, UserFunction};
 use holdup_model::{FuncsNote, Loss, Name, nearest};
 use holdup_symbols::{Function, Program};
-use wildmatch::WildMatch;
 
+use super::hazards::{Hazards, warn};
 use super::locate::locate;
 use super::pattern::{Pattern, Place, is_clone, list};
-use crate::exit::notice;
-use crate::live::Subject;
+use crate::live::Tracee;
 
 /// Debug information is searched for inlined copies if it is small, or if nothing else was found.
 const QUICK_SEARCH: u64 = 16 << 20;
 
-/// A return probe replaces the return address. These functions have none, or use it themselves.
-const UNSAFE: [(&str, &[&str]); 4] = [
-    (
-        "is not entered by a call",
-        &[
-            "*.cold",
-            "*.cold.*",
-            "_start",
-            "__restore_rt",
-            "_dl_runtime_*",
-            "_dl_start_user",
-            "__start_context",
-        ],
-    ),
-    (
-        "returns twice, or on another stack",
-        &[
-            "*setjmp",
-            "*vfork",
-            "clone",
-            "clone3",
-            "__clone*",
-            "getcontext",
-            "setcontext",
-            "swapcontext",
-            "__morestack*",
-        ],
-    ),
-    (
-        "reads its return address",
-        &[
-            "dlopen",
-            "dlmopen",
-            "dlsym",
-            "dlvsym",
-            "backtrace",
-            "*mcount",
-            "__fentry__",
-            "__x86.get_pc_thunk.*",
-            "__x86_*_thunk*",
-        ],
-    ),
-    (
-        "unwinds the stack",
-        &[
-            "_Unwind_*",
-            "uw_init_context*",
-            "__cxa_throw",
-            "__cxa_rethrow",
-            "pthread_exit",
-            "__pthread_unwind*",
-        ],
-    ),
-];
-
-struct Hazards(Vec<(&'static str, WildMatch)>);
-
-impl Hazards {
-    fn new() -> Self {
-        let globs =
-            UNSAFE.iter().flat_map(|(why, globs)| globs.iter().map(move |glob| (*why, glob)));
-        Self(globs.map(|(why, glob)| (why, WildMatch::new(glob))).collect())
-    }
-
-    /// Why a function, given by all its names, cannot be profiled.
-    fn of(&self, aliases: &[Function]) -> Option<&'static str> {
-        aliases.iter().find_map(|function| match function {
-            Function { is_entry: true, .. } => Some(UNSAFE[0].0),
-            Function { is_ifunc: true, .. } => {
-                Some("only picks one of several versions, such as __NAME_avx2, when it is loaded")
-            }
-            _ => {
-                self.0.iter().find(|(_, glob)| glob.matches(function.symbol.as_str())).map(|h| h.0)
-            }
-        })
-    }
-}
-
 /// Every pattern must match something.
-pub fn select(patterns: &[&Pattern], subject: &Subject, notes: &mut Loss) -> Result<Vec<UserFile>> {
+pub fn select(patterns: &[&Pattern], tracee: &Tracee, notes: &mut Loss) -> Result<Vec<UserFile>> {
     let mut files = BTreeMap::new();
     for &pattern in patterns {
         let Place::File(name) = &pattern.place else { continue };
-        let path = locate(name, subject)?;
+        let path = locate(name, tracee)?;
         let name =
             Name::from(if name.is_empty() { path.display().to_string() } else { name.clone() });
         let stat = path.metadata().with_context(|| format!("cannot read {}", name.as_str()))?;
@@ -181,32 +102,6 @@ fn in_file(
         code: program.code(function.offset).unwrap_or_default(),
     };
     Ok(chosen.into_values().map(function).collect())
-}
-
-/// Said before the run too, while it can still be stopped.
-fn warn(file: &Name, program: &Program, notes: &mut Loss) {
-    let has = |name: &[u8]| program.imports(name) || program.defines(name);
-    let hazards = [
-        (
-            has(b"__gxx_personality_v0") || has(b"__cxa_throw"),
-            "uses C++ exceptions: one that is thrown through a profiled function finds no handler, and ends the program",
-        ),
-        (
-            has(b"rust_eh_personality"),
-            "can unwind: a panic that passes through a profiled function ends the program",
-        ),
-        (
-            program.imports(b"swapcontext"),
-            "switches stacks: doing so inside a profiled function can end the program",
-        ),
-    ];
-    for (_, hazard) in hazards.into_iter().filter(|hazard| hazard.0) {
-        notice(format_args!("{file} {hazard}"));
-        notes.note(FuncsNote::Hazard { file: file.clone(), hazard });
-    }
-    if program.imports(b"longjmp") || program.imports(b"longjmp_chk") {
-        notes.note(FuncsNote::Longjmp { file: file.clone() });
-    }
 }
 
 fn explain(file: &Name, program: &Program, pattern: &Pattern, all: &[Function]) -> anyhow::Error {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use holdup_capture::Target;
 use holdup_symbols::Mapping;
 
-use crate::live::Subject;
+use crate::live::Tracee;
 
 const LIBRARY_FOLDERS: [&str; 6] = [
     "/usr/local/lib",
@@ -31,12 +31,12 @@ fn is_called(path: &Path, name: &str) -> bool {
 }
 
 /// A running target's own files come first: it may be in a container, or they may have been replaced.
-pub fn locate(name: &str, subject: &Subject) -> Result<PathBuf> {
-    let (ids, command): (Vec<u32>, _) = match subject {
-        Subject::Running(Target::Processes(pids)) => (pids.iter().map(|id| id.0).collect(), None),
-        Subject::Running(Target::Threads(tids)) => (tids.iter().map(|id| id.0).collect(), None),
-        Subject::Running(_) => (Vec::new(), None),
-        Subject::Command(words) => (Vec::new(), which::which(&words[0]).ok()),
+pub fn locate(name: &str, tracee: &Tracee) -> Result<PathBuf> {
+    let (ids, command): (Vec<u32>, _) = match tracee {
+        Tracee::Running(Target::Processes(pids)) => (pids.iter().map(|id| id.0).collect(), None),
+        Tracee::Running(Target::Threads(tids)) => (tids.iter().map(|id| id.0).collect(), None),
+        Tracee::Running(_) => (Vec::new(), None),
+        Tracee::Command(words) => (Vec::new(), which::which(&words[0]).ok()),
     };
     if name.is_empty() {
         let running = ids.first().map(|id| PathBuf::from(format!("/proc/{id}/exe")));

@@ -1,9 +1,9 @@
-//! Where a report goes: `--json` and `-o`.
+//! Where a report goes: standard output, and files in the formats that their endings name.
 
 mod destination;
 
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anstream::{AutoStream, StripStream};
 use anyhow::{Context, Result, bail};
@@ -12,20 +12,7 @@ use holdup_render::{Format, Hosts, Report};
 
 pub use destination::Destination;
 
-use crate::exit::{Usage, is_closed_pipe};
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Output")]
-pub struct OutputArgs {
-    /// JSON on standard output instead of text
-    #[arg(long)]
-    pub json: bool,
-
-    /// Write there, in the format that the ending names: .json, .folded, .svg, .html, .pb.gz
-    /// (pprof), .pftrace (Perfetto), or else text. May be repeated
-    #[arg(short, long, value_name = "FILE")]
-    pub output: Vec<PathBuf>,
-}
+use crate::{Usage, is_closed_pipe};
 
 pub struct Outputs {
     pub stdout: Option<Format>,
@@ -34,40 +21,16 @@ pub struct Outputs {
     pub host: Option<Name>,
 }
 
-impl OutputArgs {
-    /// Checks that every file can be written. Call it before any tracing starts.
-    pub fn open(&self) -> Result<Outputs> {
-        if let Some(path) = self.output.iter().find(|path| is_recording(path)) {
-            bail!(Usage(format!(
-                "only record and why write recordings such as {}",
-                path.display()
-            )));
-        }
-        Ok(self.open_with_recordings()?.0)
-    }
-
-    /// For a command that can write `.holdup` files, which are not reports.
-    pub fn open_with_recordings(&self) -> Result<(Outputs, Vec<Destination>)> {
-        let (recordings, reports): (Vec<_>, Vec<_>) =
-            self.output.iter().partition(|path| is_recording(path));
-        let stdout =
-            if self.json { Some(Format::Json) } else { reports.is_empty().then_some(Format::Text) };
-        let files =
-            reports.into_iter().map(|path| Ok((Format::of(path), Destination::check(path)?)));
-        let host = Some(Name::from_bytes(rustix::system::uname().nodename().to_bytes()));
-        let recordings = recordings.into_iter().map(|path| Destination::check(path));
-        Ok((
-            Outputs { stdout, files: files.collect::<Result<_>>()?, host },
-            recordings.collect::<Result<_>>()?,
-        ))
-    }
-}
-
-fn is_recording(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ending == "holdup")
-}
-
 impl Outputs {
+    /// Checks that every file can be written. Without files, standard output gets the text.
+    pub fn open(json: bool, paths: &[&Path]) -> Result<Self> {
+        let stdout =
+            if json { Some(Format::Json) } else { paths.is_empty().then_some(Format::Text) };
+        let files = paths.iter().map(|path| Ok((Format::of(path), Destination::check(path)?)));
+        let host = Some(Name::from_bytes(rustix::system::uname().nodename().to_bytes()));
+        Ok(Self { stdout, files: files.collect::<Result<_>>()?, host })
+    }
+
     pub fn formats(&self) -> impl Iterator<Item = Format> {
         self.stdout.into_iter().chain(self.files.iter().map(|file| file.0))
     }
@@ -75,10 +38,9 @@ impl Outputs {
     /// For a live command that only sums, so that the mistake does not cost the run.
     pub fn without_timeline(self) -> Result<Self> {
         if self.formats().any(|format| format == Format::Perfetto) {
-            return Err(crate::exit::Usage(
-                "this command has no timeline for a .pftrace file; holdup why has one".into(),
-            )
-            .into());
+            bail!(Usage(
+                "this command has no timeline for a .pftrace file; holdup why has one".into()
+            ));
         }
         Ok(self)
     }

@@ -1,64 +1,80 @@
-//! The two methods behind one face: each feeds the analysis while the run lasts.
+//! Watching for long sections with interrupts or preemption off, by the kernel's tracer or a timer.
 
 use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use holdup_analysis::latency::{Latency, Sections, place_tick};
+use holdup_analysis::latency::{Sections, place_tick};
 use holdup_capture::latency::{Feed, KernelTracer, Timer, Tracer, every_section};
 use holdup_capture::tracefs::Tracefs;
 use holdup_capture::{CaptureError, perf, requirements};
 use holdup_formats::{LatencySteps, ftrace};
 use holdup_model::{Cpu, Hold, LatencyNote, LatencySink, Loss, Nanos};
-use holdup_render::LatencyRun;
+use holdup_render::{LatencyReport, LatencyRun};
 
-use super::{Args, Method, cpu_list};
-use crate::exit::notice;
+use crate::live::{Collector, Stop};
+use crate::notice;
 
 const DEFAULT_THRESHOLD: Nanos = Nanos::from_micros(100);
+const TICK: Duration = Duration::from_millis(50);
 
-enum Collector {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// The tracer if this kernel has it, else the timer.
+    Auto,
+    Tracer,
+    Timer,
+}
+
+/// Each `None` leaves the choice to the method.
+pub struct LatencyOptions {
+    pub method: Method,
+    pub tracer: Option<Tracer>,
+    pub threshold: Option<Nanos>,
+    pub cpus: Option<Vec<Cpu>>,
+    pub functions: bool,
+    pub period: Option<Nanos>,
+}
+
+enum Instrument {
     /// Without a feed, the tracer is reset after each section, and so misses some.
     Tracer { tracer: KernelTracer, feed: Option<Feed>, worst: Option<(Nanos, Vec<u8>)> },
     /// `only` narrows the timer to what `--tracer` names.
     Timer { timer: Timer, only: Option<Hold> },
 }
 
-pub struct Source {
-    collector: Collector,
+pub struct LatencyWatch {
+    instrument: Instrument,
     sections: Sections,
     run: LatencyRun,
     loss: Loss,
+    started: Instant,
 }
 
-impl Source {
-    pub fn start(args: &Args, cpus: Option<Vec<Cpu>>) -> Result<Self> {
-        if args.method == Method::Timer || args.period.is_some() {
-            return Self::timer(args, cpus);
+impl LatencyWatch {
+    pub fn start(options: &LatencyOptions) -> Result<Self> {
+        if options.method == Method::Timer {
+            return Self::timer(options);
         }
-        let tracer = args.tracer.unwrap_or(Tracer::Irqsoff);
+        let tracer = options.tracer.unwrap_or(Tracer::Irqsoff);
         let available = Tracefs::open().and_then(|tracefs| {
             requirements::check(&[tracer.requirement(&tracefs)]).map(|()| tracefs)
         });
         match available {
-            Err(why) if args.method == Method::Auto && !args.needs_tracer() => {
-                let source = Self::timer(args, cpus)?;
+            Err(why) if options.method == Method::Auto => {
+                let source = Self::timer(options)?;
                 notice(format_args!("using the timer method, because {why}"));
                 Ok(source)
             }
-            tracefs => Self::tracer(args, &tracefs?, tracer, cpus),
+            tracefs => Self::tracer(options, &tracefs?, tracer),
         }
     }
 
-    fn tracer(
-        args: &Args,
-        tracefs: &Tracefs,
-        name: Tracer,
-        cpus: Option<Vec<Cpu>>,
-    ) -> Result<Self> {
-        let cpus = cpus.unwrap_or_else(|| perf::cpus("online"));
-        let threshold = args.threshold.unwrap_or(DEFAULT_THRESHOLD);
+    fn tracer(options: &LatencyOptions, tracefs: &Tracefs, name: Tracer) -> Result<Self> {
+        let cpus = options.cpus.clone().unwrap_or_else(|| perf::cpus("online"));
+        let threshold = options.threshold.unwrap_or(DEFAULT_THRESHOLD);
         let mut loss = Loss::default();
-        let mut tracer = KernelTracer::start(tracefs, name, &cpus, args.functions)?;
+        let mut tracer = KernelTracer::start(tracefs, name, &cpus, options.functions)?;
         let feed = every_section(name, &cpus).map_err(|why: CaptureError| {
             loss.note(LatencyNote::LowerBounds { why: why.to_string() });
         });
@@ -67,22 +83,23 @@ impl Source {
         tracer.watch(threshold)?;
         Ok(Self {
             sections: if feed.is_some() { Sections::live() } else { Sections::default() },
-            collector: Collector::Tracer { tracer, feed, worst: None },
+            instrument: Instrument::Tracer { tracer, feed, worst: None },
             run: LatencyRun {
                 tracer: name.name(),
                 period: None,
-                functions: args.functions,
+                functions: options.functions,
                 threshold,
                 duration: Nanos::ZERO,
                 cpus: cpu_list(&cpus),
             },
             loss,
+            started: Instant::now(),
         })
     }
 
-    fn timer(args: &Args, chosen: Option<Vec<Cpu>>) -> Result<Self> {
+    fn timer(options: &LatencyOptions) -> Result<Self> {
         let mut loss = Loss::default();
-        let cpus = chosen.unwrap_or_else(|| {
+        let cpus = options.cpus.clone().unwrap_or_else(|| {
             let (cpus, mut spared) = (Timer::default_cpus(), perf::cpus("online"));
             spared.retain(|cpu| !cpus.contains(cpu));
             if !spared.is_empty() {
@@ -92,10 +109,10 @@ impl Source {
             cpus
         });
         ensure!(!cpus.is_empty(), "every online CPU is isolated; name those to watch with --cpus");
-        let asked = args.period.unwrap_or(Timer::DEFAULT_PERIOD);
+        let asked = options.period.unwrap_or(Timer::DEFAULT_PERIOD);
         let mut timer = Timer::start(asked, &cpus)?;
         let period = timer.period();
-        let threshold = args.threshold.unwrap_or_else(|| Timer::default_threshold(period));
+        let threshold = options.threshold.unwrap_or_else(|| Timer::default_threshold(period));
         if period > asked {
             notice(format_args!(
                 "this machine cannot keep up with a tick every {asked}, so the period is {period}; \
@@ -103,13 +120,13 @@ impl Source {
             ));
         }
         timer.watch(threshold);
-        let only = match args.tracer {
+        let only = match options.tracer {
             Some(Tracer::Irqsoff) => Some(Hold::IrqsOff),
             Some(Tracer::Preemptoff) => Some(Hold::Reschedule),
             _ => None,
         };
         Ok(Self {
-            collector: Collector::Timer { timer, only },
+            instrument: Instrument::Timer { timer, only },
             sections: Sections::live(),
             run: LatencyRun {
                 tracer: "timer",
@@ -120,33 +137,14 @@ impl Source {
                 cpus: cpu_list(&cpus),
             },
             loss,
+            started: Instant::now(),
         })
-    }
-
-    pub fn describe(&self) -> LatencyRun {
-        self.run.clone()
-    }
-
-    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        match &self.collector {
-            Collector::Tracer { feed, .. } => feed.as_ref().map(Feed::descriptor),
-            Collector::Timer { timer, .. } => Some(timer.descriptor()),
-        }
-    }
-
-    pub fn status(&self) -> String {
-        let (count, longest) = self.sections.so_far();
-        format!("{count} sections over {}, the longest {longest}", self.run.threshold)
-    }
-
-    pub fn drain(&mut self) -> Result<()> {
-        self.take_in(false)
     }
 
     fn take_in(&mut self, is_last: bool) -> Result<()> {
         let sections = &mut self.sections;
-        match &mut self.collector {
-            Collector::Timer { timer, only } => {
+        match &mut self.instrument {
+            Instrument::Timer { timer, only } => {
                 for tick in timer.drain(sections.stacks()) {
                     if only.is_none_or(|hold| hold == tick.section.hold) {
                         let section = place_tick(sections.stacks(), tick);
@@ -154,7 +152,7 @@ impl Source {
                     }
                 }
             }
-            Collector::Tracer { tracer, feed, worst } => {
+            Instrument::Tracer { tracer, feed, worst } => {
                 if (is_last || feed.is_none() || tracer.is_urgent())
                     && let Some(trace) = tracer.poll()?
                 {
@@ -171,15 +169,10 @@ impl Source {
         Ok(())
     }
 
-    /// Stops tracing. Also returns the kernel's text of the tracer's worst section.
-    pub fn finish(mut self) -> Result<(Latency, Option<Vec<u8>>)> {
-        self.loss.merge(match &mut self.collector {
-            Collector::Timer { timer, .. } => timer.stop(),
-            Collector::Tracer { feed, .. } => feed.as_ref().map(Feed::stop).unwrap_or_default(),
-        });
-        self.take_in(true)?;
+    /// Leaves the kernel as it was. Also returns the kernel's text of the tracer's worst section.
+    pub fn finish(mut self) -> Result<(LatencyReport, Option<Vec<u8>>)> {
         let mut text = None;
-        if let Collector::Tracer { feed, worst: Some((_, trace)), .. } = self.collector {
+        if let Instrument::Tracer { feed, worst: Some((_, trace)), .. } = self.instrument {
             let steps = &mut LatencySteps::new(&mut self.sections);
             // Without a feed the analysis has had it already, and only its losses are wanted.
             let sink: &mut dyn holdup_formats::RecordSink =
@@ -189,6 +182,43 @@ impl Source {
         }
         let mut latency = self.sections.finish();
         latency.loss.merge(self.loss);
-        Ok((latency, text))
+        Ok((LatencyReport { latency, run: Some(self.run) }, text))
     }
+}
+
+impl Collector for LatencyWatch {
+    fn wait_for(&self) -> (Option<BorrowedFd<'_>>, Duration) {
+        let source = match &self.instrument {
+            Instrument::Tracer { feed, .. } => feed.as_ref().map(Feed::descriptor),
+            Instrument::Timer { timer, .. } => Some(timer.descriptor()),
+        };
+        (source, TICK)
+    }
+
+    fn collect(&mut self) -> Result<Option<Stop>> {
+        self.take_in(false).map(|()| None)
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.run.duration = self.started.elapsed().into();
+        self.loss.merge(match &mut self.instrument {
+            Instrument::Timer { timer, .. } => timer.stop(),
+            Instrument::Tracer { feed, .. } => feed.as_ref().map(Feed::stop).unwrap_or_default(),
+        });
+        self.take_in(true)
+    }
+
+    fn progress(&self) -> String {
+        let (count, longest) = self.sections.so_far();
+        format!("{count} sections over {}, the longest {longest}", self.run.threshold)
+    }
+}
+
+/// Sorted CPUs as the kernel lists them: `0-3,6`.
+pub fn cpu_list(cpus: &[Cpu]) -> String {
+    let runs = cpus.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
 }
