@@ -142,6 +142,7 @@ pub struct Stacks {
 pub struct StacksMark([usize; 3]);
 
 /// What a copy lacks.
+#[derive(Clone, Default)]
 pub struct Additions {
     pub modules: Vec<Module>,
     pub locations: Vec<Location>,
@@ -165,6 +166,22 @@ impl Stacks {
         modules.into_iter().for_each(|module| _ = self.add_module(module));
         locations.into_iter().for_each(|location| _ = self.add_location(location));
         nodes.into_iter().for_each(|(callers, location)| _ = self.push(callers, location));
+    }
+
+    /// Copies one stack of another table, with its names, and nothing else.
+    pub fn import(&mut self, from: &Self, stack: StackId) -> StackId {
+        from.path(stack).into_iter().fold(StackId::EMPTY, |callers, id| {
+            let location = from.location(id);
+            let module = location.module.map(|id| self.add_module(from.module(id).clone()));
+            let location = self.add_location(Location { module, ..location.clone() });
+            self.push(callers, location)
+        })
+    }
+
+    /// About how many bytes it holds, without names.
+    pub fn size(&self) -> usize {
+        32 * (self.nodes.len() + self.joins.len())
+            + 320 * (self.locations.len() + self.modules.len())
     }
 
     pub fn add_module(&mut self, module: Module) -> ModuleId {
@@ -293,6 +310,19 @@ mod tests {
         let (outer, inner) = (stack(&mut stacks, &["main", "f"]), stack(&mut stacks, &["g", "h"]));
         assert_eq!(stacks.join(outer, inner), stack(&mut stacks, &["main", "f", "g", "h"]));
         assert_eq!(stacks.join(StackId::EMPTY, inner), inner);
+    }
+
+    #[test]
+    fn an_imported_stack_brings_its_own_modules_and_no_others() {
+        let (mut from, mut to) = (Stacks::default(), Stacks::default());
+        let [_, wanted] = ["/other", "/wanted"].map(|path| {
+            let module = Some(from.add_module(Module { path: path.into(), build_id: None }));
+            from.add([1, 2].map(|at| Location { module, offset: Some(at), ..Location::default() }))
+        });
+        let imported = to.import(&from, wanted);
+        let names: Vec<_> = to.frames(imported).map(|f| f.function().to_string()).collect();
+        assert_eq!(names, ["wanted+0x1", "wanted+0x2"]);
+        assert_eq!((to.modules().len(), to.nodes().len()), (1, 2));
     }
 
     #[test]

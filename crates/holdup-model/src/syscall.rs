@@ -51,6 +51,16 @@ pub struct Occurrence {
 }
 
 impl Occurrence {
+    /// Its own stack, and its waker's.
+    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackId> {
+        let blocked = match &mut self.what {
+            Happening::Call(call) => call.blocked.as_mut(),
+            _ => None,
+        };
+        let waker = blocked.and_then(|blocked| Some(&mut blocked.waker.as_mut()?.0.stack));
+        [&mut self.stack].into_iter().chain(waker)
+    }
+
     pub fn lost(count: u64, time: Timestamp) -> Self {
         let (pid, tid, comm, stack) = Default::default();
         Self { time, pid, tid, comm, stack, what: Happening::Lost(count) }

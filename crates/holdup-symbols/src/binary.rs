@@ -1,6 +1,7 @@
 //! Finding the very file that a process mapped, and never another one at its path.
 
 use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
@@ -52,6 +53,20 @@ impl Binary {
     /// The files that may hold DWARF, the better one first.
     pub fn files(&self) -> impl Iterator<Item = &Elf> {
         self.separate().into_iter().chain([&self.elf])
+    }
+
+    /// Tells the file from any that takes its place once it is closed, even under its inode number.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        let file = self.elf.metadata();
+        let stamp = file.map(|f| (f.dev(), f.ino(), f.size(), f.ctime(), f.ctime_nsec()));
+        (stamp, self.elf.build_id()).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    /// Whether holding it open could keep somebody from unmounting, or from getting its space back.
+    pub fn is_in_the_way(&self, root_device: u64) -> bool {
+        self.elf.metadata().is_some_and(|file| file.nlink() == 0 || file.dev() != root_device)
     }
 
     fn separate(&self) -> Option<&Elf> {

@@ -1,7 +1,7 @@
 //! Bounded reads of a file that somebody else owns, or of an image in memory.
 
 use std::cell::Cell;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -28,6 +28,14 @@ impl Bytes {
         match self {
             Self::File(file, then) => stamp(file).is_ok_and(|now| now == *then),
             Self::Memory(_) => true,
+        }
+    }
+
+    /// `None` for an image in memory.
+    pub fn metadata(&self) -> Option<Metadata> {
+        match self {
+            Self::File(file, _) => file.metadata().ok(),
+            Self::Memory(_) => None,
         }
     }
 

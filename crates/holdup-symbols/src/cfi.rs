@@ -66,6 +66,20 @@ impl Table {
         rule
     }
 
+    /// Frees the rules that were worked out so far.
+    pub fn forget_rules(&mut self) {
+        self.rules = FxHashMap::default();
+    }
+
+    /// How many bytes it holds, without its rules.
+    pub fn size(&self) -> usize {
+        self.frames.len()
+            + match &self.index {
+                Index::Header(header) => header.len(),
+                Index::Built(entries) => size_of_val(&entries[..]),
+            }
+    }
+
     pub fn expression(&self, at: UnwindExpression<usize>) -> Option<Expression<Slice<'_>>> {
         at.get(&section(&self.frames)).ok()
     }

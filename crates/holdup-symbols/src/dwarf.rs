@@ -28,16 +28,27 @@ unsafe impl gimli::CloneStableDeref for Shared {}
 
 pub(crate) type Reader = EndianReader<LittleEndian, Shared>;
 
-pub(crate) struct Dwarf(addr2line::Context<Reader>);
+pub(crate) struct Dwarf {
+    context: addr2line::Context<Reader>,
+    size: usize,
+}
 
 impl Dwarf {
     pub fn read(elf: &Elf, supplement: Option<&Elf>) -> Option<Self> {
-        addr2line::Context::from_dwarf(load(elf, supplement)?).ok().map(Self)
+        let dwarf = load(elf, supplement)?;
+        // The entries are about half of what is loaded, and what is parsed from them adds as much.
+        let size = 3 * gimli::Section::reader(&dwarf.debug_info).len();
+        Some(Self { context: addr2line::Context::from_dwarf(dwarf).ok()?, size })
+    }
+
+    /// A rough guess at how many bytes it holds.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// Outermost first. A function that has no name here gets an empty one.
     pub fn lookup(&self, address: u64) -> Vec<Symbol> {
-        let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else {
+        let Ok(mut frames) = self.context.find_frames(address).skip_all_loads() else {
             return Vec::new();
         };
         let mut symbols: Vec<_> =

@@ -1,7 +1,7 @@
 //! An ELF file's headers, and its sections on demand.
 
 use std::cell::Cell;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::Read;
 use std::ops::Range;
 
@@ -85,6 +85,11 @@ impl Elf {
 
     pub fn is_unchanged(&self) -> bool {
         self.bytes.is_unchanged()
+    }
+
+    /// `None` for an image in memory.
+    pub fn metadata(&self) -> Option<Metadata> {
+        self.bytes.metadata()
     }
 
     /// The address that the file's symbols use for the code at a file offset.

@@ -1,7 +1,7 @@
 //! Address spaces over time, unwinding and names.
 //!
 //! [`Spaces`] follows what each process has mapped and turns a copy of a stack into locations.
-//! [`Namer`] names them afterwards, since debug information is too slow to read while events arrive.
+//! [`Namer`] names them on another thread, since debug information is too slow to read between events.
 //! Every file here may be hostile: it is read and never mapped, and only if it is a regular file.
 
 mod binary;
@@ -13,6 +13,7 @@ mod elf;
 mod inlined;
 mod mapping;
 mod namer;
+mod names;
 mod perf_map;
 mod program;
 mod root;
@@ -23,7 +24,8 @@ mod x86_64;
 
 pub use holdup_model::{KernelSymbol, KernelSymbols};
 pub use mapping::{Identity, Mapping};
-pub use namer::{Namer, Names};
+pub use namer::{Absorbed, LateName, Namer, NamerThread, StackUpdate};
+pub use names::Names;
 pub use program::{Function, Program};
 pub use spaces::{Spaces, Unwound};
 pub use unwind::{Input, Memory, Method, ReturnProbes, Snapshot, UnwindOptions};

@@ -58,25 +58,55 @@ pub(crate) struct PerfMap {
     /// Start, size and name, by start. Of two with one start, the later line is later.
     entries: Vec<(u64, u64, Name)>,
     consumed: u64,
+    /// The last line read. If it is no longer in its place, the file has been written anew.
+    last_line: Vec<u8>,
     pub too_large: bool,
+}
+
+/// How a map differs from when it was last read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MapChange {
+    None,
+    Grown,
+    /// What it said before may have been about another process.
+    Rewritten,
 }
 
 impl PerfMap {
     /// Reads the lines added since the last call.
-    pub fn refresh(&mut self, from: &MapFile) {
+    pub fn refresh(&mut self, from: &MapFile) -> MapChange {
         let reopened = from.open();
-        let Some(file) = reopened.as_ref().or(from.file.as_ref()) else { return };
+        reopened.as_ref().or(from.file.as_ref()).map_or(MapChange::None, |file| self.read(file))
+    }
+
+    fn read(&mut self, file: &File) -> MapChange {
+        let mut found = vec![0; self.last_line.len()];
+        let place = self.consumed - found.len() as u64;
+        let is_rewritten =
+            file.read_exact_at(&mut found, place).is_err() || found != self.last_line;
+        if is_rewritten {
+            *self = Self::default();
+        }
+        let before = self.consumed;
         let size = file.metadata().map_or(0, |file| file.len());
         self.too_large = size > MAX_SIZE;
         let mut text = vec![0; size.min(MAX_SIZE).saturating_sub(self.consumed) as usize];
         if !text.is_empty() && file.read_exact_at(&mut text, self.consumed).is_ok() {
             self.add(&text);
         }
+        match (is_rewritten, self.consumed > before) {
+            (true, _) => MapChange::Rewritten,
+            (false, true) => MapChange::Grown,
+            (false, false) => MapChange::None,
+        }
     }
 
     fn add(&mut self, text: &[u8]) {
-        for line in text.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"))
-        {
+        let lines =
+            text.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
+        let Some(last) = lines.clone().next_back() else { return };
+        self.last_line = last.to_vec();
+        for line in lines {
             self.consumed += line.len() as u64;
             self.entries.extend(entry(line));
         }
@@ -109,5 +139,17 @@ mod tests {
         map.add(b"1000 20 old\nrubbish\n0x1000 0x10 LazyCompile:*f a.js:1\r\n2000 10 half writ");
         assert_eq!(map.lookup(0x1004), Some(("LazyCompile:*f a.js:1".into(), 4)));
         assert_eq!((map.lookup(0x1010), map.lookup(0x2000), map.lookup(0xfff)), (None, None, None));
+    }
+
+    #[test]
+    fn a_map_that_is_written_anew_is_read_from_its_start() {
+        let (mut map, file) = (PerfMap::default(), tempfile::tempfile().unwrap());
+        let mut write = |text: &str| {
+            file.write_all_at(text.as_bytes(), 0).unwrap();
+            (map.read(&file), map.lookup(0x10).map(|found| found.0))
+        };
+        assert_eq!(write("10 1 stale\n"), (MapChange::Grown, Some("stale".into())));
+        assert_eq!(write("10 1 stale\n20"), (MapChange::None, Some("stale".into())));
+        assert_eq!(write("10 1 fresh\n20 1 x\n"), (MapChange::Rewritten, Some("fresh".into())));
     }
 }

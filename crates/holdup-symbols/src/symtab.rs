@@ -75,6 +75,11 @@ impl SymbolTable {
         self.strings.push(strings);
     }
 
+    /// How many bytes it holds.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.entries[..]) + self.strings.iter().map(Vec::len).sum::<usize>()
+    }
+
     /// Without the symbol's version.
     fn name(&self, entry: &Entry) -> &[u8] {
         let text =

@@ -60,6 +60,12 @@ impl KernelStacks {
         }
     }
 
+    /// Most of what was learned is keyed by the memos' seed, and is of no use under another.
+    pub fn end_epoch(&mut self) {
+        self.distances.clear();
+        self.attempts.clear();
+    }
+
     fn function(&self, return_address: u64) -> Option<&str> {
         self.symbols.lookup(return_address.saturating_sub(1)).map(|symbol| symbol.name)
     }

@@ -69,6 +69,11 @@ impl<T: Deref<Target = [[AtomicU64; 2]]>, L: Deref<Target = [[AtomicU32; LIST_ST
         self.store(hash, FINAL | answer);
     }
 
+    /// Frees every entry, so that memos under a new seed do not have to push each other out.
+    pub fn clear(&mut self) {
+        self.table.iter().for_each(|[_, payload]| payload.store(0, Ordering::Relaxed));
+    }
+
     fn add_list(&mut self, checks: &[Check]) -> (usize, usize) {
         let index = self.next_list;
         self.next_list = (index + 1) % self.lists.len();

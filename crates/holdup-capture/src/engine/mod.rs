@@ -4,9 +4,11 @@
 //! with a memo. The ring is in order, so a copy is always absorbed before a record that names it.
 //!
 //! A collector calls `load`, attaches its hooks, calls `start`, then `drain` whenever `pause` is
-//! over, and at last `stop`, `drain` and `finish`.
+//! over, and at last `stop` and `drain`. After each `drain` it passes `stack_update` to a `Namer`.
 
 mod dispatch;
+mod epochs;
+mod exits;
 mod kernel;
 mod lost;
 mod memo;
@@ -17,6 +19,7 @@ mod setup;
 mod sideband;
 mod skips;
 mod tickets;
+mod unmapped;
 mod user;
 pub(crate) mod wire;
 mod x86_64;
@@ -27,8 +30,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
-use holdup_model::{LiveNote, Loss, Nanos, Overrun, Stacks, Timestamp};
-use holdup_symbols::{Namer, Spaces};
+use holdup_model::{LiveNote, Loss, Nanos, Overrun, Timestamp};
+use holdup_symbols::{Spaces, StackUpdate};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 pub(crate) use self::dispatch::Delivery;
@@ -214,6 +217,7 @@ impl Engine {
 
     /// Every stack from well before `emptied` has been unwound.
     fn tidy(&mut self, emptied: Timestamp) {
+        self.resolver.forget_exited();
         let Some(processes) = &mut self.resolver.processes else { return };
         processes.advance(emptied - IN_FLIGHT);
         let mut reopened = false;
@@ -234,7 +238,6 @@ impl Engine {
             // The tick still drains rings that cannot wake us.
             let _ = self.watch_sideband();
         }
-        self.resolver.forget_exited();
     }
 
     /// Stops the hooks from recording, and runs `on_remaining` for the threads that are still there.
@@ -261,12 +264,19 @@ impl Engine {
         )
     }
 
-    /// Names user frames, on this thread or another.
-    pub fn namer(&self) -> Namer {
-        self.resolver
-            .processes
-            .as_ref()
-            .map_or_else(|| Spaces::live().namer(), |all| all.spaces.namer())
+    /// For a `Namer`, which must get every update. It may end the epoch, and with it every
+    /// `StackId` that has been given out.
+    pub fn stack_update(&mut self) -> StackUpdate {
+        let update = self.resolver.stack_update();
+        if update.ends_epoch() {
+            self.forget_memos();
+        }
+        update
+    }
+
+    /// From now on the stacks start afresh whenever they have grown too large.
+    pub fn use_epochs(&mut self) {
+        self.resolver.epochs.are_used = true;
     }
 
     /// All that was lost up to the last `drain`.
@@ -301,17 +311,5 @@ impl Engine {
             loss.note(LiveNote::Verified { checked: counts.checked, differed: counts.differed });
         }
         loss
-    }
-
-    /// Detaches the hooks, then names every frame.
-    pub fn finish(self) -> (Stacks, Loss) {
-        let (namer, mut loss) = (self.namer(), self.loss());
-        let mut stacks = self.into_stacks();
-        namer.finish(&mut stacks, &mut loss);
-        (stacks, loss)
-    }
-
-    fn into_stacks(self) -> Stacks {
-        self.resolver.stacks
     }
 }

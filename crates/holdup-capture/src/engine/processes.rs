@@ -1,16 +1,19 @@
 //! Keeps the address spaces in step with the stacks being unwound.
 
 use std::fs;
-use std::path::Path;
 
 use holdup_model::{Nanos, Pid, Tid, Timestamp};
 use holdup_symbols::{Mapping, Spaces};
 use rustc_hash::FxHashSet;
 
+use super::exits::Exits;
 use super::sideband::{Change, Sideband};
+use super::unmapped::Unmapped;
 
-/// A process that has exited is kept this long, since its ancestors' stacks may still be in the ring.
-const SWEEP: Nanos = Nanos::from_millis(1_000);
+/// A file is closed within two of these of its last mapping's end.
+const SWEEP: Nanos = Nanos::from_millis(250);
+/// Every process is looked at once in this many sweeps, in case its exit was not reported.
+const SWEEPS_PER_CENSUS: u32 = 40;
 
 pub struct Processes {
     pub spaces: Spaces,
@@ -19,18 +22,26 @@ pub struct Processes {
     pub exited: Vec<Tid>,
     /// How often changes went missing, so that everything had to be read from /proc again.
     pub resets: u64,
-    /// Gone at the last sweep.
-    gone: FxHashSet<Pid>,
-    /// Have lost a thread since the last sweep.
-    suspects: FxHashSet<Pid>,
+    exits: Exits,
+    unmapped: Unmapped,
+    sweeps_until_census: u32,
     swept: Timestamp,
     read: Timestamp,
 }
 
 impl Processes {
     pub fn new(spaces: Spaces, sideband: Sideband) -> Self {
-        let (exited, gone, suspects, swept, read) = Default::default();
-        Self { spaces, sideband, exited, resets: 0, gone, suspects, swept, read }
+        Self {
+            spaces,
+            sideband,
+            exited: Vec::new(),
+            resets: 0,
+            exits: Exits::default(),
+            unmapped: Unmapped::default(),
+            sweeps_until_census: SWEEPS_PER_CENSUS,
+            swept: Timestamp::default(),
+            read: Timestamp::default(),
+        }
     }
 
     /// Applies the changes up to `time`, and none after.
@@ -45,25 +56,33 @@ impl Processes {
                 Change::Map(mapping) => self.spaces.map(pid, mapping),
                 Change::Exec => self.spaces.exec(pid),
                 Change::Forked { parent } => {
-                    self.gone.remove(&pid);
+                    self.exits.reused(pid);
                     self.spaces.fork(parent, pid);
                 }
                 Change::Exit(tid) => {
                     self.exited.push(tid);
-                    self.suspects.insert(pid);
+                    self.exits.thread_exited(pid);
                 }
                 Change::Lost => self.reset(),
             }
         }
         if time - self.swept > SWEEP {
             self.swept = time;
-            self.spaces.retain(|pid| !self.gone.contains(&pid));
-            self.gone = self
-                .suspects
-                .drain()
-                .filter(|pid| !Path::new(&format!("/proc/{pid}")).exists())
-                .collect();
+            self.sweep(time);
         }
+    }
+
+    fn sweep(&mut self, time: Timestamp) {
+        let gone: FxHashSet<_> = self.exits.take_gone(time).collect();
+        self.spaces.retain(|pid| !gone.contains(&pid));
+        self.unmapped.sweep(&mut self.spaces, time);
+        self.spaces.close_unused();
+        self.sweeps_until_census -= 1;
+        if self.sweeps_until_census == 0 {
+            self.sweeps_until_census = SWEEPS_PER_CENSUS;
+            self.spaces.pids().for_each(|pid| self.exits.look_once(pid));
+        }
+        self.exits.look();
     }
 
     pub fn read_sideband(&mut self) {
@@ -73,7 +92,8 @@ impl Processes {
 
     pub fn reset(&mut self) {
         self.resets += 1;
-        self.spaces.retain(|_| false);
+        self.spaces.forget_mappings();
+        self.sweeps_until_census = 1;
     }
 
     /// Reads the mappings that a process had before the trace, if they are still unknown.
@@ -102,7 +122,7 @@ impl Processes {
 }
 
 /// A process's own file is empty once its first thread has exited.
-fn maps(pid: Pid) -> Vec<u8> {
+pub fn maps(pid: Pid) -> Vec<u8> {
     let threads = || {
         fs::read_dir(format!("/proc/{pid}/task"))
             .into_iter()

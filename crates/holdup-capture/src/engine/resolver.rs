@@ -1,15 +1,17 @@
 //! Answers the hooks' copies with memos, and turns the names that hooks use into stacks.
 
 use std::fs;
+use std::path::Path;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use holdup_model::{
     Gap, Location, Loss, Name, NameNote, Pid, Space, StackId, Stacks, Tid, WakeContext, Waker,
 };
-use holdup_symbols::UnwindOptions;
+use holdup_symbols::{StackUpdate, UnwindOptions};
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
+use super::epochs::Epochs;
 use super::kernel::KernelStacks;
 use super::memo::{self, Memos};
 use super::processes::Processes;
@@ -18,8 +20,6 @@ use super::user::{self, Copy};
 use super::wire::{self, STACK_LOST, STACK_NONE, STACK_TICKET};
 use crate::bpf::Mapped;
 
-/// A memo's id is a `StackId` plus this.
-const FIRST_ID: u32 = STACK_LOST + 1;
 /// More unfinished copies than any machine has hooks running: their records did not fit in the ring.
 const MAX_PENDING: usize = 4096;
 
@@ -39,6 +39,7 @@ pub struct Resolver {
     /// `None` without user stacks.
     pub(super) processes: Option<Processes>,
     pub(super) counts: Counts,
+    pub(super) epochs: Epochs,
     memos: MappedMemos,
     tickets: Tickets,
     options: UnwindOptions,
@@ -53,17 +54,17 @@ impl Resolver {
         memos: MappedMemos,
         options: UnwindOptions,
     ) -> Self {
-        let (stacks, counts, pending, irq_names) = Default::default();
         Self {
-            stacks,
+            stacks: Stacks::default(),
             kernel,
             processes,
-            counts,
+            counts: Counts::default(),
+            epochs: Epochs::default(),
             memos,
             tickets: Tickets::new(),
             options,
-            pending,
-            irq_names,
+            pending: FxHashMap::default(),
+            irq_names: FxHashMap::default(),
         }
     }
 
@@ -81,8 +82,10 @@ impl Resolver {
         let found = match name {
             STACK_NONE => Some(StackId::EMPTY),
             STACK_LOST => None,
-            STACK_TICKET.. => self.tickets.get(name),
-            id => Some(StackId(id - FIRST_ID)),
+            STACK_TICKET.. => {
+                self.tickets.get(name).and_then(|id| self.epochs.stack_of(id, &mut self.stacks))
+            }
+            id => self.epochs.stack_of(id, &mut self.stacks),
         };
         found.unwrap_or_else(|| self.stacks.add([Location::gap(space, Gap::Lost)]))
     }
@@ -160,7 +163,7 @@ impl Resolver {
         let (stack, checks) =
             user::unwind(record, copy, self.processes.as_mut()?, self.options, &mut self.stacks)?;
         if let Some(checks) = checks {
-            self.memos.learn(record.key, &checks, (stack.0 + FIRST_ID).into());
+            self.memos.learn(record.key, &checks, self.epochs.id_of(stack).into());
         }
         self.settle(record.ticket, record.claimed, stack, Tid(record.tid), Space::User);
         Some(())
@@ -169,8 +172,8 @@ impl Resolver {
     fn kernel_stack(&mut self, record: &wire::KernelStack, frames: &[u64]) {
         let copy = self.pending.remove(&record.ticket).unwrap_or_default();
         let stack = self.kernel.intern(frames, &mut self.stacks);
-        let answer =
-            u64::from(stack.0 + FIRST_ID) | if record.interrupt != 0 { memo::INTERRUPT } else { 0 };
+        let answer = u64::from(self.epochs.id_of(stack))
+            | if record.interrupt != 0 { memo::INTERRUPT } else { 0 };
         let mut wants_copy = false;
         if record.key != 0 {
             let words = copy
@@ -194,14 +197,41 @@ impl Resolver {
 
     fn settle(&mut self, ticket: u32, claimed: u32, stack: StackId, tid: Tid, space: Space) {
         self.counts.unwound += 1;
-        self.counts.checked += u64::from(claimed != STACK_NONE);
-        self.counts.differed += u64::from(claimed != STACK_NONE && claimed != stack.0 + FIRST_ID);
-        self.tickets.insert(ticket, stack, tid, space);
+        if let Some(claimed) = self.epochs.stack_of(claimed, &mut self.stacks) {
+            self.counts.checked += 1;
+            self.counts.differed += u64::from(claimed != stack);
+        }
+        self.tickets.insert(ticket, self.epochs.id_of(stack), tid, space);
+    }
+
+    /// What the stacks have gained since the last call. If that ends the epoch, every `StackId`
+    /// given out so far belongs to the old one.
+    pub(super) fn stack_update(&mut self) -> StackUpdate {
+        let (additions, begins_epoch) = self.epochs.gains(&self.stacks);
+        let update = match &mut self.processes {
+            Some(processes) => processes.spaces.stack_update(additions),
+            None => StackUpdate::new(additions),
+        };
+        let now = crate::now();
+        let ends_epoch = self.epochs.is_over(&self.stacks, now);
+        if ends_epoch {
+            self.processes.iter_mut().for_each(|all| all.spaces.end_epoch(&self.stacks));
+            self.kernel.end_epoch();
+            self.memos.clear();
+            self.epochs.begin(&mut self.stacks, self.tickets.lasting(), now);
+        }
+        update.at_edges(begins_epoch, ends_epoch)
+    }
+
+    /// The present id of a stack that was given out in the epoch before.
+    pub fn carry_over(&mut self, stack: StackId) -> StackId {
+        self.epochs.carry_over(stack, &mut self.stacks)
     }
 
     pub(super) fn forget_exited(&mut self) {
         let exited = self.processes.iter_mut().flat_map(|processes| processes.exited.drain(..));
         exited.for_each(|tid| self.tickets.forget(tid));
+        self.tickets.forget_unless(|tid| Path::new(&format!("/proc/{tid}")).exists());
     }
 
     pub(super) fn loss(&self) -> Loss {

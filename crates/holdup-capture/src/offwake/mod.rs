@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use aya::maps::{Array, HashMap, MapData};
 use holdup_model::{Loss, Name, Nanos, StackId, Stacks, Tid, Timestamp, WaitEnd, Waits};
+use holdup_symbols::NamerThread;
 use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -51,6 +52,7 @@ pub struct OffCpu {
 
 pub struct Offwake {
     engine: Engine,
+    namer: NamerThread,
     sums: Sums,
     started: Timestamp,
     duration: Nanos,
@@ -80,8 +82,10 @@ impl Offwake {
             engine.object.attach("offwake_waking", "sched_waking")?;
         }
         engine.object.attach("offwake_switch", "sched_switch")?;
+        let namer = NamerThread::spawn().map_err(CaptureError::of("cannot start a thread"))?;
         let started = engine.start()?;
-        let mut offwake = Self { engine, sums: Sums::default(), started, duration: Nanos::ZERO };
+        let mut offwake =
+            Self { engine, namer, sums: Sums::default(), started, duration: Nanos::ZERO };
         offwake.drain();
         Ok(offwake)
     }
@@ -137,7 +141,12 @@ impl Offwake {
             stack,
             end,
         });
-        let (stacks, loss) = self.engine.finish();
+        self.namer.send(self.engine.stack_update());
+        let mut loss = self.engine.loss();
+        // The hooks need not run while the last frames are named.
+        drop(self.engine);
+        let (stacks, unnamed) = self.namer.finish();
+        loss.merge(unnamed);
         Ok(OffCpu { waits: waits.collect(), stacks, loss, duration: self.duration })
     }
 }
@@ -163,6 +172,7 @@ impl Offwake {
             // Sums have no order, so the total says it all.
             Delivery::Lost { .. } => Some(()),
         });
+        self.namer.send(self.engine.stack_update());
     }
 
     pub fn progress(&self) -> String {

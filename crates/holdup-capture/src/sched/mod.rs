@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use holdup_formats::syscalls::Selection;
 use holdup_model::{Event, EventKind, LiveNote, Loss, Nanos, Stacks, Tid, Timestamp};
-use holdup_symbols::Namer;
+use holdup_symbols::StackUpdate;
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
 
 use self::decode::Decoder;
@@ -111,9 +111,9 @@ impl Scheduler {
         self.decoder.origin
     }
 
-    /// The events since the last call, and the stacks that they use. User frames have no names yet.
-    pub fn take(&mut self) -> (Vec<Event>, &Stacks) {
-        (std::mem::take(&mut self.decoder.events), &self.engine.resolver.stacks)
+    /// The events since the last call, and what a `Namer` needs to know their stacks.
+    pub fn take(&mut self) -> (Vec<Event>, StackUpdate) {
+        (std::mem::take(&mut self.decoder.events), self.engine.stack_update())
     }
 
     /// For other collectors to add their stacks to.
@@ -126,9 +126,9 @@ impl Scheduler {
         self.decoder.events.push(Event { time: self.decoder.relative(event.time), ..event });
     }
 
-    /// Names user frames in a copy of the stacks, on any thread.
-    pub fn namer(&self) -> Namer {
-        self.engine.namer()
+    /// From now on the stacks start afresh whenever they have grown too large.
+    pub fn use_epochs(&mut self) {
+        self.engine.use_epochs();
     }
 
     /// Ends the trace. The last events are then ready to `take`.
@@ -148,11 +148,9 @@ impl Scheduler {
         loss
     }
 
-    /// Detaches the hooks, then names every frame.
-    pub fn finish(self) -> (Stacks, Loss) {
-        let (stacks, mut loss) = self.engine.finish();
-        loss.merge(self.loss);
-        (stacks, loss)
+    /// Detaches the hooks.
+    pub fn finish(self) -> Loss {
+        self.loss()
     }
 }
 

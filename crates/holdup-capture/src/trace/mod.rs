@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use aya::maps::{HashMap, MapData};
 use holdup_formats::syscalls;
-use holdup_model::{Cpu, LiveNote, Loss, Name, Nanos, Occurrence, Stacks, SyscallSum, Timestamp};
-use holdup_symbols::Namer;
+use holdup_model::{Cpu, LiveNote, Loss, Name, Nanos, Occurrence, StackId, SyscallSum, Timestamp};
+use holdup_symbols::StackUpdate;
 use perf_event_open_sys::bindings as abi;
 
 use self::decode::Decoder;
@@ -167,13 +167,19 @@ impl Trace {
             .fold(*drained - RUNNING_CALL, Timestamp::min)
     }
 
-    /// User frames have no names until a `namer` has seen them.
-    pub fn stacks(&self) -> &Stacks {
-        &self.engine.resolver.stacks
+    /// What a `Namer` needs to know the stacks of all occurrences and sums so far.
+    pub fn stack_update(&mut self) -> StackUpdate {
+        self.engine.stack_update()
     }
 
-    pub fn namer(&self) -> Namer {
-        self.engine.namer()
+    /// From now on the stacks start afresh whenever they have grown too large. Not with sums.
+    pub fn use_epochs(&mut self) {
+        self.engine.use_epochs();
+    }
+
+    /// The new id of a stack that was given out before the update that ended its epoch.
+    pub fn carry_over(&mut self, stack: StackId) -> StackId {
+        self.engine.resolver.carry_over(stack)
     }
 
     /// Ends the trace. The calls in progress and the kernel's sums become available.

@@ -1,18 +1,23 @@
 //! What each process has mapped, at the point in the trace that the caller has reached.
 //!
 //! The caller reports changes in time order, and unwinds a stack before it reports later ones.
-//! Files are opened when a frame first lands in them.
+//! A file is opened when a frame first lands in it, and closed once no such mapping is left.
 
+mod loaded;
 mod modules;
+mod namesakes;
 mod process;
+mod spare_tables;
 
-use holdup_model::{Gap, Location, Loss, Pid, Space, StackId, Stacks};
+use std::ops::Range;
+
+use holdup_model::{Additions, Gap, Location, Loss, Pid, Space, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
 use self::modules::Modules;
 use self::process::Process;
 use crate::unwind::{self, Code, Input, Snapshot, UnwindOptions};
-use crate::{Mapping, Namer};
+use crate::{Mapping, StackUpdate, namer};
 
 pub struct Unwound {
     pub stack: StackId,
@@ -44,8 +49,46 @@ impl Spaces {
         self.keep_addresses = keep;
     }
 
-    pub fn namer(&self) -> Namer {
-        Namer::new(self.modules.sources.clone())
+    /// Adds to what the stacks have gained the files that can name it.
+    pub fn stack_update(&mut self, additions: Additions) -> StackUpdate {
+        let files = self.modules.hand_over(&additions.locations);
+        StackUpdate::with_files(additions, files)
+    }
+
+    /// For a trace from a file, which has no ring to keep up with: names every frame here and now.
+    pub fn finish(mut self, stacks: &mut Stacks) -> Loss {
+        let mut loss = namer::name_at_once(stacks, self.modules.hand_over(stacks.locations()));
+        loss.merge(self.loss());
+        loss
+    }
+
+    /// Comes straight after a `stack_update`. Later calls pass a fresh `Stacks`.
+    pub fn end_epoch(&mut self, ended: &Stacks) {
+        self.modules.end_epoch(ended);
+    }
+
+    /// Closes the files that no process maps any more, once the next `stack_update` is named.
+    pub fn close_unused(&mut self) {
+        let used = self.processes.values().flat_map(Process::open_mappings).map(|(index, _)| index);
+        self.modules.close_all_but(&used.collect(), |pid| self.processes.contains_key(&pid));
+    }
+
+    /// For each open file that is deleted or on another file system, the mappings that keep it open.
+    /// The kernel reports no unmapping, so somebody has to look whether they are still there.
+    pub fn mappings_in_the_way(&self) -> Vec<Vec<(Pid, Range<u64>)>> {
+        let mut files: FxHashMap<_, _> =
+            self.modules.in_the_way().map(|index| (index, Vec::new())).collect();
+        for (&pid, process) in &self.processes {
+            for (index, range) in process.open_mappings() {
+                files.entry(index).and_modify(|mappings| mappings.push((pid, range)));
+            }
+        }
+        files.into_values().collect()
+    }
+
+    /// The mapping at `start` no longer keeps its file open.
+    pub fn release(&mut self, pid: Pid, start: u64) {
+        self.processes.entry(pid).and_modify(|process| process.release(start));
     }
 
     /// Which files could not be read.
@@ -71,6 +114,15 @@ impl Spaces {
     /// Drops what is known of the processes that `keep` refuses.
     pub fn retain(&mut self, mut keep: impl FnMut(Pid) -> bool) {
         self.processes.retain(|&pid, _| keep(pid));
+    }
+
+    /// Forgets every mapping, for when changes have gone missing.
+    pub fn forget_mappings(&mut self) {
+        self.processes.iter_mut().for_each(|(&pid, process)| *process = Process::unseen(pid));
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = Pid> {
+        self.processes.keys().copied()
     }
 
     /// If the process has mappings from before the trace that are still unknown: the processes
@@ -135,9 +187,9 @@ struct View<'a> {
 impl View<'_> {
     fn location(&mut self, address: u64, is_return_address: bool) -> Location {
         let inside = address.wrapping_sub(is_return_address.into());
-        let found = self.process.resolve(inside, self.modules, self.stacks);
+        let found = self.process.resolve(inside, self.modules);
         Location {
-            module: found.map(|(module, _)| self.modules.get(module).id),
+            module: found.map(|(module, _)| self.modules.get(module).id(self.stacks)),
             offset: found.map(|(_, offset)| offset),
             address: self.keep_addresses.then_some(address),
             ..Location::default()
@@ -147,7 +199,7 @@ impl View<'_> {
 
 impl unwind::AddressSpace for View<'_> {
     fn code(&mut self, address: u64) -> Option<Code<'_>> {
-        let (module, offset) = self.process.resolve(address, self.modules, self.stacks)?;
+        let (module, offset) = self.process.resolve(address, self.modules)?;
         Some(self.modules.get(module).code(offset))
     }
 }

@@ -1,49 +1,33 @@
-//! The files behind mappings, each opened once however many processes map it.
+//! The files behind mappings, each open once however many processes map it.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use holdup_model::{Loss, Module, ModuleId, Name, NameNote, Pid, Stacks};
-use rustc_hash::FxHashMap;
+use holdup_model::{Location, Loss, Module, Name, NameNote, Pid, Stacks};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::loaded::{Contents, Loaded};
+use super::namesakes::Namesakes;
+use super::spare_tables::SpareTables;
 use crate::binary::Binary;
 use crate::cfi::Table;
 use crate::mapping::{Backing, Identity, Mapping};
-use crate::namer::{Source, Sources};
+use crate::namer::Files;
 use crate::perf_map::MapFile;
-use crate::unwind::Code;
 
 /// How many unreadable files a report names.
 const NAMED_FAILURES: usize = 5;
+/// Past this many they are only counted, so one that fails twice counts twice.
+const REMEMBERED_FAILURES: usize = 1024;
 
-#[derive(Clone, Copy)]
-pub(super) struct ModuleIndex(usize);
-
-pub(super) struct Loaded {
-    pub id: ModuleId,
-    binary: Option<Arc<Binary>>,
-    table: Option<Table>,
-    anonymous: bool,
-}
-
-impl Loaded {
-    /// Without the file, its offsets stand in for addresses.
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
-        self.binary.as_ref().map_or(Some(offset), |binary| binary.elf.address_of(offset))
-    }
-
-    pub fn code(&mut self, address: u64) -> Code<'_> {
-        let elf = self.binary.as_ref().map(|binary| &binary.elf);
-        Code {
-            address,
-            elf,
-            table: self.table.as_mut(),
-            unreadable: elf.is_none() && !self.anonymous,
-        }
-    }
-}
+/// It is valid for as long as a mapping holds it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ModuleIndex(u64);
 
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
@@ -51,93 +35,132 @@ enum Key {
     Jit(Pid),
 }
 
+#[derive(Default)]
 pub(super) struct Modules {
     live: bool,
-    loaded: Vec<Loaded>,
+    loaded: FxHashMap<ModuleIndex, Loaded>,
+    last_index: u64,
     by_key: FxHashMap<Key, ModuleIndex>,
-    /// How many different files have had each name and build id.
-    namesakes: FxHashMap<Module, u32>,
+    /// Closed here, and kept until the namer has been offered them.
+    closed: Files,
+    spare_tables: SpareTables,
+    namesakes: Namesakes,
     failures: BTreeMap<Name, String>,
-    pub sources: Sources,
+    more_failures: usize,
 }
 
 impl Modules {
     pub fn new(live: bool) -> Self {
-        let (by_key, namesakes, failures, sources) = Default::default();
-        Self { live, loaded: Vec::new(), by_key, namesakes, failures, sources }
+        Self { live, ..Self::default() }
     }
 
     pub fn get(&mut self, index: ModuleIndex) -> &mut Loaded {
-        &mut self.loaded[index.0]
+        self.loaded.get_mut(&index).expect("a module that a mapping holds is never closed")
     }
 
-    pub fn find(&mut self, mapping: &Mapping, family: &[Pid], stacks: &mut Stacks) -> ModuleIndex {
+    pub fn find(&mut self, mapping: &Mapping, family: &[Pid]) -> ModuleIndex {
         let key = match mapping.backing() {
             Backing::Anonymous => Key::Jit(family[0]),
             _ => Key::File(mapping.plain_path(), mapping.identity.clone()),
         };
         let known = self.by_key.get(&key).copied();
-        // A file that one process's exit hid may be within reach through the next.
-        let usable = |loaded: &Loaded| {
-            loaded.binary.as_ref().map_or(loaded.anonymous, |binary| binary.elf.is_unchanged())
-        };
-        if let Some(index) = known.filter(|index| !self.live || usable(&self.loaded[index.0])) {
+        if let Some(index) = known.filter(|index| !self.live || self.loaded[index].is_usable()) {
             return index;
         }
         let loaded = match &key {
-            Key::Jit(pid) => self.load_jit(*pid, stacks),
-            Key::File(path, _) => {
+            Key::Jit(pid) => self.load_jit(*pid),
+            Key::File(path, identity) => {
                 let path = Name::from_bytes(path.as_os_str().as_bytes());
-                match Binary::find(mapping, if self.live { family } else { &[] }) {
-                    Ok(binary) => self.load_binary(path, binary, stacks),
-                    Err(_)
-                        if let Some(index) =
-                            known.filter(|index| self.loaded[index.0].binary.is_none()) =>
-                    {
-                        return index;
-                    }
-                    Err(reason) => {
-                        self.failures.insert(path.clone(), reason);
-                        // No build id: these offsets are not the ones that a debug file would use.
-                        Loaded {
-                            id: self.distinct(path, None, stacks),
-                            binary: None,
-                            table: None,
-                            anonymous: false,
-                        }
-                    }
+                let failed_before = known.filter(|index| self.loaded[index].binary().is_none());
+                match (Binary::find(mapping, if self.live { family } else { &[] }), failed_before) {
+                    (Ok(binary), _) => self.load_binary(path, binary),
+                    (Err(_), Some(index)) => return index,
+                    (Err(reason), None) => self.load_unreadable(path, identity, reason),
                 }
             }
         };
-        self.loaded.push(loaded);
-        *self.by_key.entry(key).insert_entry(ModuleIndex(self.loaded.len() - 1)).get()
+        self.last_index += 1;
+        let index = ModuleIndex(self.last_index);
+        self.loaded.insert(index, loaded);
+        self.by_key.insert(key, index);
+        index
     }
 
-    fn load_binary(&mut self, path: Name, binary: Binary, stacks: &mut Stacks) -> Loaded {
-        let id = self.distinct(path, binary.elf.build_id(), stacks);
-        let table = binary.elf.is_64().then(|| Table::read(&binary.elf)).flatten();
-        let binary = Arc::new(binary);
-        self.sources.insert(id, Source::Binary(Arc::clone(&binary)));
-        Loaded { id, binary: Some(binary), table, anonymous: false }
+    fn load_binary(&mut self, path: Name, binary: Binary) -> Loaded {
+        let fingerprint = binary.fingerprint();
+        let module = match binary.elf.build_id() {
+            Some(id) => Module { path: path.clone(), build_id: Some(id.into()) },
+            None => self.namesakes.module(&path, Some(fingerprint)),
+        };
+        let read = || binary.elf.is_64().then(|| Table::read(&binary.elf)).flatten();
+        let table = self.spare_tables.take(fingerprint).or_else(read);
+        let contents = Contents::Binary { binary: Arc::new(binary), fingerprint, table };
+        Loaded { path, module, id: None, contents }
     }
 
-    fn load_jit(&mut self, pid: Pid, stacks: &mut Stacks) -> Loaded {
-        let id = self.distinct(format!("[jit {pid}]").into(), None, stacks);
-        self.sources.insert(id, Source::Jit(Arc::new(MapFile::of(pid, self.live))));
-        Loaded { id, binary: None, table: None, anonymous: true }
+    fn load_jit(&mut self, pid: Pid) -> Loaded {
+        let path = format!("[jit {pid}]").into();
+        let contents = Contents::Generated(Arc::new(MapFile::of(pid, self.live)));
+        Loaded { module: self.namesakes.module(&path, None), path, id: None, contents }
     }
 
-    /// Two files at one path that no build id tells apart must not share a module, or one would get the other's names.
-    fn distinct(&mut self, path: Name, build_id: Option<&[u8]>, stacks: &mut Stacks) -> ModuleId {
-        let mut module = Module { path, build_id: build_id.map(Into::into) };
-        if module.build_id.is_none() {
-            let count =
-                self.namesakes.entry(module.clone()).and_modify(|count| *count += 1).or_insert(1);
-            if *count > 1 {
-                module.path = format!("{} ({count})", module.path.as_str()).into();
+    /// Its module has no build id, since its offsets are not the ones that a debug file would use.
+    fn load_unreadable(&mut self, path: Name, identity: &Identity, reason: String) -> Loaded {
+        if self.failures.len() < REMEMBERED_FAILURES || self.failures.contains_key(&path) {
+            self.failures.insert(path.clone(), reason);
+        } else {
+            self.more_failures += 1;
+        }
+        let module = self.namesakes.module(&path, Some(FxBuildHasher.hash_one(identity)));
+        Loaded { path, module, id: None, contents: Contents::Unreadable }
+    }
+
+    /// Generated code also stays while its process lives, as its mappings change all the time.
+    pub fn close_all_but(&mut self, used: &FxHashSet<ModuleIndex>, lives: impl Fn(Pid) -> bool) {
+        self.by_key.retain(|key, index| {
+            used.contains(index) || matches!(key, Key::Jit(pid) if lives(*pid))
+        });
+        let current: FxHashSet<_> = self.by_key.values().collect();
+        let is_unused = |index: &ModuleIndex| !used.contains(index) && !current.contains(index);
+        for (_, loaded) in self.loaded.extract_if(|index, _| is_unused(index)) {
+            self.closed.open.extend(loaded.name_file());
+            match loaded.contents {
+                Contents::Binary { fingerprint, table: Some(table), .. } => {
+                    self.spare_tables.keep(fingerprint, table)
+                }
+                Contents::Generated(_) => self.closed.ended_jits.push(loaded.module),
+                _ => {}
             }
         }
-        stacks.add_module(module)
+    }
+
+    pub fn in_the_way(&self) -> impl Iterator<Item = ModuleIndex> {
+        let root_device = fs::metadata("/").map_or(0, |root| root.dev());
+        let binaries = self.loaded.iter().filter_map(|(index, it)| Some((*index, it.binary()?)));
+        binaries.filter(move |(_, binary)| binary.is_in_the_way(root_device)).map(|found| found.0)
+    }
+
+    /// The files that can name these locations. The other closed ones are let go.
+    pub fn hand_over(&mut self, locations: &[Location]) -> Files {
+        let unnamed = locations.iter().filter(|location| location.symbols.is_empty());
+        let wanted: FxHashSet<_> = unnamed.filter_map(|location| location.module).collect();
+        let mut files = std::mem::take(&mut self.closed);
+        if !wanted.is_empty() {
+            files.open.extend(self.loaded.values().filter_map(Loaded::name_file));
+        }
+        files.open.retain(|(id, _)| wanted.contains(id));
+        files
+    }
+
+    pub fn end_epoch(&mut self, ended: &Stacks) {
+        self.namesakes.end_epoch(self.loaded.values().map(|loaded| &loaded.path), ended.modules());
+        self.closed.open.clear();
+        for loaded in self.loaded.values_mut() {
+            loaded.id = None;
+            if let Contents::Binary { table: Some(table), .. } = &mut loaded.contents {
+                table.forget_rules();
+            }
+        }
     }
 
     pub fn loss(&self) -> Loss {
@@ -145,7 +168,8 @@ impl Modules {
         for (path, reason) in self.failures.iter().take(NAMED_FAILURES) {
             loss.note(NameNote::Unreadable { path: path.clone(), reason: reason.clone() });
         }
-        if let more @ 1.. = self.failures.len().saturating_sub(NAMED_FAILURES) {
+        if let more @ 1.. = self.failures.len().saturating_sub(NAMED_FAILURES) + self.more_failures
+        {
             loss.note(NameNote::MoreUnreadable { more });
         }
         loss

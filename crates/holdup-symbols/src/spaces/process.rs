@@ -1,8 +1,9 @@
 //! One process's executable mappings.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use holdup_model::{Pid, Stacks};
+use holdup_model::Pid;
 
 use super::modules::{ModuleIndex, Modules};
 use crate::Mapping;
@@ -95,16 +96,25 @@ impl Process {
         self.regions.insert(mapping.start, Region { mapping, module: None });
     }
 
+    /// The mappings that a frame has landed in, each with the module that it keeps open.
+    pub fn open_mappings(&self) -> impl Iterator<Item = (ModuleIndex, Range<u64>)> {
+        let regions = self.regions.values();
+        regions
+            .filter_map(|Region { mapping, module }| Some(((*module)?, mapping.start..mapping.end)))
+    }
+
+    /// Lets go of the module of the mapping at `start`. Another frame there would open it again.
+    pub fn release(&mut self, start: u64) {
+        if let Some(region) = self.regions.get_mut(&start) {
+            region.module = None;
+        }
+    }
+
     /// The module at an address, and the address as that module knows it.
-    pub fn resolve(
-        &mut self,
-        address: u64,
-        modules: &mut Modules,
-        stacks: &mut Stacks,
-    ) -> Option<(ModuleIndex, u64)> {
+    pub fn resolve(&mut self, address: u64, modules: &mut Modules) -> Option<(ModuleIndex, u64)> {
         let (_, Region { mapping, module }) = self.regions.range_mut(..=address).next_back()?;
         (address < mapping.end).then_some(())?;
-        let module = *module.get_or_insert_with(|| modules.find(mapping, &self.family, stacks));
+        let module = *module.get_or_insert_with(|| modules.find(mapping, &self.family));
         if mapping.backing() == Backing::Anonymous {
             return Some((module, address));
         }

@@ -42,8 +42,7 @@ impl LocalFiles {
 
     /// Names the user frames.
     pub fn finish(mut self, stacks: &mut Stacks) -> Loss {
-        self.spaces.namer().finish(stacks, &mut self.loss);
-        self.loss.merge(self.spaces.loss());
+        self.loss.merge(self.spaces.finish(stacks));
         self.loss
     }
 

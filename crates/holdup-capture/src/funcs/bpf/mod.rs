@@ -19,6 +19,7 @@ use holdup_formats::HARD_INTERRUPTS;
 use holdup_model::{
     Detail, FuncsNote, FunctionTable, HitCost, Loss, Name, Nanos, Pid, Space, Split, Timestamp,
 };
+use holdup_symbols::NamerThread;
 use zerocopy::{FromBytes, IntoBytes};
 
 pub use kernel::KernelHook;
@@ -50,6 +51,8 @@ pub struct BpfBackend {
     sums: Sums,
     setup: Setup,
     slowest: Slowest,
+    /// Until the last table.
+    namer: Option<NamerThread>,
     ended: Option<Timestamp>,
     notes: Loss,
 }
@@ -144,6 +147,7 @@ impl BpfBackend {
                 cost: None,
             },
             slowest: Slowest::new(),
+            namer: Some(NamerThread::spawn().map_err(CaptureError::of("cannot start a thread"))?),
             ended: None,
             notes: Loss::default(),
         };
@@ -269,6 +273,7 @@ impl Backend for BpfBackend {
             }
             Some(())
         });
+        self.namer.iter().for_each(|namer| namer.send(self.engine.stack_update()));
         if let Some(user) = self.user.as_mut().filter(|_| self.ended.is_none()) {
             children.into_iter().for_each(|child| user.add_child(&mut self.engine.object, child));
         }
@@ -287,9 +292,10 @@ impl Backend for BpfBackend {
         table.loss.merge(self.notes.clone());
         table.loss.merge(self.engine.loss());
         self.user.iter().for_each(|user| user.note(&mut table.loss));
-        if self.ended.is_some() && !self.slowest.is_empty() {
-            table.stacks = self.engine.resolver.stacks.clone();
-            self.engine.namer().finish(&mut table.stacks, &mut table.loss);
+        if let Some(namer) = self.namer.take_if(|_| self.ended.is_some()) {
+            let (stacks, unnamed) = namer.finish();
+            table.stacks = stacks;
+            table.loss.merge(unnamed);
             table.slowest.clone_from(&self.slowest);
         }
         Ok(table)

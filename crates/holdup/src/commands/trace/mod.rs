@@ -81,7 +81,10 @@ fn trace(args: &Args, plan: Plan, session: &mut Session) -> Result<Outcome> {
         session.hide_status();
     }
 
-    let trace = Trace::start(session.target(), &options)?;
+    let mut trace = Trace::start(session.target(), &options)?;
+    if !sums {
+        trace.use_epochs();
+    }
     let origin = if args.time { Timestamp(0) } else { trace.started() };
     let frames = if args.wants_stacks() {
         args.layout().frames
@@ -92,8 +95,7 @@ fn trace(args: &Args, plan: Plan, session: &mut Session) -> Result<Outcome> {
         let buffered: Box<dyn Write + Send> = Box::new(BufWriter::with_capacity(BUFFER, sink));
         LineWriter::new(buffered, format == Format::Json, frames, origin)
     };
-    let printer =
-        Printer::spawn(sinks.into_iter().map(writer).collect(), trace.namer(), tracepoints)?;
+    let printer = Printer::spawn(sinks.into_iter().map(writer).collect(), tracepoints)?;
     let mut pipeline =
         Pipeline::new(trace, printer, PATIENCE[usize::from(!on_terminal)], args.max_events);
     session.run(&mut pipeline)?;

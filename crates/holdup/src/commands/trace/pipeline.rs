@@ -7,9 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use holdup_analysis::syscalls::SyscallSummary;
 use holdup_capture::trace::Trace;
-use holdup_model::{
-    Happening, Loss, Nanos, Occurrence, Pointee, ReportNote, StacksMark, Timestamp,
-};
+use holdup_model::{Happening, Loss, Nanos, Occurrence, Pointee, ReportNote, Timestamp};
 use holdup_pipeline::live::{Collector, Stop};
 
 use super::printer::{Batch, Printer};
@@ -29,7 +27,6 @@ pub struct Pipeline {
     /// Calls arrive as they end, so they are often in order already.
     is_in_order: bool,
     held_weight: u64,
-    sent_stacks: StacksMark,
     /// How many more events are wanted.
     wanted: u64,
     dropped: u64,
@@ -57,7 +54,7 @@ fn weight(occurrence: &Occurrence) -> u64 {
 
 impl Pipeline {
     pub fn new(trace: Trace, printer: Printer, patience: Nanos, max_events: Option<u64>) -> Self {
-        let (summary, held, held_weight, sent_stacks, dropped, unmarked) = Default::default();
+        let (summary, held, held_weight, dropped, unmarked) = Default::default();
         let wanted = max_events.unwrap_or(u64::MAX);
         Self {
             trace,
@@ -67,7 +64,6 @@ impl Pipeline {
             held,
             is_in_order: true,
             held_weight,
-            sent_stacks,
             wanted,
             dropped,
             unmarked,
@@ -101,16 +97,16 @@ impl Pipeline {
             self.held.make_contiguous().sort_by_key(|occurrence| occurrence.time);
         }
         let settled = self.held.partition_point(|occurrence| occurrence.time < until);
-        if settled > 0 || until.0 == u64::MAX {
-            let occurrences: Vec<_> = self.held.drain(..settled).collect();
-            let weight = occurrences.iter().map(weight).sum();
-            self.held_weight = self.held_weight.saturating_sub(weight);
-            self.printer.send(Batch {
-                stacks: self.trace.stacks().since(&mut self.sent_stacks),
-                occurrences,
-                weight,
-            });
+        let occurrences: Vec<_> = self.held.drain(..settled).collect();
+        let weight = occurrences.iter().map(weight).sum();
+        self.held_weight = self.held_weight.saturating_sub(weight);
+        let stacks = self.trace.stack_update();
+        if stacks.ends_epoch() {
+            for stack in self.held.iter_mut().flat_map(Occurrence::stacks_mut) {
+                *stack = self.trace.carry_over(*stack);
+            }
         }
+        self.printer.send(Batch { stacks, occurrences, weight });
     }
 
     /// Detaches the hooks. The printer may still have work to do.

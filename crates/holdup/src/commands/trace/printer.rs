@@ -9,16 +9,14 @@ use std::thread::{self, JoinHandle};
 
 use holdup_analysis::waker::Source;
 use holdup_formats::{Abi, EventFormat, Kernel, Raw, syscalls};
-use holdup_model::{
-    Additions, Argument, Happening, Loss, Name, Nanos, Occurrence, Shown, Stacks, Timestamp,
-};
+use holdup_model::{Argument, Happening, Loss, Name, Nanos, Occurrence, Shown, Stacks, Timestamp};
 use holdup_render::{Line, LineWriter};
-use holdup_symbols::Namer;
+use holdup_symbols::{Namer, StackUpdate};
 
 pub type Lines = LineWriter<Box<dyn Write + Send>>;
 
 pub struct Batch {
-    pub stacks: Additions,
+    pub stacks: StackUpdate,
     /// In time order.
     pub occurrences: Vec<Occurrence>,
     /// Their share of `Printer::backlog`.
@@ -41,11 +39,7 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn spawn(
-        writers: Vec<Lines>,
-        mut namer: Namer,
-        tracepoints: Vec<EventFormat>,
-    ) -> io::Result<Self> {
+    pub fn spawn(writers: Vec<Lines>, tracepoints: Vec<EventFormat>) -> io::Result<Self> {
         let (batches, received) = mpsc::channel::<Batch>();
         let backlog = Arc::new(AtomicU64::new(0));
         let waiting = Arc::clone(&backlog);
@@ -57,14 +51,17 @@ impl Printer {
             let (stacks, loss, longest, whole, arguments, latest, gaps) = Default::default();
             let printed = Printed { writers, stacks, loss, longest, whole };
             let mut state = State { printed, tracepoints, kernel, arguments, latest, gaps };
+            let mut namer = Namer::default();
             for batch in received {
-                state.printed.stacks.extend(batch.stacks);
-                namer.name(&mut state.printed.stacks, &mut state.printed.loss);
-                batch.occurrences.iter().try_for_each(|occurrence| state.print(occurrence))?;
+                if namer.absorb(batch.stacks).ended_epoch.is_some() {
+                    state.gaps.clear();
+                }
+                batch.occurrences.iter().try_for_each(|line| state.print(line, namer.stacks()))?;
                 state.printed.writers.iter_mut().try_for_each(|writer| writer.out().flush())?;
                 waiting.fetch_sub(batch.weight, Ordering::Relaxed);
             }
-            Ok(state.printed)
+            let (stacks, loss) = namer.finish();
+            Ok(Printed { stacks, loss, ..state.printed })
         };
         Ok(Self {
             batches,
@@ -106,8 +103,8 @@ struct State {
 }
 
 impl State {
-    fn print(&mut self, occurrence: &Occurrence) -> io::Result<()> {
-        let Printed { writers, stacks, longest, whole, .. } = &mut self.printed;
+    fn print(&mut self, occurrence: &Occurrence, stacks: &Stacks) -> io::Result<()> {
+        let Printed { writers, longest, whole, .. } = &mut self.printed;
         let (mut error, mut waker, mut returns_address) = (None, None, false);
         self.arguments.clear();
         let name = match &occurrence.what {

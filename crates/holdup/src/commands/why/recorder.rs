@@ -14,10 +14,9 @@ use anyhow::{Context, Result};
 use holdup_analysis::why::{Fired, Query, Trigger};
 use holdup_capture::sched::Scheduler;
 use holdup_formats::recording::{Header, Window, Writer};
-use holdup_model::{
-    Additions, Event, EventKind, Loss, Name, Nanos, Sink, Stacks, StacksMark, Timestamp,
-};
+use holdup_model::{Event, EventKind, Loss, Name, Nanos, Sink, Stacks, Timestamp};
 use holdup_pipeline::live::Stop;
+use holdup_symbols::StackUpdate;
 
 use super::mirror::Mirror;
 use crate::output::Destination;
@@ -47,14 +46,13 @@ pub struct Recorded {
 
 enum Message {
     /// With when it was taken, and the stacks that are new in it.
-    Batch(Timestamp, Additions, Vec<Event>),
+    Batch(Timestamp, StackUpdate, Vec<Event>),
     /// What the collectors lost. It comes last.
     Loss(Loss),
 }
 
 pub struct Recorder {
     messages: SyncSender<Message>,
-    sent: StacksMark,
     triggered: Arc<AtomicBool>,
     thread: JoinHandle<Result<Recorded>>,
 }
@@ -78,15 +76,14 @@ impl Recorder {
                 query.map(|query| (Trigger::new(query), length)),
             ),
         };
-        let mirror = Mirror::new(scheduler.namer());
+        let mirror = Mirror::new();
         let scribe =
             Scribe { to, header, store, trigger, mirror, triggered: Arc::clone(&triggered) };
         let thread = thread::Builder::new().name("holdup".into()).spawn(|| scribe.run(received))?;
-        Ok(Self { messages, sent: Default::default(), triggered, thread })
+        Ok(Self { messages, triggered, thread })
     }
 
-    pub fn send(&mut self, events: Vec<Event>, stacks: &Stacks) {
-        let growth = stacks.since(&mut self.sent);
+    pub fn send(&mut self, events: Vec<Event>, growth: StackUpdate) {
         // It fails only if the thread has failed, which `finish` reports.
         let _ = self.messages.send(Message::Batch(holdup_capture::now(), growth, events));
     }
@@ -148,7 +145,7 @@ impl Scribe {
                 }
             };
             let taken = Timestamp((taken - Timestamp(self.header.started_monotonic)).0);
-            self.mirror.absorb(growth, &mut events, &mut stacks, &mut recorded.loss);
+            self.mirror.absorb(growth, &mut events, &mut stacks);
             if let Some((trigger, window)) = self.trigger.as_mut().filter(|_| cutoff.is_none()) {
                 events.iter().for_each(|event| trigger.event(event, &stacks));
                 // Behind a backlog, the clock is far ahead of what has been seen.
@@ -183,6 +180,7 @@ impl Scribe {
                 }
             }
         }
+        recorded.loss.merge(self.mirror.namer.loss());
         let mut writer = match self.store {
             Store::File(writer) => writer,
             Store::Window(window) => {

@@ -9,6 +9,7 @@ use holdup_capture::sched::{Scheduler, SchedulerOptions};
 use holdup_capture::{EngineOptions, Target};
 use holdup_model::{Loss, Nanos, Sink, Stacks, WhyNote};
 use holdup_pipeline::live::{Collector, Stop};
+use holdup_symbols::NamerThread;
 
 use super::irqs_off::IrqsOff;
 use super::recorder::{Keep, Recorded, Recorder};
@@ -43,6 +44,7 @@ pub struct TracingArgs {
 pub struct Tracing {
     scheduler: Scheduler,
     pub history: Option<History>,
+    namer: NamerThread,
     recorder: Option<Recorder>,
     /// How the recording went, once the trace has stopped.
     pub recorded: Option<Result<Recorded>>,
@@ -68,6 +70,7 @@ impl Tracing {
         Ok(Self {
             scheduler,
             history: None,
+            namer: NamerThread::spawn()?,
             recorder: None,
             recorded: None,
             irqs_off,
@@ -85,7 +88,8 @@ impl Tracing {
         let (events, stacks) = self.scheduler.take();
         if let Some(history) = &mut self.history {
             self.remembered += events.len();
-            events.iter().for_each(|event| history.event(event, stacks));
+            events.iter().for_each(|event| history.event(event, self.scheduler.stacks()));
+            self.namer.send(stacks.clone());
         }
         if let Some(recorder) = &mut self.recorder {
             recorder.send(events, stacks);
@@ -105,7 +109,9 @@ impl Tracing {
     }
 
     pub fn finish(self) -> (Stacks, Loss) {
-        let (stacks, mut loss) = self.scheduler.finish();
+        let mut loss = self.scheduler.finish();
+        let (stacks, unnamed) = self.namer.finish();
+        loss.merge(unnamed);
         loss.merge(self.loss);
         if self.remembered >= MAX_EVENTS {
             loss.note(WhyNote::EventLimit);

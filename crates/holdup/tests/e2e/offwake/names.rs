@@ -128,14 +128,15 @@ fn a_program_that_is_deleted_or_replaced_while_it_runs_keeps_its_names() {
 }
 
 #[test]
-fn a_program_that_is_overwritten_before_the_report_gets_no_names_from_its_successor() {
+fn a_program_that_is_overwritten_after_it_ran_gets_no_names_from_its_successor() {
     if live_on_host() {
         let (_folder, path) = prepare("shapes", "cp $1 program");
         let report = offwake_command(
             &[],
             &["sh", "-c", &format!("{path} who; cp {} {path}", workload("shapes_twin"))],
         );
-        assert!(!is_named(&report) && report.note("overwritten").is_some());
+        // Either its names were read in time, or the report says why there are none.
+        assert_ne!(is_named(&report), report.note("overwritten").is_some(), "{}", report.summary());
     }
 }
 
