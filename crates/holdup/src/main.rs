@@ -2,6 +2,7 @@
 
 mod commands;
 mod exit;
+mod function_table;
 mod input;
 mod live;
 mod output;

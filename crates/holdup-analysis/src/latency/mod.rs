@@ -105,6 +105,11 @@ impl Sections {
         }
     }
 
+    /// How many sections there have been, those that are set apart too.
+    pub fn counted(&self) -> u64 {
+        self.sites.values().map(|site| site.count).sum()
+    }
+
     /// How many sections there have been, and the longest.
     pub fn so_far(&self) -> (u64, Nanos) {
         let sites = self.sites.values().filter(|site| !site.worst.hold.is_set_apart());

@@ -28,5 +28,6 @@ pub enum FileNote {
     CpuTableCut,
     CounterClock,
     CutAtOffset { offset: u64 },
+    NothingForView { file: Name, view: String },
     Saved { sentence: Name },
 }

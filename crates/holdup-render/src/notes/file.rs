@@ -84,6 +84,9 @@ pub(super) fn words(note: &FileNote) -> String {
             "The file is cut short at offset {offset}. What is whole was read, and later \
              events are missing."
         ),
+        FileNote::NothingForView { file, view } => {
+            format!("{file} is left out: it has nothing for the {view} view.")
+        }
         FileNote::Saved { sentence } => sentence.to_string(),
     }
 }

@@ -1,7 +1,6 @@
 //! `holdup funcs`: how often and how long functions run.
 
 mod method;
-mod table;
 
 use anyhow::{Result, bail};
 use holdup_capture::Target;
@@ -13,9 +12,8 @@ use holdup_pipeline::live::Tracee;
 use holdup_pipeline::output::Outputs;
 use holdup_render::Format;
 
-pub use table::TableArgs;
-
 use crate::exit::{Gate, Outcome};
+use crate::function_table::TableArgs;
 use crate::live::{self, StopArgs, TargetArgs, percent};
 use crate::output::OutputArgs;
 use method::MethodArg;

@@ -12,9 +12,10 @@ use clap::ValueEnum;
 use holdup_formats::print::{Layout, Options, Printer};
 use holdup_formats::{Header, Record, RecordSink};
 use holdup_model::Timestamp;
+use holdup_pipeline::input::{Input, Progress};
 
 use crate::exit::{Outcome, notice};
-use crate::input::{Input, InputArgs, Progress};
+use crate::input::InputArgs;
 use filter::{Filter, FilterArgs};
 use writer::Writer;
 
@@ -95,7 +96,7 @@ enum TraceOption {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let input = Input::open(&args.file, &args.input)?;
+    let input = Input::open(&args.file, args.input.options())?;
     if io::stdout().is_terminal() {
         input.progress.hide();
     }

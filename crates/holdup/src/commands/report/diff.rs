@@ -2,19 +2,19 @@
 
 use anyhow::{Context, Result, bail};
 use holdup_formats::Kind;
+use holdup_pipeline::input::Input;
 use holdup_render::{DiffReport, FunctionsReport, Side};
 use serde_json::Value;
 
 use super::{Args, View, functions, stacks};
 use crate::exit::{Outcome, Usage};
-use crate::input::Input;
 use crate::output::Outputs;
 
 pub fn run(args: &Args, outputs: &Outputs) -> Result<Outcome> {
     let [before, after] = &args.files[..] else {
         bail!(Usage("--diff takes two files or directories: BEFORE and AFTER".into()));
     };
-    let read = |path| side(args, Input::open_all(path, &args.input)?, outputs);
+    let read = |path| side(args, Input::open_all(path, args.input.options())?, outputs);
     let diff = DiffReport::new(read(before)?, read(after)?, args.table.layout())
         .context("one file gives functions and the other stacks; --view picks the same for both")?;
     outputs.write(&diff)?;
@@ -26,7 +26,7 @@ fn side(args: &Args, mut inputs: Vec<Input>, outputs: &Outputs) -> Result<Side> 
         return saved(inputs.remove(0));
     }
     let comparable = |view: &View| matches!(view, View::Functions | View::Stacks);
-    match args.view.or_else(|| View::offered_by(&inputs[0]).into_iter().find(comparable)) {
+    match args.view.or_else(|| View::best_for(&inputs, comparable)) {
         Some(View::Functions) => {
             let table = functions::read(args, inputs, args.table.detail(outputs))?;
             Ok(Side::of_functions(&FunctionsReport::new(table, args.table.layout(), None)))

@@ -4,11 +4,11 @@ use anyhow::{Result, bail};
 use holdup_analysis::EventCounts;
 use holdup_formats::Record;
 use holdup_model::Loss;
+use holdup_pipeline::input::Input;
 use holdup_render::EventsReport;
 
 use super::Args;
 use crate::exit::{Outcome, Usage};
-use crate::input::Input;
 use crate::output::Outputs;
 
 pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome> {

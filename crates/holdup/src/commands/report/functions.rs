@@ -4,11 +4,12 @@ use anyhow::{Result, bail, ensure};
 use holdup_analysis::calls::Profiler;
 use holdup_formats::{Calls, Kind, trace_stat};
 use holdup_model::{CallSink, Detail, FunctionTable, Loss, Split};
+use holdup_pipeline::input::Input;
 use holdup_render::FunctionsReport;
 
+use super::view::Contributions;
 use super::{Args, View};
 use crate::exit::{Outcome, Usage};
-use crate::input::Input;
 use crate::output::Outputs;
 
 pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome> {
@@ -26,14 +27,18 @@ pub fn read(args: &Args, inputs: Vec<Input>, detail: Detail) -> Result<FunctionT
         return sums(args, inputs, detail);
     }
     let (mut calls, mut loss) = (Calls::new(Profiler::new(detail)), Loss::default());
+    let (mut table, mut contributions) = (FunctionTable::default(), Contributions::default());
     for (index, input) in inputs.into_iter().enumerate() {
         if index > 0 {
             calls.end_trace();
         }
+        let name = input.name.clone();
         loss.merge(input.records(&mut calls)?);
+        table = calls.sink.table();
+        let hits = table.rows.values().map(|row| row.hits);
+        contributions.add(name, hits.chain(table.cut.values().map(|cut| cut.calls)).sum());
     }
-    let mut table = calls.sink.table();
-    ensure!(!(table.rows.is_empty() && table.cut.is_empty()), View::Functions.lacking());
+    contributions.finish(View::Functions, &mut loss)?;
     loss.merge(table.loss);
     table.loss = loss;
     Ok(table)
@@ -41,7 +46,7 @@ pub fn read(args: &Args, inputs: Vec<Input>, detail: Detail) -> Result<FunctionT
 
 fn sums(args: &Args, inputs: Vec<Input>, detail: Detail) -> Result<FunctionTable> {
     if let Some(flag) =
-        args.table.needs_calls().or((!args.input.window.is_whole()).then_some("--from or --to"))
+        args.table.needs_calls().or((!args.input.window().is_whole()).then_some("--from or --to"))
     {
         bail!(Usage(format!(
             "a trace_stat table has only sums, and {flag} needs single calls; record with function_graph"

@@ -1,11 +1,9 @@
 //! `holdup report`: opens the files, picks a view, and hands them to that view's module.
 
-mod debug_files;
 mod diff;
 mod events;
 mod functions;
 mod latency;
-mod recorded_calls;
 mod schedule;
 mod stacks;
 mod syscalls;
@@ -15,13 +13,13 @@ mod why;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use holdup_pipeline::input::Input;
 
-use super::funcs::TableArgs;
 use super::why::Question;
 use crate::exit::{Gate, Outcome, Usage};
-use crate::input::{Input, InputArgs};
+use crate::function_table::TableArgs;
+use crate::input::{DebugArgs, InputArgs};
 use crate::output::{OutputArgs, Outputs};
-use debug_files::DebugArgs;
 use view::View;
 
 const HELP: &str = "\
@@ -107,17 +105,14 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     let mut inputs = Vec::new();
     for path in &args.files {
-        inputs.extend(Input::open_all(path, &args.input)?);
+        inputs.extend(Input::open_all(path, args.input.options())?);
     }
     let implied = (args.stacks.folded || args.stacks.event.is_some()).then_some(View::Stacks);
     let asked = args.view.or(implied).or(args.question.is_asked().then_some(View::Why));
-    let view = asked.unwrap_or_else(|| View::offered_by(&inputs[0])[0]);
+    let view = asked.or_else(|| View::best_for(&inputs, |_| true)).unwrap_or(View::Events);
     args.check(view)?;
     match view {
         View::Why => why::run(args, inputs, &outputs),
-        View::Syscalls if inputs[0].kind == holdup_formats::Kind::Recording => {
-            recorded_calls::run(args, inputs, &outputs)
-        }
         View::Functions => functions::run(args, inputs, &outputs),
         View::Latency => latency::run(args, inputs, &outputs),
         View::Stacks => stacks::run(args, inputs, outputs),

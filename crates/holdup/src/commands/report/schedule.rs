@@ -4,10 +4,10 @@ use anyhow::{Result, bail};
 use holdup_analysis::sched::BlockedTime;
 use holdup_formats::{Kind, Weights, recording};
 use holdup_model::{Loss, Name, Nanos, Profile, Sink, Stacks, Unit, WhyNote};
+use holdup_pipeline::input::Input;
 use holdup_render::Hosts;
 
 use super::{Args, View};
-use crate::input::Input;
 
 /// Reads all of the file, since a wait in the window may start before it and end after it.
 /// Returns the machine that it came from, where it says.
@@ -40,14 +40,14 @@ pub fn off_cpu(
     let (mut rows, mut loss, mut hosts) = (Vec::new(), Loss::default(), Vec::new());
     let mut unpaired = Nanos::ZERO;
     for input in inputs {
-        let mut waits = BlockedTime::new(args.input.window.span());
+        let mut waits = BlockedTime::new(args.input.window().span());
         let host = read(args, input, stacks, &mut waits, &mut loss)?;
         let (part, left_out) = waits.finish(stacks);
         hosts.push((host, part.rows.len()));
         rows.extend(part.rows);
         unpaired += left_out;
     }
-    if rows.is_empty() && !args.input.window.is_whole() {
+    if rows.is_empty() && !args.input.window().is_whole() {
         bail!("no thread waited between --from and --to");
     }
     if unpaired > Nanos::ZERO {

@@ -5,11 +5,11 @@ use holdup_analysis::waker;
 use holdup_formats::summed::Sums;
 use holdup_formats::{Kind, Weights};
 use holdup_model::{Loss, Stacks, WakeContext};
+use holdup_pipeline::input::Input;
 use holdup_render::{Folding, Format, Hosts, StacksReport};
 
 use super::{Args, View, schedule};
 use crate::exit::{Outcome, Usage};
-use crate::input::Input;
 use crate::output::Outputs;
 
 #[derive(clap::Args)]

@@ -1,30 +1,32 @@
-//! The `syscalls` view: system call events, and `perf trace`'s text.
+//! The `syscalls` view: recordings, system call events, and `perf trace`'s text.
 
-use anyhow::{Result, ensure};
-use holdup_analysis::syscalls::SyscallSummary;
-use holdup_formats::SyscallPairs;
+use anyhow::Result;
+use holdup_formats::Kind;
 use holdup_model::{Loss, Stacks};
+use holdup_pipeline::input::{Input, SyscallTotals};
 use holdup_render::{SyscallsLayout, SyscallsReport};
 
-use super::{Args, View};
+use super::view::Contributions;
+use super::{Args, View, schedule};
 use crate::exit::Outcome;
-use crate::input::Input;
 use crate::output::Outputs;
 
 pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome> {
-    let (mut summary, mut loss, mut has_calls) =
-        (SyscallSummary::default(), Loss::default(), false);
+    let (mut stacks, mut loss) = (Stacks::default(), Loss::default());
+    let mut totals = SyscallTotals::new(args.input.window());
+    let mut contributions = Contributions::default();
     for input in inputs {
-        let mut pairs = SyscallPairs::new(|call, sum| {
-            has_calls |= !sum.partial;
-            summary.add(call, sum);
-        });
-        loss.merge(input.records(&mut pairs)?);
-        loss.merge(pairs.finish());
+        let name = input.name.clone();
+        if input.kind == Kind::Recording {
+            schedule::read(args, input, &mut stacks, &mut totals, &mut loss)?;
+        } else {
+            loss.merge(totals.add_trace(input)?);
+        }
+        contributions.add(name, totals.seen());
     }
-    ensure!(has_calls, View::Syscalls.lacking());
+    contributions.finish(View::Syscalls, &mut loss)?;
     let layout = SyscallsLayout { errors: true, ..SyscallsLayout::default() };
-    let report = SyscallsReport::new(summary, Stacks::default(), loss, layout);
+    let report = SyscallsReport::new(totals.summary, stacks, loss, layout);
     outputs.write(&report)?;
     Ok(args.gate.judge(report.worst(), Outcome::default()))
 }

@@ -1,13 +1,14 @@
 //! Which views a file can give, and what to record for the others.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use clap::ValueEnum;
 use holdup_formats::Kind;
+use holdup_model::{FileNote, Loss, Name};
+use holdup_pipeline::input::Input;
 
-use crate::input::Input;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum View {
     /// What kept interrupts or preemption off, or a thread from waking
     Latency,
@@ -24,8 +25,17 @@ pub enum View {
 }
 
 impl View {
+    /// The allowed view that most of the files would have by themselves, whatever their order.
+    pub fn best_for(inputs: &[Input], is_allowed: impl Fn(&Self) -> bool) -> Option<Self> {
+        let best = |input| Self::offered_by(input).into_iter().find(&is_allowed);
+        let own: Vec<_> = inputs.iter().filter_map(best).collect();
+        // A file that has nothing else is no reason to only count the others' events.
+        let votes = |view| own.iter().filter(|&&own| own == view && view != Self::Events).count();
+        own.iter().copied().min_by_key(|&view| (Reverse(votes(view)), view))
+    }
+
     /// The views that the start of a file shows to be possible, most useful first. Never empty.
-    pub fn offered_by(input: &Input) -> Vec<Self> {
+    fn offered_by(input: &Input) -> Vec<Self> {
         let survey = &input.survey;
         match input.kind {
             Kind::TraceStat | Kind::Json => vec![Self::Functions],
@@ -65,10 +75,37 @@ impl View {
                 "record the events sched:sched_switch and sched:sched_waking with stacks, \
                  or samples with perf record -g"
             }
-            Self::Syscalls => "record the events raw_syscalls:* or syscalls:*",
+            Self::Syscalls => {
+                "use holdup record --syscalls, or record the events raw_syscalls:* or syscalls:*"
+            }
             Self::Events => "it takes a trace of events, not a summary",
         };
         anyhow::anyhow!("the file has nothing for the {self} view: {advice}")
+    }
+}
+
+/// Which files have added to a view, so that none is dropped in silence.
+#[derive(Default)]
+pub struct Contributions {
+    total: u64,
+    left_out: Vec<Name>,
+}
+
+impl Contributions {
+    /// `total` is how much the view has been given so far, with this file.
+    pub fn add(&mut self, file: Name, total: u64) {
+        if std::mem::replace(&mut self.total, total) == total {
+            self.left_out.push(file);
+        }
+    }
+
+    /// Fails if no file had anything.
+    pub fn finish(self, view: View, loss: &mut Loss) -> anyhow::Result<()> {
+        anyhow::ensure!(self.total > 0, view.lacking());
+        for file in self.left_out {
+            loss.note(FileNote::NothingForView { file, view: view.to_string() });
+        }
+        Ok(())
     }
 }
 

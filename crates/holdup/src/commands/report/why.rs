@@ -4,16 +4,16 @@ use anyhow::{Result, anyhow};
 use holdup_analysis::sched::History;
 use holdup_analysis::why::WhyError;
 use holdup_model::{Loss, Stacks, WhyNote};
+use holdup_pipeline::input::Input;
 
 use super::{Args, View, schedule};
 use crate::commands::why::Answers;
 use crate::exit::Outcome;
-use crate::input::Input;
 use crate::output::Outputs;
 
 pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome> {
     let (mut stacks, mut loss, mut hosts) = (Stacks::default(), Loss::default(), Vec::new());
-    let mut answers = Answers::new(&args.question, args.input.window.span());
+    let mut answers = Answers::new(&args.question, args.input.window().span());
     let mut refusal = None;
     for input in inputs {
         let (name, mut history) = (input.name.clone(), History::default());

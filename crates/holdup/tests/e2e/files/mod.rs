@@ -8,6 +8,7 @@ mod pasted;
 mod perf;
 mod print;
 mod samples;
+mod several;
 
 use std::collections::BTreeMap;
 use std::fs;

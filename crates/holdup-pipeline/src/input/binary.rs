@@ -11,7 +11,7 @@ use holdup_formats::trace_dat::TraceDat;
 use holdup_formats::{Kind, ReadError, Record, RecordSink, Survey};
 use holdup_model::Loss;
 
-use super::{InputArgs, Progress, kallsyms};
+use super::{InputOptions, Progress, kallsyms};
 
 /// A packed file may unpack to this much, and to this many times its own size on top.
 const UNPACKED_ALLOWANCE: u64 = 256 << 20;
@@ -31,16 +31,16 @@ enum Format {
 }
 
 impl Binary {
-    pub fn open(kind: Kind, file: File, args: &InputArgs) -> Result<Self> {
+    pub fn open(kind: Kind, file: File, options: InputOptions<'_>) -> Result<Self> {
         let size = file.metadata()?.len();
         if kind == Kind::PerfData {
-            let finder = kallsyms::finder(args.kallsyms.as_deref())?;
+            let finder = kallsyms::finder(options.kallsyms)?;
             return Ok(Self { size, format: Format::PerfData(file, finder) });
         }
         let mut dat = TraceDat::open(Box::new(file))?;
-        if let Some(name) = &args.instance {
+        if let Some(name) = options.instance {
             let known = dat.instances();
-            ensure!(known.contains(&name.as_str()), "it has no instance {name:?}, only {known:?}");
+            ensure!(known.contains(&name), "it has no instance {name:?}, only {known:?}");
             dat.keep_instance(name);
         }
         Ok(Self { size, format: Format::TraceDat(dat.into()) })

@@ -2,23 +2,14 @@
 
 use holdup_analysis::sched::Span;
 use holdup_formats::{Body, Header, Record, RecordSink};
-use holdup_model::{Nanos, ParseDurationError, Timestamp};
+use holdup_model::Timestamp;
 
-use crate::exit::Usage;
+use crate::Usage;
 
-#[derive(clap::Args, Clone, Copy, Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Window {
-    /// Leave out what came before this time, in seconds on the trace's own clock
-    #[arg(long, value_name = "TIME", value_parser = time)]
     pub from: Option<Timestamp>,
-
-    /// Leave out what came after this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
     pub to: Option<Timestamp>,
-}
-
-fn time(text: &str) -> Result<Timestamp, ParseDurationError> {
-    Nanos::parse(text, Some(Nanos::from_millis(1_000))).map(|time| Timestamp(time.0))
 }
 
 impl Window {

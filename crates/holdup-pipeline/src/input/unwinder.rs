@@ -26,7 +26,7 @@ struct Known {
     memos: Memos<(u64, u64, u64, bool)>,
 }
 
-pub struct LocalFiles {
+pub struct PerfUnwinder {
     spaces: Spaces,
     processes: FxHashMap<Pid, Known>,
     remembered: usize,
@@ -34,10 +34,15 @@ pub struct LocalFiles {
     loss: Loss,
 }
 
-impl LocalFiles {
+impl PerfUnwinder {
     pub fn new() -> Self {
-        let (processes, kernel, loss) = Default::default();
-        Self { spaces: Spaces::recorded(), processes, remembered: 0, kernel, loss }
+        Self {
+            spaces: Spaces::recorded(),
+            processes: FxHashMap::default(),
+            remembered: 0,
+            kernel: FxHashMap::default(),
+            loss: Loss::default(),
+        }
     }
 
     /// Names the user frames.
@@ -66,7 +71,8 @@ impl LocalFiles {
             Input::Slot(address, _) => Input::Slot(address, word(address)),
         };
         if self.remembered > REMEMBERED {
-            (self.processes, self.remembered) = Default::default();
+            self.processes = FxHashMap::default();
+            self.remembered = 0;
         }
         let memos = &mut self.processes.entry(pid).or_default().memos;
         Some(memos.stack((ip, sp, copy.mask, copy.is_full), reread, || {
@@ -110,7 +116,7 @@ fn outermost_first(addresses: &[u64]) -> impl Iterator<Item = (u64, bool)> {
     addresses.iter().enumerate().rev().map(|(depth, &address)| (address, depth > 0))
 }
 
-impl Unwinder for LocalFiles {
+impl Unwinder for PerfUnwinder {
     fn change(&mut self, pid: Pid, change: &Change<'_>) {
         match *change {
             Change::Exit => return,

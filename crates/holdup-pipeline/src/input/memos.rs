@@ -24,8 +24,7 @@ pub struct Memos<K> {
 
 impl<K> Default for Memos<K> {
     fn default() -> Self {
-        let (roots, reads, branches) = Default::default();
-        Self { roots, reads, branches }
+        Self { roots: FxHashMap::default(), reads: Vec::new(), branches: FxHashMap::default() }
     }
 }
 

@@ -4,6 +4,7 @@ mod binary;
 mod kallsyms;
 mod memos;
 mod progress;
+mod syscalls;
 mod unwinder;
 mod window;
 
@@ -18,10 +19,11 @@ use holdup_formats::{
 use holdup_model::{Loss, Name, Sink, Stacks};
 
 pub use progress::Progress;
+pub use syscalls::SyscallTotals;
 pub use window::Window;
 
 use binary::Binary;
-use unwinder::LocalFiles;
+use unwinder::PerfUnwinder;
 use window::Windowed;
 
 /// How much of a file decides its kind and, if it is text, its default view.
@@ -30,18 +32,13 @@ const HEAD: u64 = 1 << 20;
 /// at a third of its speed.
 const BUFFER: usize = 64 << 10;
 
-#[derive(clap::Args)]
-pub struct InputArgs {
-    #[command(flatten)]
+#[derive(Clone, Copy)]
+pub struct InputOptions<'a> {
     pub window: Window,
-
-    /// Read only this instance of a trace.dat. The top one is ''
-    #[arg(long, value_name = "NAME")]
-    instance: Option<String>,
-
-    /// Kernel symbols for a perf.data from another machine: a copy of its /proc/kallsyms
-    #[arg(long, value_name = "FILE")]
-    kallsyms: Option<PathBuf>,
+    /// The only instance of a trace.dat that is read.
+    pub instance: Option<&'a str>,
+    /// A copy of /proc/kallsyms from the machine that a perf.data was recorded on.
+    pub kallsyms: Option<&'a Path>,
 }
 
 pub struct Input {
@@ -57,13 +54,13 @@ pub struct Input {
 
 impl Input {
     /// A file, `-` for standard input, or every file in a directory.
-    pub fn open_all(path: &Path, args: &InputArgs) -> Result<Vec<Self>> {
+    pub fn open_all(path: &Path, options: InputOptions<'_>) -> Result<Vec<Self>> {
         let paths = if path.is_dir() { files_in(path)? } else { vec![path.to_owned()] };
-        paths.iter().map(|path| Self::open(path, args)).collect()
+        paths.iter().map(|path| Self::open(path, options)).collect()
     }
 
-    pub fn open(path: &Path, args: &InputArgs) -> Result<Self> {
-        args.window.check()?;
+    pub fn open(path: &Path, options: InputOptions<'_>) -> Result<Self> {
+        options.window.check()?;
         let (name, file): (Name, _) = if path == Path::new("-") {
             (
                 "standard input".into(),
@@ -73,11 +70,11 @@ impl Input {
             (path.display().to_string().into(), File::open(path))
         };
         file.map_err(Into::into)
-            .and_then(|file| Self::recognise(&name, path, file, args))
+            .and_then(|file| Self::recognise(&name, path, file, options))
             .with_context(|| failure(&name))
     }
 
-    fn recognise(name: &Name, path: &Path, file: File, args: &InputArgs) -> Result<Self> {
+    fn recognise(name: &Name, path: &Path, file: File, options: InputOptions<'_>) -> Result<Self> {
         let (progress, metadata) = (Progress::new(name), file.metadata()?);
         progress.start(metadata.len());
         let packed = progress.watch(file.try_clone()?);
@@ -93,7 +90,7 @@ impl Input {
         }
         let (kind, mut survey) = holdup_formats::detect(&head)?;
         ensure!(
-            args.instance.is_none() || kind == Kind::TraceDat,
+            options.instance.is_none() || kind == Kind::TraceDat,
             "only a trace.dat has instances"
         );
         let mut stream =
@@ -102,9 +99,17 @@ impl Input {
         if matches!(kind, Kind::TraceDat | Kind::PerfData) {
             let in_place = metadata.is_file() && !holdup_formats::is_packed(path);
             let file = if in_place { file } else { binary::spool(&mut stream, &packed_bytes)? };
-            survey = binary.insert(Binary::open(kind, file, args)?).survey()?;
+            survey = binary.insert(Binary::open(kind, file, options)?).survey()?;
         }
-        Ok(Self { name: name.clone(), kind, survey, window: args.window, progress, stream, binary })
+        Ok(Self {
+            name: name.clone(),
+            kind,
+            survey,
+            window: options.window,
+            progress,
+            stream,
+            binary,
+        })
     }
 
     /// Reads the records that lie in the window.
@@ -138,12 +143,12 @@ impl Input {
     ///
     /// The window is the sink's business, since what a thread does in it began before it.
     pub fn events(self, stacks: &mut Stacks, sink: &mut dyn Sink) -> Result<Option<Loss>> {
-        let mut files = LocalFiles::new();
-        let mut events = SchedulerEvents::new(stacks, &mut files, sink);
+        let mut unwinder = PerfUnwinder::new();
+        let mut events = SchedulerEvents::new(stacks, &mut unwinder, sink);
         let mut loss = self.all_records(&mut events)?;
         Ok(events.finish().map(|more| {
             loss.merge(more);
-            loss.merge(files.finish(stacks));
+            loss.merge(unwinder.finish(stacks));
             loss
         }))
     }
@@ -154,11 +159,11 @@ impl Input {
         stacks: &mut Stacks,
         event: Option<&str>,
     ) -> Result<Option<(Weights, Loss)>> {
-        let mut files = LocalFiles::new();
-        let mut samples = Samples::new(stacks, &mut files, event);
+        let mut unwinder = PerfUnwinder::new();
+        let mut samples = Samples::new(stacks, &mut unwinder, event);
         let mut loss = self.records(&mut samples)?;
         let weights = samples.finish(&mut loss);
-        loss.merge(files.finish(stacks));
+        loss.merge(unwinder.finish(stacks));
         Ok(weights.map(|weights| (weights, loss)))
     }
 
