@@ -1,7 +1,7 @@
 // Sending stack memory to user space, within a budget.
 //
 // A stack is named by a u32: none, lost, an id from a memo, or a ticket for a copy that is in the
-// ring ahead of whatever mentions it.
+// stream ahead of whatever mentions it.
 #pragma once
 
 #include "link.h"
@@ -35,7 +35,7 @@ INLINE u32 new_ticket(struct shared *shared)
 	return (__sync_fetch_and_add(&shared->last_ticket, 1) + 1) | STACK_TICKET;
 }
 
-// The last quarter of the ring is kept for events, so a storm of misses loses stacks and not time.
+// The last quarter of a ring is kept for events, so a storm of misses loses stacks and not time.
 GLOBAL int may_copy(u64 size)
 {
 	u32 zero = 0;

@@ -1,4 +1,4 @@
-// The link to user space: its settings, the memory shared with it, and the ring.
+// The link to user space: its settings, the memory shared with it, and the rings.
 // engine/wire.rs mirrors these layouts.
 #pragma once
 
@@ -13,7 +13,8 @@ const volatile struct settings {
 	u32 pid_namespace;
 	u32 own_pid;
 	u32 target;
-	u32 ring_size;
+	// The CPUs are spread evenly over the rings. The size is that of each.
+	u32 rings, cpus, ring_size;
 	u32 max_copy;
 	u8 follow_children;
 	u8 user_stacks;
@@ -72,10 +73,31 @@ struct header {
 // The kinds below this are the engine's.
 #define FIRST_OWN_RECORD 16
 
-struct {
+// Each group of CPUs has a ring. engine/rings/merge.rs says how they become one stream.
+struct ring {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 4096);
-} ring SEC(".maps");
+};
+
+// On its own, so that a machine with one ring needs no look-up.
+struct ring first_ring SEC(".maps");
+
+// By group. The first slot is empty.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__array(values, struct ring);
+} other_rings SEC(".maps");
+
+// Each group's part of `lost_events`, if there are several.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, u64);
+} lost_by_ring SEC(".maps");
 
 INLINE struct shared *shared_state(void)
 {
@@ -90,14 +112,43 @@ INLINE struct shared *tracing(void)
 	return shared && shared->started && !shared->ended ? shared : NULL;
 }
 
+// A hook stays on its CPU, even where it can be preempted.
+INLINE u32 own_group(void)
+{
+	return bpf_get_smp_processor_id() * settings.rings / settings.cpus;
+}
+
+INLINE void *own_ring(void)
+{
+	if (settings.rings == 1)
+		return &first_ring;
+	u32 group = own_group();
+	return bpf_map_lookup_elem(&other_rings, &group) ?: &first_ring;
+}
+
+GLOBAL int count_lost_in_own_ring(void)
+{
+	u32 group = own_group();
+	if (group >= settings.rings)
+		group = 0;
+	u64 *lost = bpf_map_lookup_elem(&lost_by_ring, &group);
+	if (lost)
+		__sync_fetch_and_add(lost, 1);
+	return 0;
+}
+
+// Records carry the count of all rings. A full ring can send nothing, and the mark must come before
+// the lost event's effects in the other rings.
 INLINE void count_lost_event(struct shared *shared)
 {
 	__sync_fetch_and_add(&shared->lost_events, 1);
+	if (settings.rings > 1)
+		count_lost_in_own_ring();
 }
 
 INLINE u64 ring_used(void)
 {
-	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+	return bpf_ringbuf_query(own_ring(), BPF_RB_AVAIL_DATA);
 }
 
 // When the reader should come for a record. Waking it costs microseconds.
@@ -121,6 +172,8 @@ INLINE u64 wakeup_flags(struct shared *shared, enum urgency urgency)
 	return BPF_RB_FORCE_WAKEUP;
 }
 
+// The merge needs the clock to be read before the record is reserved, and after every ticket or id
+// that the record mentions.
 INLINE struct header new_header(struct shared *shared, u32 kind)
 {
 	return (struct header){ kind, shared->lost_events, bpf_ktime_get_ns() };
@@ -130,7 +183,7 @@ INLINE struct header new_header(struct shared *shared, u32 kind)
 // The records behind it wait until then.
 INLINE void *reserve_record(struct shared *shared, u32 kind, u64 size)
 {
-	struct header header = new_header(shared, kind), *record = bpf_ringbuf_reserve(&ring, size, 0);
+	struct header header = new_header(shared, kind), *record = bpf_ringbuf_reserve(own_ring(), size, 0);
 	if (record)
 		*record = header;
 	return record;
@@ -159,5 +212,5 @@ INLINE void discard_record(void *record)
 INLINE long send_record(struct shared *shared, u32 kind, struct header *record, u64 size, enum urgency urgency)
 {
 	*record = new_header(shared, kind);
-	return bpf_ringbuf_output(&ring, record, size, wakeup_flags(shared, urgency));
+	return bpf_ringbuf_output(own_ring(), record, size, wakeup_flags(shared, urgency));
 }

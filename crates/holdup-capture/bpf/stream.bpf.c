@@ -1,4 +1,4 @@
-// The object behind why, record and trace. Its parts share one ring and one state for each thread.
+// The object behind why, record and trace. Its parts share the rings and one state for each thread.
 // User space loads only the hooks that a run needs, and the verifier drops the branches of the others.
 #include "sched_state.h"
 #include "syscall_state.h"

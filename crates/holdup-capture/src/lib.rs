@@ -16,6 +16,7 @@ pub mod trace;
 pub mod tracefs;
 
 pub use engine::EngineOptions;
+pub use engine::rings::{default_buffer, merge};
 pub use error::CaptureError;
 pub use target::{Target, now};
 pub use thread_handle::ThreadHandle;

@@ -15,17 +15,18 @@ pub(crate) struct Mapped<T> {
 
 impl<T: zerocopy::FromBytes + Sync> Mapped<T> {
     pub fn new(fd: BorrowedFd<'_>, size: usize) -> io::Result<Self> {
+        Self::map(fd, 0, size, ProtFlags::READ | ProtFlags::WRITE)
+    }
+
+    /// Only for loads.
+    pub fn read_only(fd: BorrowedFd<'_>, offset: usize, size: usize) -> io::Result<Self> {
+        Self::map(fd, offset, size, ProtFlags::READ)
+    }
+
+    fn map(fd: BorrowedFd<'_>, offset: usize, size: usize, access: ProtFlags) -> io::Result<Self> {
         // SAFETY: a new mapping at an address that the kernel chooses overlaps nothing.
-        let start = unsafe {
-            mmap(
-                ptr::null_mut(),
-                size,
-                ProtFlags::READ | ProtFlags::WRITE,
-                MapFlags::SHARED,
-                fd,
-                0,
-            )?
-        };
+        let start =
+            unsafe { mmap(ptr::null_mut(), size, access, MapFlags::SHARED, fd, offset as u64)? };
         Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?, size })
     }
 }

@@ -5,14 +5,14 @@ mod raw;
 
 use std::fs;
 use std::io::Read;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use aya::maps::{Map, MapData, MapError};
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, ProgramFd};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 
 pub(crate) use self::mapped::Mapped;
-pub(crate) use self::raw::create;
+pub(crate) use self::raw::{create, create_ring, set_inner_map};
 use crate::{CaptureError, requirements};
 
 /// A committed object, built from `bpf/NAME.bpf.c`.
@@ -44,13 +44,24 @@ pub(crate) struct Object {
     pub unloaded: Vec<ProgramFd>,
 }
 
-impl Object {
-    /// Creates the maps. No program is loaded yet.
-    pub fn load(spec: &Spec<'_>) -> Result<Self, CaptureError> {
+/// The slow first part of loading an object, which does not depend on its settings.
+pub(crate) struct Loader {
+    btf: Btf,
+    loader: EbpfLoader<'static>,
+}
+
+impl Loader {
+    pub fn new() -> Result<Self, CaptureError> {
         requirements::check(&requirements::bpf())?;
         // Parsed here, because aya would skip relocation in silence if its own attempt failed.
         let btf = Btf::from_sys_fs().map_err(CaptureError::of("cannot read the kernel's BTF"))?;
-        let mut loader = EbpfLoader::new();
+        Ok(Self { btf, loader: EbpfLoader::new() })
+    }
+
+    /// Creates the maps. No program is loaded yet.
+    pub fn load(self, spec: &Spec<'_>) -> Result<Object, CaptureError> {
+        let btf = self.btf;
+        let mut loader: EbpfLoader<'_> = self.loader;
         loader.btf(Some(&btf)).allow_unsupported_maps().verifier_log_level(VerifierLogLevel::DEBUG);
         for &(name, value) in &spec.constants {
             loader.override_global(name, value, true);
@@ -60,7 +71,13 @@ impl Object {
         }
         let ebpf =
             loader.load(spec.bytes).map_err(CaptureError::of("cannot create the BPF maps"))?;
-        Ok(Self { ebpf, btf, unloaded: Vec::new() })
+        Ok(Object { ebpf, btf, unloaded: Vec::new() })
+    }
+}
+
+impl Object {
+    pub fn load(spec: &Spec<'_>) -> Result<Self, CaptureError> {
+        Loader::new()?.load(spec)
     }
 
     pub fn has(&self, program: &str) -> bool {
@@ -145,6 +162,15 @@ impl Object {
             )?)?)
         };
         handle().map_err(CaptureError::of(format!("cannot use the BPF map {name}")))
+    }
+
+    /// A second descriptor for a ring or an array of maps.
+    pub fn map_fd(&self, name: &str) -> Result<OwnedFd, CaptureError> {
+        let Some(Map::RingBuf(data) | Map::ArrayOfMaps(data)) = self.ebpf.map(name) else {
+            return Err(missing(name));
+        };
+        let fd = data.fd().as_fd().try_clone_to_owned();
+        fd.map_err(CaptureError::of(format!("cannot use the BPF map {name}")))
     }
 
     /// Maps an array with `BPF_F_MMAPABLE` into our memory.

@@ -49,6 +49,11 @@ impl<F: FnMut(Delivery<'_>, &mut Resolver) -> Option<()>> Dispatcher<'_, F> {
         self.mark(count, time);
     }
 
+    pub fn late(&mut self, records: u64, time: Timestamp) {
+        let count = self.lost.add_late(records);
+        self.mark(count, time);
+    }
+
     fn mark(&mut self, count: u64, time: Timestamp) {
         if count > 0 {
             (self.collector)(Delivery::Lost { count, time }, self.resolver);

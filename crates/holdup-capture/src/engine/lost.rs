@@ -10,11 +10,13 @@ pub struct LostEvents {
     /// The kernel skips a hook that interrupts itself.
     skipped: u64,
     undecodable: u64,
+    /// Still uncommitted when the last reading gave up.
+    late: u64,
 }
 
 impl LostEvents {
     pub fn total(&self) -> u64 {
-        self.dropped + self.skipped + self.undecodable
+        self.dropped + self.skipped + self.undecodable + self.late
     }
 
     pub fn undecodable(&self) -> u64 {
@@ -37,6 +39,11 @@ impl LostEvents {
         self.total() - before
     }
 
+    pub fn add_late(&mut self, records: u64) -> u64 {
+        self.late += records;
+        records
+    }
+
     pub fn add_undecodable(&mut self) -> u64 {
         self.undecodable += 1;
         1
@@ -57,8 +64,9 @@ mod tests {
             lost.dropped_before_record(5),
             lost.add_undecodable(),
             lost.catch_up(4, 0),
+            lost.add_late(2),
         ];
-        assert_eq!((news, lost.total()), ([3, 0, 3, 0, 1, 0], 7));
+        assert_eq!((news, lost.total()), ([3, 0, 3, 0, 1, 0, 2], 9));
     }
 
     #[test]

@@ -1,7 +1,7 @@
-//! The stack engine: a collector's BPF object, its ring, and the stacks that its hooks take.
+//! The stack engine: a collector's BPF object, its rings, and the stacks that its hooks take.
 //!
 //! A hook names a stack with a u32. On a miss it sends a copy, which is unwound here and answered
-//! with a memo. The ring is in order, so a copy is always absorbed before a record that names it.
+//! with a memo. The rings are merged in order, so a copy is absorbed before any record that names it.
 //!
 //! A collector calls `load`, attaches its hooks, calls `start`, then `drain` whenever `pause` is
 //! over, and at last `stop` and `drain`. After each `drain` it passes `stack_update` to a `Namer`.
@@ -15,6 +15,7 @@ mod memo;
 mod overhead;
 mod processes;
 mod resolver;
+pub(crate) mod rings;
 mod setup;
 mod sideband;
 mod skips;
@@ -29,7 +30,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use aya::maps::{MapData, RingBuf};
 use holdup_model::{LiveNote, Loss, Nanos, Overrun, Timestamp};
 use holdup_symbols::{Spaces, StackUpdate};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -42,7 +42,9 @@ use self::memo::Memos;
 use self::overhead::Overhead;
 use self::processes::Processes;
 pub(crate) use self::resolver::Resolver;
+use self::rings::{Reading, Rings};
 pub use self::setup::EngineOptions;
+use self::setup::Loaded;
 pub(crate) use self::setup::in_initial_pid_namespace;
 use self::sideband::Sideband;
 use self::skips::SkippedHooks;
@@ -53,17 +55,15 @@ use crate::{CaptureError, Target, now, requirements};
 const TICK: Duration = Duration::from_millis(50);
 /// While stacks keep missing, the reader comes by itself instead of being woken for each.
 const BUSY_TICK: Duration = Duration::from_millis(1);
-/// One call of `drain` gives way after about this long, so that a storm cannot hide Ctrl-C.
-const LONGEST_DRAIN: Nanos = Nanos::from_millis(50);
 /// No hook takes this long from reading the clock to reserving its record.
 const IN_FLIGHT: Nanos = Nanos::from_millis(20);
 
 pub(crate) struct Engine {
     pub object: Object,
     pub resolver: Resolver,
-    ring: RingBuf<MapData>,
+    rings: Rings,
     shared: Mapped<wire::Shared>,
-    /// Edge-triggered, because the ring itself is readable whenever it holds a record.
+    /// Edge-triggered, because a ring itself is readable whenever it holds a record.
     wakeups: OwnedFd,
     pause: Duration,
     options: EngineOptions,
@@ -81,9 +81,7 @@ impl Engine {
         target: &Target,
         options: EngineOptions,
     ) -> Result<Self, CaptureError> {
-        requirements::check(&requirements::bpf())?;
-        let kernel = KernelStacks::new(options.keep_addresses);
-        let mut object = setup::load(spec, target, options, &kernel.symbols)?;
+        let Loaded { mut object, rings, kernel } = setup::load(spec, target, options)?;
         let mut spaces = Spaces::live();
         spaces.keep_addresses(options.keep_addresses);
         let processes = options
@@ -98,7 +96,7 @@ impl Engine {
         }
         let engine = Self {
             resolver: Resolver::new(kernel, processes, memos, options.unwind),
-            ring: object.take("ring")?,
+            rings,
             shared: object.map_array("shared_memory")?,
             wakeups: epoll::create(CreateFlags::CLOEXEC)
                 .map_err(CaptureError::of("epoll_create"))?,
@@ -112,7 +110,7 @@ impl Engine {
             skips: SkippedHooks::default(),
             loss,
         };
-        engine.watch(engine.ring.as_fd())?;
+        engine.rings.descriptors().try_for_each(|ring| engine.watch(ring))?;
         engine.watch_sideband()?;
         engine.forget_memos();
         Ok(engine)
@@ -160,7 +158,7 @@ impl Engine {
     }
 
     /// Passes on the collector's own records, and marks where events are missing.
-    /// True if the ring was emptied, which it always is after `stop`.
+    /// True if the rings were emptied, which they always are after `stop`.
     pub fn drain(
         &mut self,
         collector: impl FnMut(Delivery<'_>, &mut Resolver) -> Option<()>,
@@ -178,13 +176,17 @@ impl Engine {
         self.resolver.processes.iter_mut().for_each(Processes::read_sideband);
         let mut dispatcher =
             Dispatcher { resolver: &mut self.resolver, lost: &mut self.lost, collector };
-        for count in 1u32.. {
-            let Some(record) = self.ring.next() else { break };
-            dispatcher.record(&record);
-            if count % 256 == 0 && ended.is_none() && now() - began > LONGEST_DRAIN {
-                self.pause = Duration::ZERO;
-                return false;
+        let reading = match ended {
+            Some(ended) => {
+                let late = self.rings.read_last(|record| dispatcher.record(record));
+                dispatcher.late(late, ended);
+                Reading::Emptied
             }
+            None => self.rings.read(began, |record| dispatcher.record(record)),
+        };
+        if reading != Reading::Emptied {
+            self.pause = if reading == Reading::Waiting { BUSY_TICK } else { Duration::ZERO };
+            return false;
         }
         dispatcher.catch_up(dropped, self.skips.count, ended.unwrap_or(began));
         self.tidy(began);
@@ -284,6 +286,7 @@ impl Engine {
         let mut loss = self.loss.clone();
         loss.merge(self.resolver.loss());
         loss.events += self.lost.total();
+        self.rings.note().into_iter().for_each(|note| loss.note(note));
         if let records @ 1.. = self.lost.undecodable() {
             loss.note(LiveNote::Undecodable { records });
         }

@@ -3,13 +3,15 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::thread;
 
 use aya::maps::{HashMap, MapData};
-use holdup_symbols::{KernelSymbols, UnwindOptions};
+use holdup_symbols::UnwindOptions;
 use zerocopy::IntoBytes;
 
-use super::{wire, x86_64};
-use crate::bpf::{Object, Spec};
+use super::rings::{Layout, Rings, default_buffer};
+use super::{KernelStacks, wire, x86_64};
+use crate::bpf::{Loader, Object, Spec};
 use crate::{CaptureError, Target};
 
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +26,7 @@ pub struct EngineOptions {
     pub verify: bool,
     /// Also trace the processes that traced ones start.
     pub follow_children: bool,
-    /// Rounded up to a power of two.
+    /// Of all rings together. Rounded up to a power of two.
     pub ring_size: u32,
     /// Report how long the hooks took.
     pub hook_times: bool,
@@ -41,7 +43,7 @@ impl Default for EngineOptions {
             keep_addresses: false,
             verify: false,
             follow_children: true,
-            ring_size: 16 << 20,
+            ring_size: default_buffer(16 << 20),
             hook_times: false,
             max_overhead: None,
         }
@@ -50,12 +52,19 @@ impl Default for EngineOptions {
 
 pub(super) const VISITOR: &str = "engine_visit";
 
+pub(super) struct Loaded {
+    pub object: Object,
+    pub rings: Rings,
+    pub kernel: KernelStacks,
+}
+
 pub(super) fn load(
     spec: Spec<'_>,
     target: &Target,
     options: EngineOptions,
-    kernel: &KernelSymbols,
-) -> Result<Object, CaptureError> {
+) -> Result<Loaded, CaptureError> {
+    let (loader, kernel) = read_the_kernel(options.keep_addresses)?;
+    let layout = Layout::of_this_machine(options.ring_size)?;
     let inode = |path: &Path| fs::metadata(path).map(|found| found.ino());
     let (kind, listed, cgroup) = match target {
         Target::All => (0, Vec::new(), 0),
@@ -66,7 +75,7 @@ pub(super) fn load(
         }
         Target::Launched(pid) => (4, vec![pid.0], 0),
     };
-    let irq_entries = x86_64::irq_entries(kernel);
+    let irq_entries = x86_64::irq_entries(&kernel.symbols);
     let settings = wire::Settings {
         cgroup,
         irq_entry_start: irq_entries.start,
@@ -74,7 +83,9 @@ pub(super) fn load(
         pid_namespace: pid_namespace(),
         own_pid: std::process::id(),
         target: kind,
-        ring_size: options.ring_size.clamp(4096, 1 << 30).next_power_of_two(),
+        rings: layout.rings,
+        cpus: layout.cpus,
+        ring_size: layout.size,
         max_copy: options.max_copy.min(wire::MAX_COPY),
         follow_children: options.follow_children,
         user_stacks: options.user_stacks,
@@ -83,21 +94,43 @@ pub(super) fn load(
     };
     let mut spec: Spec<'_> = spec;
     spec.constants.push(("settings", settings.as_bytes()));
-    spec.sizes.extend([("ring", settings.ring_size), ("listed", listed.len() as u32 + 1)]);
-    let mut object = Object::load(&spec)?;
+    spec.sizes.extend([
+        ("first_ring", layout.size),
+        ("other_rings", layout.rings),
+        ("lost_by_ring", layout.rings),
+        ("listed", listed.len() as u32 + 1),
+    ]);
+    let mut object = loader.load(&spec)?;
 
     let mut map: HashMap<MapData, u32, u8> = object.take("listed")?;
     listed
         .iter()
         .try_for_each(|id| map.insert(id, 1, 0))
         .map_err(CaptureError::of("cannot list the targets"))?;
+    let rings = Rings::open(&mut object, layout, |object| attach(object, options))?;
+    Ok(Loaded { object, rings, kernel })
+}
+
+/// The kernel's types and its symbols each take long to read, so they are read side by side.
+fn read_the_kernel(keep_addresses: bool) -> Result<(Loader, KernelStacks), CaptureError> {
+    thread::scope(|scope| {
+        let symbols = thread::Builder::new()
+            .spawn_scoped(scope, || KernelStacks::new(keep_addresses))
+            .map_err(CaptureError::of("cannot start a thread"))?;
+        let loader = Loader::new()?;
+        Ok((loader, symbols.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+    })
+}
+
+/// The hooks send nothing until the engine starts.
+fn attach(object: &mut Object, options: EngineOptions) -> Result<(), CaptureError> {
     object.load_iterator(VISITOR)?;
     object.attach("engine_fork", "sched_process_fork")?;
     object.attach("engine_exec", "sched_process_exec")?;
     if options.user_stacks && object.has("engine_sys_enter") {
         object.attach("engine_sys_enter", "sys_enter")?;
     }
-    Ok(object)
+    Ok(())
 }
 
 const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;

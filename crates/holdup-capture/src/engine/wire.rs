@@ -40,6 +40,8 @@ pub struct Settings {
     pub pid_namespace: u32,
     pub own_pid: u32,
     pub target: u32,
+    pub rings: u32,
+    pub cpus: u32,
     pub ring_size: u32,
     pub max_copy: u32,
     pub follow_children: bool,

@@ -47,7 +47,10 @@ impl Default for TraceOptions {
     /// Every call, one by one, with its user stack.
     fn default() -> Self {
         Self {
-            engine: EngineOptions { ring_size: 32 << 20, ..EngineOptions::default() },
+            engine: EngineOptions {
+                ring_size: crate::default_buffer(32 << 20),
+                ..EngineOptions::default()
+            },
             calls: syscalls::Selection::all(),
             tracepoints: Vec::new(),
             minor_faults: false,

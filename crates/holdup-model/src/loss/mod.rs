@@ -14,7 +14,7 @@ mod why;
 pub use file::FileNote;
 pub use funcs::FuncsNote;
 pub use latency::LatencyNote;
-pub use live::{LiveNote, Overrun};
+pub use live::{GroupLoss, LiveNote, Overrun};
 pub use names::NameNote;
 pub use report::ReportNote;
 pub use why::WhyNote;

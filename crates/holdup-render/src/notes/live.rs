@@ -1,6 +1,6 @@
 //! The sentences for notes about a live run of the hooks.
 
-use holdup_model::{LiveNote, Overrun};
+use holdup_model::{GroupLoss, LiveNote, Overrun};
 
 pub(super) fn words(note: &LiveNote) -> String {
     match note {
@@ -17,6 +17,11 @@ pub(super) fn words(note: &LiveNote) -> String {
         LiveNote::Undecodable { records } => format!(
             "{records} of the lost events were records that holdup could not decode, which is a \
              bug in holdup."
+        ),
+        LiveNote::LostByRing { rings, size, groups } => format!(
+            "The buffer is divided into {rings} rings of {} KiB. Their losses: {}.",
+            size >> 10,
+            groups.iter().map(group).collect::<Vec<_>>().join(", ")
         ),
         LiveNote::NoKernelNames { problem } => format!(
             "Kernel frames have no names, and an interrupt may pass for the thread that it \
@@ -41,6 +46,14 @@ pub(super) fn words(note: &LiveNote) -> String {
             "The hooks ran {calls} times: mean {mean_ns} ns, 99% under {p99}, 99.9% under \
              {p999}, worst {worst_ns} ns."
         ),
+    }
+}
+
+fn group(GroupLoss { first, last, events }: &GroupLoss) -> String {
+    if first == last {
+        format!("{events} on CPU {}", first.0)
+    } else {
+        format!("{events} on CPUs {}-{}", first.0, last.0)
     }
 }
 

@@ -9,6 +9,7 @@ mod lab;
 mod offwake;
 mod outputs;
 mod record;
+mod rings;
 mod run;
 mod trace;
 mod why;

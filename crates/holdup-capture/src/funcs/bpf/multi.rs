@@ -95,6 +95,7 @@ pub(super) fn load(
         | Map::HashMap(map)
         | Map::PerCpuHashMap(map)
         | Map::RingBuf(map)
+        | Map::ArrayOfMaps(map)
         | Map::Unsupported(map) => Some(map.fd().as_fd().as_raw_fd()),
         _ => None,
     };

@@ -33,9 +33,9 @@ pub struct TracingArgs {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=20_000))]
     frequency: Option<u32>,
 
-    /// The size of the buffer between the kernel and holdup
-    #[arg(long, value_name = "SIZE", value_parser = size, default_value = "32M")]
-    buffer: u32,
+    /// The size of the buffer between the kernel and holdup [default: 32M, or more from 25 CPUs on]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    buffer: Option<u32>,
 
     #[command(flatten)]
     stacks: StackArgs,
@@ -58,8 +58,9 @@ impl Tracing {
         let is_many = matches!(target, Target::All | Target::Cgroup(_));
         let frequency =
             args.frequency.unwrap_or(if is_many { FREQUENCY_FOR_MANY } else { FREQUENCY });
+        let ring_size = args.buffer.unwrap_or_else(|| holdup_capture::default_buffer(32 << 20));
         let options = SchedulerOptions {
-            engine: EngineOptions { ring_size: args.buffer, ..args.stacks.options() },
+            engine: EngineOptions { ring_size, ..args.stacks.options() },
             period: 1_000_000_000u64.checked_div(frequency.into()).map(Nanos),
             follow: args.follow,
             syscalls: with_calls,
