@@ -1,5 +1,7 @@
 //! Loading a BPF object and attaching its hooks. Dropping the object detaches them all.
 
+#[cfg(test)]
+mod layouts;
 mod mapped;
 mod raw;
 

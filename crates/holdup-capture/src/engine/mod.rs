@@ -174,8 +174,12 @@ impl Engine {
         let mut events = [const { std::mem::MaybeUninit::uninit() }; 64];
         let _ = epoll::wait(&self.wakeups, &mut events, Some(&Default::default()));
         self.resolver.processes.iter_mut().for_each(Processes::read_sideband);
-        let mut dispatcher =
-            Dispatcher { resolver: &mut self.resolver, lost: &mut self.lost, collector };
+        let mut dispatcher = Dispatcher {
+            resolver: &mut self.resolver,
+            absorb: Resolver::absorb,
+            lost: &mut self.lost,
+            collector,
+        };
         let reading = match ended {
             Some(ended) => {
                 let late = self.rings.read_last(|record| dispatcher.record(record));

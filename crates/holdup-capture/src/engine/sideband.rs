@@ -95,7 +95,7 @@ fn parse(kind: u32, misc: u32, record: &[u8]) -> Option<(Timestamp, Pid, Change)
     let (body, time) = u64::read_from_suffix(record).ok()?;
     let ([pid, other], rest) = <[u32; 2]>::read_from_prefix(body).ok()?;
     let change = match kind {
-        abi::PERF_RECORD_MMAP2 => Change::Map(mapping(misc, body)?),
+        abi::PERF_RECORD_MMAP2 => mapping(misc, body).map_or(Change::Lost, Change::Map),
         abi::PERF_RECORD_COMM if misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => Change::Exec,
         abi::PERF_RECORD_FORK if pid != other => Change::Forked { parent: Pid(other) },
         abi::PERF_RECORD_EXIT => Change::Exit(Tid(u32::read_from_prefix(rest).ok()?.0)),

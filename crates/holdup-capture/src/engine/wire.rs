@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+pub use super::x86_64::PtRegs;
+
 pub const RECORD_PIECE: u32 = 1;
 pub const RECORD_USER_STACK: u32 = 2;
 pub const RECORD_KERNEL_STACK: u32 = 3;
@@ -100,7 +102,7 @@ pub struct UserStack {
     /// Two ranges of addresses, the second often empty.
     pub extents: [[u64; 2]; 2],
     pub flags: u64,
-    pub registers: super::x86_64::PtRegs,
+    pub registers: PtRegs,
 }
 
 /// The frames follow.

@@ -4,7 +4,7 @@
 //! before `begin` or after `stop`, and dropping it leaves the kernel as it was.
 
 mod available;
-mod bpf;
+pub(crate) mod bpf;
 mod cost;
 mod graph;
 mod probe;

@@ -21,6 +21,7 @@ pub struct Feed {
     states: Mapped<wire::Cpu>,
     cpus: Vec<Cpu>,
     kernel: KernelStacks,
+    undecodable: u64,
 }
 
 impl Feed {
@@ -44,7 +45,7 @@ impl Feed {
         {
             states.iter().for_each(|state| state.kernel_end.store(end.address, Relaxed));
         }
-        Ok(Self { object, ring, states, cpus: cpus.to_vec(), kernel })
+        Ok(Self { object, ring, states, cpus: cpus.to_vec(), kernel, undecodable: 0 })
     }
 
     pub(super) fn states(&self) -> impl Iterator<Item = (Cpu, &wire::Cpu)> {
@@ -79,7 +80,10 @@ impl Feed {
         while sections.len() < wire::RING_RECORDS
             && let Some(bytes) = self.ring.next()
         {
-            let Ok((record, _)) = wire::Section::ref_from_prefix(&bytes) else { continue };
+            let Ok((record, _)) = wire::Section::ref_from_prefix(&bytes) else {
+                self.undecodable += 1;
+                continue;
+            };
             sections.push((record.hold, section(record, &self.kernel, stacks)));
         }
         sections
@@ -92,6 +96,10 @@ impl Feed {
         let mut loss = Loss { events, ..Loss::default() };
         if events > 0 {
             loss.note(LatencyNote::SectionsOverrun);
+        }
+        if let records @ 1.. = self.undecodable {
+            loss.events += records;
+            loss.note(holdup_model::LiveNote::Undecodable { records });
         }
         let skipped = self.object.statistic("recursion_misses", |_| true);
         if skipped > 0 {

@@ -7,7 +7,7 @@ mod feed;
 mod timer;
 mod toggles;
 mod tracer;
-mod wire;
+pub(crate) mod wire;
 
 pub use feed::Feed;
 pub use timer::Timer;

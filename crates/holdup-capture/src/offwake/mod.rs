@@ -3,7 +3,7 @@
 //! Time is never dropped. A wait goes to the kernel's table, else to the ring, else to a counter
 //! that has no stacks.
 
-mod wire;
+pub(crate) mod wire;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;

@@ -26,12 +26,48 @@ pub struct MessageHead {
     pub kernel: u32,
 }
 
-/// A message's items: each one's tag and bytes.
-pub fn items(mut rest: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
-    std::iter::from_fn(move || {
-        let (&[tag, _, low, high], tail) = rest.split_first_chunk()?;
+/// A message's head and its items. `None` if it ends within either.
+pub fn split(record: &[u8]) -> Option<(&MessageHead, Items<'_>)> {
+    let (head, items) = MessageHead::ref_from_prefix(record).ok()?;
+    let mut rest = Items(items);
+    rest.by_ref().for_each(drop);
+    rest.is_empty().then_some((head, Items(items)))
+}
+
+/// Gives each item's tag and bytes.
+pub struct Items<'a>(&'a [u8]);
+
+impl Items<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<'a> Iterator for Items<'a> {
+    type Item = (u8, &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (&[tag, _, low, high], tail) = self.0.split_first_chunk()?;
         let bytes;
-        (bytes, rest) = tail.split_at_checked(u16::from_le_bytes([low, high]).into())?;
+        (bytes, self.0) = tail.split_at_checked(u16::from_le_bytes([low, high]).into())?;
         Some((tag, bytes))
-    })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_decoded_only_if_it_ends_with_an_item() {
+        #[repr(align(8))]
+        struct Aligned([u8; HEAD + 11]);
+        const HEAD: usize = size_of::<MessageHead>();
+        let mut message = Aligned([0; _]);
+        message.0[HEAD..].copy_from_slice(b"\x02\0\x03\0abc\x07\0\0\0");
+        let items: Vec<_> = split(&message.0).unwrap().1.collect();
+        assert_eq!(items, [(2, &b"abc"[..]), (7, b"")]);
+        let whole = (0..=HEAD + 11).filter(|&length| split(&message.0[..length]).is_some());
+        assert_eq!(whole.collect::<Vec<_>>(), [HEAD, HEAD + 7, HEAD + 11]);
+    }
 }

@@ -2,9 +2,8 @@
 //! refer to it by an id.
 
 use holdup_model::Name;
-use zerocopy::FromBytes;
 
-use super::message::{self, MessageHead};
+use super::message::{self, Items, MessageHead};
 
 pub const RECORD_PATH: u32 = 16;
 
@@ -28,7 +27,7 @@ impl Default for Paths {
 impl Paths {
     /// Takes a `RECORD_PATH`. `None` if it cannot be decoded.
     pub fn learn(&mut self, record: &[u8]) -> Option<()> {
-        let (head, items) = MessageHead::ref_from_prefix(record).ok()?;
+        let (head, items) = message::split(record)?;
         let id = head.files[0];
         self.0[id as usize % KNOWN_PATHS] = Some((id, path(head, items)));
         Some(())
@@ -42,8 +41,8 @@ impl Paths {
 }
 
 /// As the links in `/proc/PID/fd` spell it.
-fn path(head: &MessageHead, items: &[u8]) -> Name {
-    let mut names: Vec<_> = message::items(items).map(|(_, name)| Name::from_bytes(name)).collect();
+fn path(head: &MessageHead, items: Items<'_>) -> Name {
+    let mut names: Vec<_> = items.map(|(_, name)| Name::from_bytes(name)).collect();
     names.reverse();
     let joined = names.iter().map(Name::as_str).collect::<Vec<_>>().join("/");
     let [file_system, inode, ..] = head.arguments;

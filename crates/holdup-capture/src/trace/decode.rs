@@ -10,7 +10,7 @@ use zerocopy::FromBytes;
 
 use super::wire;
 use crate::engine::{Delivery, Resolver};
-use crate::stream::message::{self, MessageHead};
+use crate::stream::message::{self, Items, MessageHead};
 use crate::stream::paths::{Paths, RECORD_PATH};
 use crate::stream::syscalls::{BEGAN_BEFORE, RESTARTED, ending, id_of};
 
@@ -46,11 +46,11 @@ impl Decoder {
     }
 
     fn message(&mut self, kind: u32, record: &[u8], resolver: &mut Resolver) -> Option<()> {
-        let (head, items) = MessageHead::ref_from_prefix(record).ok()?;
+        let (head, mut items) = message::split(record)?;
         let what = match kind {
-            wire::RECORD_CALL => Happening::Call(self.call(head, items, resolver)),
+            wire::RECORD_CALL => Happening::Call(self.call(head, items, resolver)?),
             wire::RECORD_TRACEPOINT => {
-                Happening::Tracepoint(head.number as usize, message::items(items).next()?.1.into())
+                Happening::Tracepoint(head.number as usize, items.next()?.1.into())
             }
             wire::RECORD_FAULT => {
                 Happening::Fault { major: head.number != 0, address: head.arguments[0] }
@@ -81,7 +81,12 @@ impl Decoder {
         Some(())
     }
 
-    fn call(&mut self, head: &MessageHead, items: &[u8], resolver: &mut Resolver) -> Syscall {
+    fn call(
+        &mut self,
+        head: &MessageHead,
+        items: Items<'_>,
+        resolver: &mut Resolver,
+    ) -> Option<Syscall> {
         let id = id_of(head.number);
         self.saw_32_bit |= id.is_32_bit;
         let mut memory = if self.execs.is_empty() {
@@ -102,7 +107,7 @@ impl Decoder {
                         memory.extend(with(Capture::Time).next().map(|index| (index, pointee)))
                     }
                     (message::ITEM_BLOCKED, Pointee::Bytes { bytes, .. }) => {
-                        blocked = wire::Blocked::read_from_bytes(bytes).ok()
+                        blocked = Some(wire::Blocked::read_from_bytes(bytes).ok()?)
                     }
                     _ => memory.push((tag, pointee)),
                 }
@@ -116,7 +121,7 @@ impl Decoder {
             })
         });
         let has = |flag| head.flags & flag != 0;
-        Syscall {
+        Some(Syscall {
             id,
             arguments: head.arguments,
             ending: ending(head.flags, head.result),
@@ -125,7 +130,7 @@ impl Decoder {
             restarted: has(RESTARTED),
             memory: memory.into(),
             blocked,
-        }
+        })
     }
 
     pub fn sum(&mut self, key: &wire::SumKey, sum: &wire::Sum, resolver: &mut Resolver) {
@@ -144,10 +149,10 @@ impl Decoder {
     }
 }
 
-fn pointees(items: &[u8]) -> impl Iterator<Item = (u8, Pointee)> {
+fn pointees(items: Items<'_>) -> impl Iterator<Item = (u8, Pointee)> {
     let pointee = |tag: u8, bytes: &[u8]| Pointee::Bytes {
         bytes: bytes.into(),
         cut: tag & message::ITEM_CUT != 0,
     };
-    message::items(items).map(move |(tag, bytes)| (tag & !message::ITEM_CUT, pointee(tag, bytes)))
+    items.map(move |(tag, bytes)| (tag & !message::ITEM_CUT, pointee(tag, bytes)))
 }

@@ -7,7 +7,7 @@ mod slowest;
 mod sums;
 mod uprobes;
 mod user;
-mod wire;
+pub(crate) mod wire;
 mod x86_64;
 
 use std::error::Error;

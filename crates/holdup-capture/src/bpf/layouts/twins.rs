@@ -1,0 +1,183 @@
+//! The Rust type that stands for each C struct. Padding is called `unused`, and is left out.
+
+use crate::engine::wire as engine;
+use crate::funcs::bpf::wire as funcs;
+use crate::latency::wire as latency;
+use crate::offwake::wire as offwake;
+use crate::sched::{syscalls as sched_calls, wire as sched};
+use crate::stream::{message, paths, syscalls};
+use crate::trace::wire as trace;
+
+#[derive(Debug, PartialEq)]
+pub struct Field {
+    /// As C spells it.
+    pub name: String,
+    pub offset: usize,
+    pub size: usize,
+}
+
+pub struct Twin {
+    /// The C struct's.
+    pub name: &'static str,
+    pub size: usize,
+    pub fields: Vec<Field>,
+    /// The C member at which the Rust type ends.
+    pub tail: Option<&'static str>,
+    /// Not every object has it under this name.
+    pub is_optional: bool,
+}
+
+impl Twin {
+    fn until(self, member: &'static str) -> Self {
+        Self { tail: Some(member), ..self }
+    }
+
+    fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
+    }
+}
+
+fn field<T, F>(name: &str, whole: &T, part: &F) -> Field {
+    let offset = std::ptr::from_ref(part).addr() - std::ptr::from_ref(whole).addr();
+    Field { name: name.into(), offset, size: size_of::<F>() }
+}
+
+/// The C name, the Rust type, the fields that both sides call the same, and then any others.
+macro_rules! twin {
+    ($name:literal, $type:ty: $($same:ident)* $(, $c:literal => [$($rust:tt)+])*) => {{
+        // SAFETY: these types are made of integers, atomic integers and booleans, for which zero is a value.
+        let value: $type = unsafe { std::mem::zeroed() };
+        let fields = vec![
+            $(field(stringify!($same), &value, &value.$same),)*
+            $(field($c, &value, &value.$($rust)+),)*
+        ];
+        Twin { name: $name, size: size_of_val(&value), fields, tail: None, is_optional: false }
+    }};
+}
+
+macro_rules! kinds {
+    ($($module:ident: $($kind:ident)*;)*) => { vec![$($((stringify!($kind), $module::$kind),)*)*] };
+}
+
+pub fn kinds() -> Vec<(&'static str, u32)> {
+    kinds! {
+        engine: RECORD_PIECE RECORD_USER_STACK RECORD_KERNEL_STACK RECORD_PROBES RECORD_PROCESS;
+        funcs: RECORD_SLOW_CALL RECORD_CHILD;
+        offwake: RECORD_WAIT;
+        paths: RECORD_PATH;
+        sched: RECORD_SWITCH RECORD_WAKING RECORD_FORK RECORD_EXEC RECORD_SAMPLE RECORD_FOUND RECORD_RAN;
+        sched_calls: RECORD_CALL_EVENT;
+        trace: RECORD_TRACEPOINT RECORD_FAULT RECORD_CALL RECORD_EXEC_ARGUMENTS RECORD_SUM;
+    }
+}
+
+pub fn of(object: &str) -> Vec<Twin> {
+    let parts = match object {
+        "funcs.o" => vec![of_engine(), of_funcs()],
+        "offwake.o" => vec![of_engine(), of_offwake()],
+        "sections.o" | "timer.o" => vec![of_sections()],
+        "stream.o" => vec![of_engine(), of_scheduler(), of_syscalls()],
+        _ => panic!("list the layouts of {object} here"),
+    };
+    parts.into_iter().flatten().collect()
+}
+
+fn of_engine() -> Vec<Twin> {
+    vec![
+        twin!("header", engine::Header: kind lost time),
+        twin!("settings", engine::Settings: cgroup irq_entry_start irq_entry_end pid_namespace own_pid
+            target rings cpus ring_size max_copy follow_children user_stacks verify timed),
+        twin!("shared", engine::Shared: started ended seed shed_stacks armed last_ticket lost_events
+            lost_threads unseen_switches)
+        .until("unused_too"),
+        twin!("piece", engine::Piece: header ticket size address).until("bytes"),
+        twin!("probe_record", engine::ReturnProbe: header ticket trampoline slot original),
+        twin!("process_record", engine::Process: header pid),
+        twin!("user_stack_record", engine::UserStack: header ticket pid tid claimed key initial_sp switches,
+            "extent.from" => [extents[0][0]], "extent.to" => [extents[0][1]],
+            "extent.other_from" => [extents[1][0]], "extent.other_to" => [extents[1][1]],
+            "extent.flags" => [flags], "regs" => [registers]),
+        twin!("kernel_stack_record", engine::KernelStack: header ticket tid claimed frames_key key base
+            count interrupt, "regs" => [registers_at])
+        .until("frames"),
+        twin!("waker", engine::Waker: tid user kernel kind comm).optional(),
+        registers(),
+    ]
+}
+
+/// The Rust side has an array, and finds a register in it by its DWARF number.
+fn registers() -> Twin {
+    const BY_NUMBER: &str = "ax dx cx bx si di bp sp r8 r9 r10 r11 r12 r13 r14 r15 ip";
+    const NOT_UNWOUND: [(&str, usize); 4] =
+        [("orig_ax", 15), ("cs", 17), ("flags", 18), ("ss", 20)];
+    let unwound = BY_NUMBER.split(' ').zip(0..);
+    let unwound = unwound
+        .map(|(name, number)| (name, engine::PtRegs::index(holdup_symbols::Register(number))));
+    let field =
+        |(name, word): (&str, usize)| Field { name: name.into(), offset: 8 * word, size: 8 };
+    Twin {
+        name: "pt_regs",
+        size: size_of::<engine::PtRegs>(),
+        fields: unwound.chain(NOT_UNWOUND).map(field).collect(),
+        tail: None,
+        is_optional: false,
+    }
+}
+
+fn of_scheduler() -> Vec<Twin> {
+    vec![
+        twin!("wanted", sched::Wanted: events follow commands),
+        twin!("who", sched::Who: pid tid traced comm),
+        twin!("sched_head", sched::Head: header who user kernel cpu),
+        twin!("switch_record", sched::Switch: head next state futex),
+        twin!("waking_record", sched::Waking: head target waker_kind),
+        twin!("fork_record", sched::Fork: head child),
+        twin!("exec_record", sched::Exec: head length command),
+        twin!("found_record", sched::Found: head state),
+        twin!("ran_record", sched::Ran: head from to),
+    ]
+}
+
+fn of_syscalls() -> Vec<Twin> {
+    vec![
+        twin!("job", syscalls::Job: cpus min_ns max_buffer lines sums events failures_only kernel_stacks),
+        twin!("plan", syscalls::Plan: wanted captures has_memory),
+        twin!("message_head", message::MessageHead: header flags pid tid number began duration result
+            arguments files comm user kernel),
+        twin!("blocked", trace::Blocked: slept runnable waker),
+        twin!("sum_key", trace::SumKey: tid number user kernel error bucket partial),
+        twin!("sum", trace::Sum: count total min max comm),
+        twin!("sum_record", trace::SumRecord: header key sum),
+        twin!("call_event_record", sched_calls::CallEventRecord: header began duration result tid cpu
+            number flags user comm),
+    ]
+}
+
+fn of_offwake() -> Vec<Twin> {
+    vec![
+        twin!("filter", offwake::Filter: min_ns max_ns state threads kernel_stacks),
+        twin!("wait", offwake::Wait: tid user kernel comm waker),
+        twin!("wait_record", offwake::WaitRecord: header ns wait),
+    ]
+}
+
+fn of_funcs() -> Vec<Twin> {
+    vec![
+        twin!("job", funcs::Job: functions shards crowd split tree),
+        twin!("span", funcs::Span: ns off_cpu interrupts),
+        twin!("row", funcs::Row: hits total own sum squares_high squares_low not_min max buckets),
+        twin!("part", funcs::Part: function scope comm),
+        twin!("function", funcs::Function: cut longest_cut untimed slowest),
+        twin!("path", funcs::Path: parent function hits total own),
+        twin!("slow_call", funcs::SlowCall: header function tid user kernel ns comm),
+    ]
+}
+
+fn of_sections() -> Vec<Twin> {
+    vec![
+        twin!("cpu", latency::Cpu: mode threshold kernel_end lost ticks tick_cost last_tick),
+        twin!("section", latency::Section: length end started_at ended_at hold cpu tid stack_size comm
+            name_count names frames),
+        twin!("names", latency::LateName: address text).optional(),
+    ]
+}
