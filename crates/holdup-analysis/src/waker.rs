@@ -3,6 +3,7 @@
 //! An interrupt runs on whichever task had the CPU, and that task is a bystander. The waker's
 //! kernel stack tells the two apart; without one, the event's context and the thread's name do.
 
+use holdup_model::FrameRole::{IrqDispatch, IrqEntry, SoftirqEntry};
 use holdup_model::{Name, Space, StackId, Stacks, Tid, WakeContext, Waker};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,29 +17,6 @@ pub enum Source {
     Softirq(Name),
 }
 
-pub(crate) const IRQ_ENTRIES: &[&str] = &[
-    "asm_common_interrupt",
-    "asm_spurious_interrupt",
-    "asm_sysvec_",
-    "fred_extint",
-    "ret_from_intr",
-    "apic_timer_interrupt",
-    "el0_interrupt",
-    "el1_interrupt",
-];
-const IRQ_HANDLERS: &[&str] = &[
-    "common_interrupt",
-    "sysvec_",
-    "__sysvec_",
-    "do_IRQ",
-    "smp_apic_timer_interrupt",
-    "gic_handle_irq",
-    "handle_irq_event",
-    "__handle_irq_event_percpu",
-    "irq_thread_fn",
-    "irq_forced_thread_fn",
-];
-const SOFTIRQ_ENTRIES: &[&str] = &["__do_softirq", "handle_softirqs"];
 const SENDERS: &[&str] = &["__dev_queue_xmit", "dev_queue_xmit", "netif_rx"];
 const DISK: &[&str] = &["blk_", "bio_endio", "nvme_", "scsi_", "virtblk_", "ata_", "ahci_", "mmc_"];
 const NET: &[&str] =
@@ -77,11 +55,11 @@ pub(crate) fn kernel_functions(stacks: &Stacks, stack: StackId) -> Vec<Name> {
 
 /// How many of the innermost functions belong to an interrupt.
 fn handler_depth(functions: &[Name]) -> Option<usize> {
-    let entry = functions.iter().position(|function| is(function, IRQ_ENTRIES));
+    let entry = functions.iter().position(|function| IrqEntry.has(function.as_str()));
     let inside = || {
-        functions
-            .iter()
-            .rposition(|function| is(function, IRQ_HANDLERS) || is(function, SOFTIRQ_ENTRIES))
+        functions.iter().rposition(|function| {
+            IrqDispatch.has(function.as_str()) || SoftirqEntry.has(function.as_str())
+        })
     };
     entry.or_else(inside).map(|outermost| outermost + 1)
 }
@@ -95,7 +73,8 @@ impl Source {
         };
         let (handler, interrupted) = functions.split_at(depth);
         let has = |prefixes: &[&str]| handler.iter().any(|function| is(function, prefixes));
-        let in_irq = has(IRQ_ENTRIES) || has(IRQ_HANDLERS);
+        let in_irq =
+            handler.iter().any(|f| IrqEntry.has(f.as_str()) || IrqDispatch.has(f.as_str()));
         // Loopback traffic is received in a softirq that the sender runs before its send returns.
         if !in_irq
             && has(&["process_backlog"])
@@ -104,7 +83,7 @@ impl Source {
             return Self::Thread;
         }
         // A softirq that runs at an interrupt's exit has nothing to do with that interrupt.
-        let softirq = handler.iter().position(|function| is(function, SOFTIRQ_ENTRIES));
+        let softirq = handler.iter().position(|function| SoftirqEntry.has(function.as_str()));
         let work = &handler[..softirq.unwrap_or(depth)];
         let causes = [(DISK, Self::Disk), (NET, Self::Net), (TIMER, Self::Timer)];
         if let Some((_, cause)) =
@@ -190,7 +169,8 @@ fn softirq_name(work: &[Name]) -> Name {
 fn irq_name(work: &[Name]) -> Name {
     let vector =
         work.iter().find_map(|function| Some(function.as_str().split_once("sysvec_")?.1.into()));
-    let driver = || work.iter().take_while(|function| !is(function, IRQ_HANDLERS)).last().cloned();
+    let driver =
+        || work.iter().take_while(|function| !IrqDispatch.has(function.as_str())).last().cloned();
     vector.or_else(driver).unwrap_or_default()
 }
 

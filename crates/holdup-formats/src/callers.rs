@@ -5,7 +5,9 @@
 
 use std::collections::VecDeque;
 
-use holdup_model::{Cpu, Location, Module, Name, Pid, Space, StackId, Stacks, Symbol, Tid};
+use holdup_model::{
+    Cpu, FrameRole, Location, Module, Name, Pid, Space, StackId, Stacks, Symbol, Tid,
+};
 use rustc_hash::FxHashMap;
 
 use crate::{Body, Context, Kernel, Place, Record};
@@ -80,20 +82,6 @@ pub trait Unwinder {
 
 /// How many items wait for their stacks. Other CPUs' records come between an event and its stack.
 const WAITING: usize = 4096;
-
-/// The frames of the tracing itself, which are the innermost ones of a tracepoint's stack.
-const TRACING: [&str; 10] = [
-    "trace_syscall_",
-    "trace_event_",
-    "trace_buffer_unlock_commit",
-    "trace_sched_",
-    "__traceiter_",
-    "__ftrace_trace_stack",
-    "__trace_stack",
-    "perf_trace_",
-    "perf_tp_event",
-    "ftrace_raw_event_",
-];
 
 /// Holds items back, in order, until the stacks that follow their records have had time to come.
 pub(crate) struct Stacked<'a, T> {
@@ -183,7 +171,7 @@ impl<'a, T> Stacked<'a, T> {
             while let Some((callers, at)) = self.stacks.split(rest)
                 && let Location { space: Space::Kernel, symbols, .. } = self.stacks.location(at)
                 && let Some(symbol) = symbols.first()
-                && TRACING.iter().any(|own| symbol.function.as_str().starts_with(own))
+                && FrameRole::Tracer.has(symbol.function.as_str())
             {
                 rest = callers;
             }

@@ -3,25 +3,10 @@
 //! A stack is taken inside the tracer, often inside a lock function or a timer interrupt. None of
 //! those is what held the CPU.
 
-use holdup_model::{Hold, Name, Nanos, Sampled, Section, StackId, Stacks, Tid};
+use holdup_model::{FrameRole, Hold, Name, Nanos, Sampled, Section, StackId, Stacks, Tid};
 
-use crate::waker::{IRQ_ENTRIES, is, kernel_functions};
+use crate::waker::{is, kernel_functions};
 
-const TRACER: &[&str] = &[
-    "bpf_",
-    "__bpf_trace_",
-    "__traceiter_",
-    "__ftrace_trace_stack",
-    "__trace_stack",
-    "probe_wakeup",
-    "trace_hardirqs_",
-    "tracer_hardirqs_",
-    "trace_preempt_",
-    "tracer_preempt_",
-    "trace_cpu_idle",
-    "timerlat_save_stack",
-    "return_to_handler",
-];
 /// They turn things off and on, switch threads, or wait on a clock, on their caller's behalf.
 const HELPERS: &[&str] = &[
     "_raw_",
@@ -69,8 +54,17 @@ const IRQ_EXITS: &[&str] = &[
     "common_interrupt",
 ];
 
+/// A section can end inside a helper that one of our hooks called.
+fn is_tracer(function: &Name) -> bool {
+    FrameRole::Tracer.has(function.as_str()) || FrameRole::Bpf.has(function.as_str())
+}
+
+fn is_irq_entry(function: &Name) -> bool {
+    FrameRole::IrqEntry.has(function.as_str())
+}
+
 pub(super) fn is_helper(function: &Name) -> bool {
-    is(function, HELPERS) || is(function, TRACER) || function.as_str() == "schedule"
+    is(function, HELPERS) || is_tracer(function) || function.as_str() == "schedule"
 }
 
 fn without_innermost(stacks: &Stacks, stack: StackId, count: usize) -> StackId {
@@ -79,7 +73,7 @@ fn without_innermost(stacks: &Stacks, stack: StackId, count: usize) -> StackId {
 
 pub(super) fn without_tracer(stacks: &Stacks, stack: StackId) -> StackId {
     let functions = kernel_functions(stacks, stack);
-    let is_own = |function: &&Name| function.as_str().is_empty() || is(function, TRACER);
+    let is_own = |function: &&Name| function.as_str().is_empty() || is_tracer(function);
     without_innermost(stacks, stack, functions.iter().take_while(is_own).count())
 }
 
@@ -92,7 +86,7 @@ pub(super) fn culprit(stacks: &Stacks, stack: StackId) -> Option<Name> {
 /// What a timer interrupt found beneath it: empty for user code. `None` if the stack has no interrupt.
 pub(super) fn interrupted(stacks: &Stacks, stack: StackId) -> Option<StackId> {
     let functions = kernel_functions(stacks, stack);
-    let entry = |from: usize| functions[from..].iter().position(|f| is(f, IRQ_ENTRIES));
+    let entry = |from: usize| functions[from..].iter().position(is_irq_entry);
     let mut depth = entry(0)? + 1;
     // Another interrupt that was waiting too may have got in first.
     while let Some(next) = entry(depth)
@@ -133,7 +127,7 @@ pub fn place_tick(stacks: &Stacks, sampled: Sampled) -> Section {
     let tick = sampled.section;
     let usual = prevailing(stacks, &sampled.samples).filter(|&stack| stack != StackId::EMPTY);
     let Some(stack) = usual.or_else(|| interrupted(stacks, tick.stack)) else { return tick };
-    let in_handler = || kernel_functions(stacks, stack).iter().any(|f| is(f, IRQ_ENTRIES));
+    let in_handler = || kernel_functions(stacks, stack).iter().any(is_irq_entry);
     let hold = match tick.hold {
         // The collector timed an interrupt handler that accounts for the delay.
         known if tick.ended_at.is_some() => known,

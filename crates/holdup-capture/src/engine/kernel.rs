@@ -9,28 +9,13 @@
 
 use std::fs;
 
-use holdup_model::{Gap, Location, Space, StackId, Stacks};
+use holdup_model::{FrameRole, Gap, Location, Space, StackId, Stacks};
 use holdup_symbols::KernelSymbols;
 use rustc_hash::FxHashMap;
 
 use super::memo::{Check, REGISTER_STEP};
 use super::{wire, x86_64};
 
-/// What replaces a return address under function_graph and kretprobes.
-const TRAMPOLINES: [&str; 3] =
-    ["return_to_handler", "arch_rethook_trampoline", "__kretprobe_trampoline"];
-const TRACER: [&str; 10] = [
-    "bpf_prog_",
-    "bpf_trace_run",
-    "bpf_trampoline",
-    "__bpf_trace_",
-    "__traceiter_",
-    "bpf_get_stack",
-    "__bpf_get_stack",
-    "__probestub_",
-    "trace_",
-    "ftrace_trampoline",
-];
 /// A stack whose memo still misses after this many copies is left to the kernel's unwinder.
 const MAX_ATTEMPTS: u32 = 4096;
 const MAX_FAILURES: u32 = 8;
@@ -49,8 +34,11 @@ impl KernelStacks {
     pub fn new(keep_addresses: bool) -> Self {
         let symbols =
             KernelSymbols::parse(fs::read_to_string("/proc/kallsyms").unwrap_or_default());
-        let trampolines =
-            symbols.iter().filter(|s| TRAMPOLINES.contains(&s.name)).map(|s| s.address).collect();
+        let trampolines = symbols
+            .iter()
+            .filter(|s| FrameRole::ReturnTrampoline.has(s.name))
+            .map(|s| s.address)
+            .collect();
         Self {
             symbols,
             keep_addresses,
@@ -78,7 +66,9 @@ impl KernelStacks {
     pub fn intern(&self, frames: &[u64], stacks: &mut Stacks) -> StackId {
         // Programs that were loaded after the symbols were read have no name.
         let is_tracer = |&frame: &u64| {
-            self.function(frame).is_none_or(|name| TRACER.iter().any(|t| name.starts_with(t)))
+            self.function(frame).is_none_or(|name| {
+                FrameRole::Tracer.has(name) || FrameRole::TracepointCall.has(name)
+            })
         };
         let own = if self.symbols.is_empty() {
             0

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use holdup_model::FrameRole;
 use holdup_symbols::{KernelSymbols, Register, Registers};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
@@ -35,7 +36,7 @@ impl PtRegs {
 
 /// The entry points of interrupts. They lie together, after those of exceptions.
 pub fn irq_entries(symbols: &KernelSymbols) -> Range<u64> {
-    let is_entry = |name: &str| name == "asm_common_interrupt" || name.starts_with("asm_sysvec_");
+    let is_entry = |name: &str| is_entered_by_the_processor(name) && FrameRole::IrqEntry.has(name);
     let mut from_first = symbols.iter().skip_while(|symbol| !is_entry(symbol.name));
     let start = from_first.next().map_or(0, |symbol| symbol.address);
     let belongs =

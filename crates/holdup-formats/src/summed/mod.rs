@@ -8,8 +8,8 @@ mod tests;
 use std::io::BufRead;
 
 use holdup_model::{
-    FileNote, Gap, Location, Loss, Name, Profile, Space, StackId, Stacks, Tid, Unit, Waker,
-    WeightedStack,
+    FileNote, FrameRole, Gap, Location, Loss, Name, Profile, Space, StackId, Stacks, Tid, Unit,
+    Waker, WeightedStack,
 };
 use rustc_hash::FxHashMap;
 
@@ -17,20 +17,7 @@ use crate::text::{Unread, for_each_line, unquote};
 use crate::{ReadError, Weights};
 
 /// Where a thread enters the kernel. Text without a `-` between the two sides has no other sign.
-const KERNEL_ENTRIES: [&str; 12] = [
-    "entry_SYSCALL",
-    "entry_SYSENTER",
-    "system_call",
-    "asm_exc_",
-    "asm_sysvec_",
-    "asm_common_interrupt",
-    "ret_from_",
-    "retint_",
-    "page_fault",
-    "async_page_fault",
-    "secondary_startup",
-    "el0t_64_",
-];
+const KERNEL_ENTRIES: [FrameRole; 2] = [FrameRole::ThreadEntry, FrameRole::IrqEntry];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -133,7 +120,7 @@ impl<'a> Sums<'a> {
             let plain = frame.strip_suffix(b"_[k]").unwrap_or(frame);
             if is_mark(frame)
                 || plain != frame
-                || KERNEL_ENTRIES.iter().any(|entry| frame.starts_with(entry.as_bytes()))
+                || KERNEL_ENTRIES.iter().any(|entry| entry.has(frame))
             {
                 space = Space::Kernel;
             }

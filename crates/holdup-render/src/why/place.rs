@@ -1,24 +1,11 @@
 //! A stack in a line: the call that waits, then the user's own frames, innermost first.
 
 use holdup_analysis::why::{Cause, CauseKind, is_own};
-use holdup_model::{Frame, Name, Space, StackId, Stacks};
+use holdup_model::{Frame, FrameRole, Name, Space, StackId, Stacks};
 
 pub(super) const CALLED_BY: &str = " < ";
 /// Longer names, as C++ and Rust have them, lose their middle.
 const WIDEST_FUNCTION: usize = 56;
-
-/// Every sleeper's stack ends in these.
-const SCHEDULER: [&str; 9] = [
-    "schedule",
-    "__schedule",
-    "preempt_schedule",
-    "context_switch",
-    "perf_trace_",
-    "trace_event_raw_event",
-    "__traceiter_",
-    "rt_mutex_schedule",
-    "__cond_resched",
-];
 
 pub(super) fn shorten(text: &str, width: usize) -> String {
     let length = text.chars().count();
@@ -58,7 +45,8 @@ fn with_line(frame: &Frame<'_>) -> String {
 
 fn is_scheduler(frame: &Frame<'_>) -> bool {
     let name = frame.function();
-    frame.location.space == Space::Kernel && SCHEDULER.iter().any(|s| name.as_str().starts_with(s))
+    frame.location.space == Space::Kernel
+        && [FrameRole::Scheduler, FrameRole::Tracer].iter().any(|role| role.has(name.as_str()))
 }
 
 /// The frames worth reading, innermost first.
