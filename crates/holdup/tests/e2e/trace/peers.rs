@@ -80,6 +80,8 @@ fn assert_agrees_with_perf(call: &str, command: &[&str]) {
         &[
             "perf",
             "trace",
+            // Otherwise the calls of a command that moves between CPUs come CPU by CPU.
+            "--sort-events",
             "-m",
             "8192",
             "--max-stack",
