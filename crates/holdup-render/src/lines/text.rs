@@ -127,3 +127,10 @@ fn result(line: &Line<'_>, call: &Syscall, out: &mut Vec<u8>) -> io::Result<()> 
     }
     write!(out, ">")
 }
+
+impl<W> super::LineWriter<W> {
+    /// For when ids have changed their meaning, or frames their names.
+    pub fn forget_stacks(&mut self) {
+        self.formatted.clear();
+    }
+}

@@ -53,7 +53,9 @@ impl Printer {
             let mut state = State { printed, tracepoints, kernel, arguments, latest, gaps };
             let mut namer = Namer::default();
             for batch in received {
-                if namer.absorb(batch.stacks).ended_epoch.is_some() {
+                let changes = namer.absorb(batch.stacks);
+                if changes.ended_epoch.is_some() || !changes.late.is_empty() {
+                    state.printed.writers.iter_mut().for_each(Lines::forget_stacks);
                     state.gaps.clear();
                 }
                 batch.occurrences.iter().try_for_each(|line| state.print(line, namer.stacks()))?;
