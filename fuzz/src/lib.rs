@@ -1,5 +1,7 @@
 //! What the fuzz targets share: every consumer of records, so that a reader's odd output is tried too.
 
+pub mod binary;
+
 use holdup_analysis::calls::Profiler;
 use holdup_analysis::latency::Sections;
 use holdup_analysis::sched::{BlockedTime, History, Span};

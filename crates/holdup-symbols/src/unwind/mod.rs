@@ -4,6 +4,8 @@
 //! whole only if it ends in a frame that says it has no caller.
 
 mod machine;
+#[cfg(test)]
+mod tests;
 
 use holdup_model::Gap;
 
