@@ -12,7 +12,7 @@ use crate::bytes::Bytes;
 use crate::debug_file::{DebugFiles, mini_debug_info};
 use crate::elf::Elf;
 use crate::mapping::{Backing, Identity, Mapping};
-use crate::root::{Root, open_regular};
+use crate::root::{Root, open_regular, proc_folder};
 use crate::symtab::SymbolTable;
 
 /// A program or library, held open with its debug files so that it outlives its process and its name.
@@ -35,8 +35,9 @@ impl Binary {
             };
             own_vdso().filter(expected).ok_or("it is another kernel's")?
         } else {
-            let link = |pid| format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end);
-            let mapped = family.iter().take(1).map(|pid| open_regular(link(pid).as_ref()));
+            let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+            let mapped =
+                family.iter().take(1).map(|&pid| open_regular(&proc_folder(pid).join(&link)));
             first_match(mapped.chain(roots.iter().map(|root| root.open(&path))), &mapping.identity)?
         };
         Ok(Self { debug: DebugFiles::find(&elf, &path, &roots), elf })

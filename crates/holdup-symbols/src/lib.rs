@@ -27,6 +27,7 @@ pub use mapping::{Identity, Mapping};
 pub use namer::{Absorbed, LateName, Namer, NamerThread, StackUpdate};
 pub use names::Names;
 pub use program::{Function, Program};
+pub use root::proc_folder;
 pub use spaces::{Spaces, Unwound};
 pub use unwind::{Input, Memory, Method, ReturnProbes, Snapshot, UnwindOptions};
 pub use x86_64::{Register, Registers};

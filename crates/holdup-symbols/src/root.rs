@@ -3,10 +3,10 @@
 //! A path is resolved inside that process's root, and what it leads to is examined before it is
 //! opened: opening a pipe would hang, and opening a device can act on it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use holdup_model::Pid;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, fstatfs, open, openat2};
@@ -25,7 +25,7 @@ impl Root {
     }
 
     pub fn of(pid: Pid) -> io::Result<Self> {
-        Ok(Self(open(format!("/proc/{pid}/root"), HANDLE, Mode::empty())?))
+        Ok(Self(open(proc_folder(pid).join("root"), HANDLE, Mode::empty())?))
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
@@ -41,6 +41,18 @@ impl Root {
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         reopen(&openat2(&self.0, path, flags, Mode::empty(), confined)?)
     }
+}
+
+/// Where /proc shows a process's root and mappings. Once its first thread has exited, only the
+/// folders of its other threads do.
+pub fn proc_folder(pid: Pid) -> PathBuf {
+    let own = PathBuf::from(format!("/proc/{pid}"));
+    let is_live = |folder: &PathBuf| fs::read_link(folder.join("exe")).is_ok();
+    if is_live(&own) {
+        return own;
+    }
+    let threads = fs::read_dir(own.join("task")).into_iter().flatten().flatten();
+    threads.map(|thread| Path::new("/proc").join(thread.file_name())).find(is_live).unwrap_or(own)
 }
 
 /// Opens a path of our own making, such as one under `/proc/PID/map_files`.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use holdup_model::{Nanos, Pid, Tid, Timestamp};
-use holdup_symbols::{Mapping, Spaces};
+use holdup_symbols::{Mapping, Spaces, proc_folder};
 use rustc_hash::FxHashSet;
 
 use super::exits::Exits;
@@ -121,19 +121,6 @@ impl Processes {
     }
 }
 
-/// A process's own file is empty once its first thread has exited.
 pub fn maps(pid: Pid) -> Vec<u8> {
-    let threads = || {
-        fs::read_dir(format!("/proc/{pid}/task"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-    };
-    let folders =
-        [format!("/proc/{pid}").into()].into_iter().chain(std::iter::once_with(threads).flatten());
-    folders
-        .filter_map(|folder| fs::read(folder.join("maps")).ok())
-        .find(|maps| !maps.is_empty())
-        .unwrap_or_default()
+    fs::read(proc_folder(pid).join("maps")).unwrap_or_default()
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::thread::{self, JoinHandle};
 
 use holdup_model::{Pid, Timestamp};
-use holdup_symbols::{Mapping, Spaces};
+use holdup_symbols::{Mapping, Spaces, proc_folder};
 use rustc_hash::FxHashMap;
 
 use super::processes::maps;
@@ -59,7 +59,8 @@ fn search(files: Vec<Vec<(Pid, Range<u64>)>>, known: &Ranges) -> Findings {
         for (pid, reported) in mappings {
             let place = (pid, reported.start);
             let likely = known.get(&place).unwrap_or(&reported);
-            let link = format!("/proc/{pid}/map_files/{:x}-{:x}", likely.start, likely.end);
+            let link =
+                proc_folder(pid).join(format!("map_files/{:x}-{:x}", likely.start, likely.end));
             let actual = fs::symlink_metadata(link).ok().map(|_| likely.clone()).or_else(|| {
                 let present = read.entry(pid).or_insert_with(|| Mapping::parse_all(&maps(pid)));
                 let mut ranges = present.iter().map(|mapping| mapping.start..mapping.end);

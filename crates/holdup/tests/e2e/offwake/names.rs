@@ -128,6 +128,19 @@ fn a_program_that_is_deleted_or_replaced_while_it_runs_keeps_its_names() {
 }
 
 #[test]
+fn a_deleted_program_is_named_after_its_main_thread_has_exited() {
+    if !live_on_host() {
+        return;
+    }
+    let (_folder, path) = prepare("main-thread-exits", "cp $1 program");
+    let waiting = Waiting::of(Command::new(&path).arg("2"));
+    std::fs::remove_file(&path).unwrap();
+    let holdup = Attached::start(&["offwake", "--json", "-p", &waiting.pid()]);
+    waiting.finish();
+    Report::of(holdup.finish()).blocked_under(&["worker", "rest", "do_nanosleep"]);
+}
+
+#[test]
 fn a_program_that_is_overwritten_after_it_ran_gets_no_names_from_its_successor() {
     if live_on_host() {
         let (_folder, path) = prepare("shapes", "cp $1 program");
