@@ -40,13 +40,17 @@ fn the_whole_system_has_no_idle_target_and_no_wait_longer_than_the_trace() {
     let unseen: Vec<_> = report.all().into_iter().filter(|row| waker(row) == "[unknown]").collect();
     assert!(count(&unseen) <= 5, "{unseen:?}");
     assert!(report.of_thread("kthreadd").iter().any(|row| waker(row) == "[waiting]"));
-    // busybox is built without unwind tables.
-    let partial = report
-        .all()
-        .into_iter()
-        .filter(|row| !is_whole(&row["stack"]) && !row.to_string().contains("busybox"));
-    let partial: Vec<_> = partial.collect();
-    assert!(nanos(&partial) < duration / 2, "{partial:?}");
+    // busybox is built without unwind tables. Kernel threads are always whole, and would hide the rest.
+    let counts = |row: &&serde_json::Value| {
+        let is_kernel_thread = passes_through(&row["stack"], &["ret_from_fork"]);
+        !is_kernel_thread && !row["stack"].to_string().contains("busybox")
+    };
+    let is_sound =
+        |stack: &serde_json::Value| is_whole(stack) || stack.to_string().contains("busybox");
+    let rows: Vec<_> = report.all().into_iter().filter(counts).collect();
+    let (whole, partial): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|row| is_sound(&row["stack"]) && is_sound(&row["waker"]["stack"]));
+    assert!(nanos(&whole) * 100 > nanos(&rows) * 99, "{} ns, with {partial:?}", nanos(&rows));
 }
 
 #[test]

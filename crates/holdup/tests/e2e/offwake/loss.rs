@@ -37,13 +37,8 @@ fn fifty_thousand_call_paths_keep_their_time() {
     let slept: u64 =
         run.stdout.lines().filter(|line| line.contains(";fork_in_path;")).map(value).sum();
     assert_near(slept, truth(&run.stderr, "off_cpu_ns"), 15);
-    // Every path is new, so stacks are lost, and counted, whenever the reader is kept off its CPU.
-    let whole = run
-        .stderr
-        .split_once("Lost: 0 events. Whole stacks: ")
-        .and_then(|(_, rest)| rest.split_once('%'));
     assert!(
-        whole.is_some_and(|(share, _)| share.parse::<f64>().unwrap() >= 85.0),
+        run.stderr.ends_with("Lost: 0 events. Whole stacks: 100.0% of the time.\n"),
         "{}",
         run.stderr
     );
