@@ -89,18 +89,23 @@ FRAME static void in_library(const char *path, int times)
 }
 
 // push %rbp; mov %rsp, %rbp; call *%rsi; pop %rbp; ret
-FRAME static void through_generated_code(long map_size)
+FRAME static void through_generated_code(long map_size, int map_comes_late)
 {
 	static const char code[] = { 0x55, 0x48, 0x89, 0xe5, 0xff, 0xd6, 0x5d, 0xc3 };
 	char path[64];
 	void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	memcpy(page, code, sizeof code);
 	CHECK(mprotect(page, 4096, PROT_READ | PROT_EXEC) == 0);
+	if (map_comes_late) {
+		((void (*)(long, void (*)(long)))page)(SHORT_US, rest);
+		sleep_ms(700);
+	}
 	snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
 	dprintf(open(path, O_WRONLY | O_CREAT | O_EXCL, 0644), "%lx %zx jitted method\n", (long)page, sizeof code);
 	CHECK(!map_size || truncate(path, map_size) == 0);
 	truth("pid", getpid());
-	((void (*)(long, void (*)(long)))page)(SHORT_US, rest);
+	if (!map_comes_late)
+		((void (*)(long, void (*)(long)))page)(SHORT_US, rest);
 	NO_TAIL_CALL();
 }
 
@@ -160,7 +165,13 @@ int main(int argc, char **argv)
 		for (int i = 3; i < argc; i++)
 			in_library(argv[i], atoi(argv[2]));
 	} else if (!strcmp(which, "jit")) {
-		through_generated_code(argc > 2 ? atol(argv[2]) : 0);
+		through_generated_code(argc > 2 ? atol(argv[2]) : 0, 0);
+	} else if (!strcmp(which, "late-jit")) {
+		through_generated_code(0, 1);
+	} else if (!strcmp(which, "unload")) {
+		// It lives on without the library while the command runs.
+		in_library(argv[2], REPEATS);
+		CHECK(system(argv[3]) == 0);
 	} else if (!strcmp(which, "inlined")) {
 		inlined_helper();
 	} else if (!strcmp(which, "twins") || !strcmp(which, "twins-one-pid")) {

@@ -6,6 +6,7 @@ mod files;
 mod funcs;
 mod irqsoff;
 mod lab;
+mod naming;
 mod offwake;
 mod outputs;
 mod record;
