@@ -4,6 +4,7 @@
 
 use std::fs;
 
+use crate::marks::{self, Mark, condition};
 use crate::{Kernel, kernel, need};
 
 /// A folder on an ext4 file system on a virtio disk.
@@ -19,19 +20,27 @@ const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
 /// Whether this is either guest.
 #[must_use]
 pub fn any() -> bool {
-    need(kernel() != Kernel::Host, "a guest (cargo xtask test)")
+    if kernel() != Kernel::Host {
+        Mark::InGuest.leave();
+        true
+    } else if std::env::var_os(marks::FILE_VARIABLE).is_some() {
+        // The suite will come back with a guest.
+        condition(false)
+    } else {
+        need(false, "a guest (cargo xtask test)")
+    }
 }
 
 /// Whether this is the rt guest. The other guest passes over such a test in silence.
 #[must_use]
 pub fn rt() -> bool {
-    any() && kernel() == Kernel::Rt
+    any() && condition(kernel() == Kernel::Rt)
 }
 
 /// Whether this is the stock guest. The other guest passes over such a test in silence.
 #[must_use]
 pub fn stock() -> bool {
-    any() && kernel() == Kernel::Stock
+    any() && condition(kernel() == Kernel::Stock)
 }
 
 /// Runs an order such as `irqs 200000` in this thread. Returns lines for [`crate::truth`].

@@ -1,10 +1,13 @@
 //! What tests and benchmarks stand on: workloads with planted answers, and where they may run.
 
 pub mod guest;
+pub mod marks;
 
 use std::env;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+
+use marks::{Mark, condition};
 
 /// The folder of the programs built from `workloads/`.
 pub const BIN: &str = env!("OUT_DIR");
@@ -35,6 +38,7 @@ pub enum Kernel {
 }
 
 pub fn kernel() -> Kernel {
+    Mark::DependsOnKernel.leave();
     match env::var("HOLDUP_GUEST").as_deref() {
         Ok("stock") => Kernel::Stock,
         Ok("rt") => Kernel::Rt,
@@ -55,12 +59,20 @@ pub fn need(present: bool, what: &str) -> bool {
             thread.name().unwrap_or("a test")
         );
     }
-    present
+    condition(present)
 }
 
-/// Whether this user may trace.
+/// For a test whose result no kernel can change. The suite gives it to no guest.
+#[must_use]
+pub fn on_host() -> bool {
+    Mark::HostOnly.leave();
+    condition(kernel() == Kernel::Host)
+}
+
+/// Whether this user may trace. The suite runs a test that asks on every kernel.
 #[must_use]
 pub fn live() -> bool {
+    Mark::DependsOnKernel.leave();
     need(rustix::process::geteuid().is_root(), "root")
         && need(Path::new("/sys/kernel/btf/vmlinux").exists(), "a kernel with BTF")
 }

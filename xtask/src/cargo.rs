@@ -1,6 +1,6 @@
 //! Where cargo puts what it builds.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -11,13 +11,32 @@ pub fn target_folder() -> PathBuf {
     root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
+/// A program that cargo has built.
+pub struct Artifact {
+    /// The name of its target.
+    pub name: String,
+    pub program: PathBuf,
+    pub package_folder: PathBuf,
+    pub is_test: bool,
+}
+
+/// Runs `cargo ARGUMENTS` and returns the programs that it built.
+pub fn artifacts(arguments: &str) -> Result<Vec<Artifact>> {
+    let line = format!("cargo {arguments} --message-format=json-render-diagnostics");
+    let artifact = |message: Value| {
+        Some(Artifact {
+            name: message["target"]["name"].as_str()?.into(),
+            program: message["executable"].as_str()?.into(),
+            package_folder: Path::new(message["manifest_path"].as_str()?).parent()?.into(),
+            is_test: message["profile"]["test"] == true,
+        })
+    };
+    let output = read(&mut command(&line))?;
+    Ok(output.lines().filter_map(|line| artifact(serde_json::from_str(line).ok()?)).collect())
+}
+
 /// Runs `cargo ARGUMENTS` and returns the program that it built for the target `name`.
 pub fn executable(arguments: &str, name: &str) -> Result<PathBuf> {
-    let line = format!("cargo {arguments} --message-format=json-render-diagnostics");
-    read(&mut command(&line))?
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["name"] == name)
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .with_context(|| format!("cargo built no program called {name}"))
+    let found = artifacts(arguments)?.into_iter().find(|artifact| artifact.name == name);
+    Ok(found.with_context(|| format!("cargo built no program called {name}"))?.program)
 }

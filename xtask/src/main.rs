@@ -10,12 +10,14 @@ mod shell;
 mod soak;
 mod suite;
 
+use std::path::PathBuf;
+
 use clap::Parser;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Install the packages that tests and benchmarks need
+    /// Install the packages that tests, benchmarks, linters and kernel builds need
     Setup,
     /// Trace processes and threads that come and go, and check that nothing grows or goes missing
     Soak {
@@ -30,8 +32,13 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Set up, build, and run all tests on the host and in both guests
+    /// Set up, build, and run the tests on the host and on Debian's kernel in a guest
     Test,
+    /// After `test`: build the PREEMPT_RT kernel, run its tests, and judge all kernels together
+    TestRt,
+    /// What a guest runs to work through its list of tests
+    #[command(hide = true)]
+    RunTests { list: PathBuf, results: PathBuf },
     /// Run end-to-end tests or a shell command in a guest
     Guest(guest::GuestArgs),
     /// Build the tarball and the .deb, and try their binary in a bare guest
@@ -40,11 +47,13 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Setup => setup::install_for_tests(),
+        Task::Setup => setup::install_everything(),
         Task::Bpf { check } => bpf::build(check),
         Task::Bench(args) => args.run(),
         Task::Soak { seconds } => soak::run(seconds),
         Task::Test => suite::test(),
+        Task::TestRt => suite::test_rt(),
+        Task::RunTests { list, results } => suite::run_list(&list, &results),
         Task::Guest(args) => args.run(),
         Task::Dist => dist::build(),
     }

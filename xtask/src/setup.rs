@@ -4,19 +4,25 @@ use anyhow::{Context, Result};
 
 use crate::shell::{command, read, root, run};
 
-const PACKAGES: &[&str] = &[
-    // The guests and their kernels.
-    "qemu-system-x86 busybox-static cpio e2fsprogs util-linux xz-utils zstd",
-    "linux-source-6.12 make gcc-12 flex bison bc libelf-dev dwarves",
-    // The BPF objects.
-    "clang-19 llvm-19 libbpf-dev",
+const FOR_TESTS: &[&str] = &[
+    // The stock guest, and the planting module.
+    "qemu-system-x86 busybox-static cpio e2fsprogs util-linux xz-utils zstd make gcc-12 libelf-dev",
     // Workloads, and what they are unwound and named with.
     "binutils libcap2-bin libxml2-utils python3 golang-go",
     "g++ gcc-multilib libc6-dbg",
     // Peers.
-    "bpftrace libbpf-tools linux-perf trace-cmd strace",
+    "linux-perf trace-cmd strace",
     // Real programs to trace, and the readers of what holdup writes.
     "redis-server chromium golang-go python3-venv",
+];
+
+const FOR_THE_REST: &[&str] = &[
+    // The rt kernel.
+    "linux-source-6.12 flex bison bc dwarves",
+    // The BPF objects.
+    "clang-19 llvm-19 libbpf-dev",
+    // Peers in benchmarks.
+    "bpftrace libbpf-tools",
     // Linters.
     "shellcheck",
 ];
@@ -25,9 +31,19 @@ const PAGE: &str = "crates/holdup-render/page";
 /// Perfetto's schema, and the linter of the script that uses it.
 const PYTHON: &str = "perfetto==0.59.1 protobuf==7.37.1 ruff==0.17.8";
 
-/// The Debian packages, and then the page's checkers and the Python packages, inside the checkout.
-pub fn install_for_tests() -> Result<()> {
+pub fn install_everything() -> Result<()> {
     install()?;
+    install_for_tests()
+}
+
+/// All of the Debian packages.
+pub fn install() -> Result<()> {
+    install_packages(&[FOR_TESTS, FOR_THE_REST].concat())
+}
+
+/// The tests' Debian packages, and then the page's checkers and the Python packages, inside the checkout.
+pub fn install_for_tests() -> Result<()> {
+    install_packages(FOR_TESTS)?;
     if !root().join(PAGE).join("node_modules").exists() {
         run(&mut command(&format!("npm ci --prefix {PAGE}")))?;
     }
@@ -39,7 +55,7 @@ pub fn install_for_tests() -> Result<()> {
 }
 
 /// Does nothing, and needs no root, if all is there.
-pub fn install() -> Result<()> {
+fn install_packages(groups: &[&str]) -> Result<()> {
     let known =
         read(command("dpkg-query --show --showformat").arg("${db:Status-Status} ${Package}\n"))
             .context(
@@ -47,7 +63,7 @@ pub fn install() -> Result<()> {
             )?;
     let installed: Vec<_> =
         known.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
-    let wanted = PACKAGES.iter().flat_map(|group| group.split_whitespace());
+    let wanted = groups.iter().flat_map(|group| group.split_whitespace());
     let mut missing: Vec<_> = wanted.filter(|package| !installed.contains(package)).collect();
     // Node.js from elsewhere has its own npm, and conflicts with Debian's.
     missing.extend(read(&mut command("npm --version")).is_err().then_some("npm"));

@@ -18,7 +18,7 @@ pub fn holdup(args: &[&str]) -> Run {
 
 /// For live tests that do not depend on the kernel, and would only be slow in a guest.
 pub fn live_on_host() -> bool {
-    holdup_lab::kernel() == holdup_lab::Kernel::Host && holdup_lab::live()
+    holdup_lab::on_host() && holdup_lab::live()
 }
 
 impl Run {

@@ -4,9 +4,9 @@ mod guest;
 mod planted;
 mod real;
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use holdup_lab::{Kernel, kernel, truth, workload};
 use serde_json::Value;
@@ -14,9 +14,11 @@ use serde_json::Value;
 use crate::run::{HOLDUP, Run, spawn};
 
 /// A planted cause comes first only if the other tests' workloads keep off its CPU.
-pub fn alone() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+/// The lock is a file's, since the suite runs each test in a process of its own.
+pub fn alone() -> File {
+    let turn = File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/alone.lock")).unwrap();
+    turn.lock().unwrap();
+    turn
 }
 
 /// `why` or `record`, with as many samples as this machine can afford.
