@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 
 use holdup_model::{Loss, Name};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::Report;
 use crate::style::{STRONG, WARNING};
+use crate::{Report, json};
 
 pub struct Diagnosis {
     /// A command, or one of its methods.
@@ -68,7 +69,28 @@ impl Report for DoctorReport {
     }
 
     fn json(&self) -> Value {
-        let entry = |Diagnosis { command, missing, limits }: &Diagnosis| json!({ "command": command, "ready": missing.is_empty(), "missing": missing, "limits": limits });
-        json!({ "kernel": self.kernel.as_str(), "uid": self.user, "commands": self.diagnoses.iter().map(entry).collect::<Value>() })
+        let commands = self.diagnoses.iter().map(|Diagnosis { command, missing, limits }| {
+            CommandJson { command, ready: missing.is_empty(), missing, limits }
+        });
+        json::value(DoctorJson {
+            kernel: self.kernel.as_str(),
+            uid: self.user,
+            commands: commands.collect(),
+        })
     }
+}
+
+#[derive(Serialize)]
+struct DoctorJson<'a> {
+    kernel: &'a str,
+    uid: u32,
+    commands: Vec<CommandJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct CommandJson<'a> {
+    command: &'a str,
+    ready: bool,
+    missing: &'a [String],
+    limits: &'a [String],
 }

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 
 use holdup_analysis::{EventCount, EventSummary};
 use holdup_model::{Location, Loss, Name, Profile, Space, Stacks, Unit, WeightedStack};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::style::STRONG;
-use crate::{Folding, Report, Weighted};
+use crate::{Folding, Report, Weighted, json};
 
 pub struct EventsReport {
     summary: EventSummary,
@@ -63,15 +64,13 @@ impl Report for EventsReport {
     }
 
     fn json(&self) -> Value {
-        let events = self.summary.events.iter().map(|event| {
-            json!({ "name": event.name.as_str(), "system": event.system.as_str(), "count": event.count })
+        let events = self.summary.events.iter().map(|event| EventJson {
+            name: event.name.as_str(),
+            system: event.system.as_str(),
+            count: event.count,
         });
-        let span = self.summary.span;
-        json!({
-            "events": events.collect::<Value>(),
-            "first_ns": span.map(|span| span.0.0),
-            "last_ns": span.map(|span| span.1.0),
-        })
+        let (first_ns, last_ns) = self.summary.span.map(|(first, last)| (first.0, last.0)).unzip();
+        json::value(EventsJson { events: events.collect(), first_ns, last_ns })
     }
 
     fn weighted(&self) -> Option<Weighted<'_>> {
@@ -83,4 +82,18 @@ impl Report for EventsReport {
             folding: Folding::default(),
         })
     }
+}
+
+#[derive(Serialize)]
+struct EventsJson<'a> {
+    events: Vec<EventJson<'a>>,
+    first_ns: Option<u64>,
+    last_ns: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct EventJson<'a> {
+    name: &'a str,
+    system: &'a str,
+    count: u64,
 }

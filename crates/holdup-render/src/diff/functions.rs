@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use holdup_model::{Name, Nanos};
-use serde_json::{Value, json};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::Value;
 
 use super::side::Row;
 use super::{difference, percent, signed};
 use crate::functions::{DEFAULT_TOP, micros};
 use crate::style::FAINT;
-use crate::{Column, FunctionsLayout, grid};
+use crate::{Column, FunctionsLayout, grid, json};
 
 /// The row is empty on a side that lacks the function.
 struct Change {
@@ -118,18 +119,35 @@ impl FunctionChanges {
     }
 
     pub fn json(&self, layout: FunctionsLayout) -> Value {
-        let row = |change: &Change| {
-            let mut row = json!({ "name": change.name.as_str() });
-            for &column in &self.columns {
-                if let Some((before, after)) = change.values(column) {
-                    row[format!("before_{}", column.key())] = before.into();
-                    row[format!("after_{}", column.key())] = after.into();
-                    row[format!("delta_{}", column.key())] = difference(before, after).into();
-                }
-            }
-            row
-        };
-        let rows: Value = self.rows.iter().take(layout.limit(0)).map(row).collect();
-        json!({ "of": "functions", "functions": rows })
+        let rows = self.rows.iter().take(layout.limit(0));
+        let functions = rows.map(|change| ChangeJson { change, columns: &self.columns }).collect();
+        json::value(ChangesJson { of: "functions", functions })
+    }
+}
+
+#[derive(serde::Serialize)]
+struct ChangesJson<'a> {
+    of: &'static str,
+    functions: Vec<ChangeJson<'a>>,
+}
+
+/// It has the name, and three keys for each column, such as `before_hits`, `after_hits` and `delta_hits`.
+struct ChangeJson<'a> {
+    change: &'a Change,
+    columns: &'a [Column],
+}
+
+impl Serialize for ChangeJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut row = serializer.serialize_map(None)?;
+        row.serialize_entry(Column::Name.key(), self.change.name.as_str())?;
+        for &column in self.columns {
+            let Some((before, after)) = self.change.values(column) else { continue };
+            let key = column.key();
+            row.serialize_entry(&format_args!("before_{key}"), &before)?;
+            row.serialize_entry(&format_args!("after_{key}"), &after)?;
+            row.serialize_entry(&format_args!("delta_{key}"), &difference(before, after))?;
+        }
+        row.end()
     }
 }

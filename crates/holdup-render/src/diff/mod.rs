@@ -1,6 +1,7 @@
 //! The `diff` report: what changed between two function tables or two sets of stacks.
 
 mod functions;
+mod saved;
 mod side;
 mod stacks;
 

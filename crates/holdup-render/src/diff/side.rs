@@ -5,8 +5,10 @@
 use std::collections::BTreeMap;
 
 use holdup_model::{FileNote, Loss, Name, Nanos, ReportNote, Unit};
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::saved;
 use crate::folded::{self, WAKER_MARK};
 use crate::{Column, FunctionsReport, Report, Weighted};
 
@@ -34,38 +36,32 @@ impl Folded {
         Self { title: title.to_owned(), unit: profile.unit, lines }
     }
 
-    fn of_saved_stacks(document: &Value) -> Option<Self> {
-        let scale = Nanos::parse(&format!("1{}", document["unit"].as_str()?), None).ok();
-        let side = |of: &Value| -> Option<Vec<Name>> {
-            let frames = of["stack"].as_array()?.iter().map(|frame| &frame["function"]);
-            [&of["comm"]]
-                .into_iter()
-                .chain(frames)
-                .map(|name| name.as_str().map(Name::from))
-                .collect()
+    fn of_saved_stacks(saved: saved::Stacks) -> Self {
+        let scale = Nanos::parse(&format!("1{}", saved.unit), None).ok();
+        let side = |comm: String, stack: Vec<saved::Frame>| {
+            [comm].into_iter().chain(stack.into_iter().map(|frame| frame.function)).map(Name::from)
         };
-        let line = |row: &Value| {
-            let mut names = side(row)?;
-            if row["waker"].is_object() {
+        let line = |row: saved::StackRow| {
+            let mut names: Vec<_> = side(row.comm, row.stack).collect();
+            if let Some(waker) = row.waker {
                 names.push(WAKER_MARK.into());
-                names.extend(side(&row["waker"])?.into_iter().rev());
+                names.extend(side(waker.comm, waker.stack).rev());
             }
-            Some((names, row["value"].as_u64()?.saturating_mul(scale.map_or(1, |scale| scale.0))))
+            (names, row.value.saturating_mul(scale.map_or(1, |scale| scale.0)))
         };
-        let lines = document["stacks"].as_array()?.iter().map(line).collect::<Option<_>>()?;
         let unit = if scale.is_some() { Unit::Nanoseconds } else { Unit::Count };
-        Some(Self { title: "Stacks".into(), unit, lines })
+        Self { title: "Stacks".into(), unit, lines: saved.stacks.into_iter().map(line).collect() }
     }
 
-    fn of_saved_tree(document: &Value) -> Option<Self> {
+    fn of_saved_tree(tree: Vec<saved::TreeLine>) -> Self {
         let mut names = vec![Name::from(crate::functions::ALL_THREADS)];
-        let line = |row: &Value| {
-            names.truncate(usize::try_from(row["depth"].as_u64()?).ok()?.saturating_add(1));
-            names.push(row["name"].as_str()?.into());
-            Some((names.clone(), row["self_ns"].as_u64()?))
+        let line = |line: saved::TreeLine| {
+            names.truncate(line.depth.saturating_add(1));
+            names.push(line.name.into());
+            (names.clone(), line.self_ns)
         };
-        let lines = document["tree"].as_array()?.iter().map(line).collect::<Option<_>>()?;
-        Some(Self { title: "Time in functions".into(), unit: Unit::Nanoseconds, lines })
+        let lines = tree.into_iter().map(line).collect();
+        Self { title: "Time in functions".into(), unit: Unit::Nanoseconds, lines }
     }
 }
 
@@ -90,30 +86,29 @@ impl Side {
 
     /// `None` unless the document is a whole `functions` or `stacks` report.
     pub fn of_saved(document: &Value) -> Option<Self> {
-        let notes = document["notes"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let notes = notes.map(|note| FileNote::Saved { sentence: note.into() }.into()).collect();
-        let mut loss = Loss { events: document["lost"].as_u64()?, notes };
-        match document["kind"].as_str()? {
-            "stacks" => Some(Self {
-                functions: None,
-                stacks: Some(Folded::of_saved_stacks(document)?),
-                loss,
-            }),
-            "functions" => {
-                let named = |saved: &Value| {
-                    Some((
-                        saved["name"].as_str()?.into(),
-                        row(|column| saved[column.key()].as_u64()),
-                    ))
-                };
-                let saved = document["functions"].as_array()?;
-                if document["function_count"].as_u64() > Some(saved.len() as u64) {
+        let saved::Document { lost, notes, kind } = Deserialize::deserialize(document).ok()?;
+        let notes = notes.into_iter().map(|note| FileNote::Saved { sentence: note.into() }.into());
+        let mut loss = Loss { events: lost, notes: notes.collect() };
+        match kind {
+            saved::Kind::Stacks => {
+                let stacks = Folded::of_saved_stacks(Deserialize::deserialize(document).ok()?);
+                Some(Self { functions: None, stacks: Some(stacks), loss })
+            }
+            saved::Kind::Functions => {
+                let saved::Functions { functions, function_count, tree } =
+                    Deserialize::deserialize(document).ok()?;
+                if function_count > Some(functions.len()) {
                     loss.note(ReportNote::SavedWithTop);
                 }
-                let rows = saved.iter().map(named).collect::<Option<_>>()?;
-                Some(Self { functions: Some(rows), stacks: Folded::of_saved_tree(document), loss })
+                let rows = functions.into_iter().map(|saved::Function { name, rest }| {
+                    (name.into(), row(|column| rest.get(column.key())?.as_u64()))
+                });
+                Some(Self {
+                    functions: Some(rows.collect()),
+                    stacks: tree.map(Folded::of_saved_tree),
+                    loss,
+                })
             }
-            _ => None,
         }
     }
 }

@@ -6,13 +6,14 @@ use std::io::{self, Write};
 
 use holdup_model::{Name, Nanos, Unit};
 use inferno::flamegraph::{self, Options};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::side::Folded;
 use super::{difference, percent, signed};
 use crate::folded::{self, Part};
 use crate::style::{FAINT, STRONG};
-use crate::{FunctionsLayout, flame};
+use crate::{FunctionsLayout, flame, json};
 
 /// How many stacks the text shows unless the user says otherwise.
 const DEFAULT_TOP: usize = 10;
@@ -68,13 +69,19 @@ impl StackChanges {
     }
 
     pub(super) fn json(&self, layout: FunctionsLayout) -> Value {
-        let row = |(names, [before, after]): &(Vec<Name>, [u64; 2])| {
-            let frames: Value = names.iter().map(Name::as_str).collect();
-            json!({ "before": before, "after": after, "delta": difference(*before, *after), "frames": frames })
-        };
-        let ([before, after], unit) = (self.totals(), if self.is_time { "us" } else { "count" });
-        let rows: Value = self.rows.iter().take(layout.limit(0)).map(row).collect();
-        json!({ "of": "stacks", "unit": unit, "before_total": before, "after_total": after, "stacks": rows })
+        let rows = self.rows.iter().take(layout.limit(0)).map(|&(ref names, [before, after])| {
+            let frames = names.iter().map(Name::as_str).collect();
+            ChangeJson { before, after, delta: difference(before, after), frames }
+        });
+        let [before_total, after_total] = self.totals();
+        let unit = if self.is_time { "us" } else { "count" };
+        json::value(ChangesJson {
+            of: "stacks",
+            unit,
+            before_total,
+            after_total,
+            stacks: rows.collect(),
+        })
     }
 
     fn lines(&self, field: impl Fn(&Name) -> String) -> impl Iterator<Item = String> {
@@ -106,4 +113,21 @@ impl StackChanges {
         }
         flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
     }
+}
+
+#[derive(Serialize)]
+struct ChangesJson<'a> {
+    of: &'static str,
+    unit: &'static str,
+    before_total: u64,
+    after_total: u64,
+    stacks: Vec<ChangeJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct ChangeJson<'a> {
+    before: u64,
+    after: u64,
+    delta: i64,
+    frames: Vec<&'a str>,
 }

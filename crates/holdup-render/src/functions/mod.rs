@@ -92,7 +92,7 @@ impl Report for FunctionsReport {
     }
 
     fn json(&self) -> Value {
-        json::document(self)
+        crate::json::value(json::Document::of(self))
     }
 
     fn weighted(&self) -> Option<Weighted<'_>> {

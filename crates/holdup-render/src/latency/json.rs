@@ -1,75 +1,185 @@
 //! The `latency` report as JSON. The top-level keys describe the worst section.
 
-use holdup_analysis::latency::{Explained, Nested, Pause, Site};
-use holdup_model::{Hold, Name, Section, Stacks, Step};
-use serde_json::{Value, json};
+use holdup_analysis::latency::{self, Explained, Nested, Pause};
+use holdup_model::{Hold, Name, Section, Stacks};
+use serde::Serialize;
 
 use super::{LatencyReport, LatencyRun, survey, words, worst};
 use crate::histogram;
-use crate::json::stack;
+use crate::json::{Frame, Text, frames};
 
 /// A function trace has a gap for every call.
 const GAPS: usize = 100;
 
-pub fn report(report: &LatencyReport) -> Value {
-    let (latency, run) = (&report.latency, report.run.as_ref());
-    let stacks = &latency.stacks;
-    let mut all = match &latency.worst {
-        Some(found) => explained(found, stacks, run),
-        None => json!({
-            "tracer": run.map(|run| run.tracer), "latency_us": 0, "cpu": null, "comm": null,
-            "pid": null, "started_at": null, "ended_at": null, "stack": [], "gaps": [],
-        }),
-    };
-    if let Some(run) = run {
-        all["method"] = run.method().into();
-        all["threshold_us"] = run.threshold.micros().into();
-        all["period_us"] = run.period.map(|period| period.micros()).into();
-        all["duration_ns"] = run.duration.0.into();
-        all["cpus"] = run.cpus.as_str().into();
-    }
-    all["sites"] = latency.sites.iter().map(|one| site(one, stacks)).collect();
-    all["set_apart"] = latency.apart.iter().map(|one| site(one, stacks)).collect();
-    let mut rows = Vec::new();
-    for (hold, lengths) in survey::lengths(&latency.sites) {
-        rows.extend(histogram::rows(&lengths).into_iter().map(|(range, count)| {
-            let (from, to) = (range.start.micros(), range.end.micros());
-            json!({ "section": words::kind(hold), "from_us": from, "to_us": to, "count": count })
-        }));
-    }
-    all["histogram"] = rows.into();
-    all
+#[derive(Serialize)]
+pub(super) struct Document<'a> {
+    #[serde(flatten)]
+    worst: Worst<'a>,
+    #[serde(flatten)]
+    run: Option<Run<'a>>,
+    sites: Vec<Site<'a>>,
+    set_apart: Vec<Site<'a>>,
+    histogram: Vec<Bucket>,
 }
 
-fn explained(found: &Explained, stacks: &Stacks, run: Option<&LatencyRun>) -> Value {
+/// The default stands for a run in which no section was over the threshold.
+#[derive(Default, Serialize)]
+struct Worst<'a> {
+    tracer: Option<&'a str>,
+    latency_us: u64,
+    cpu: Option<u32>,
+    comm: Option<&'a str>,
+    pid: Option<u32>,
+    started_at: Option<Text>,
+    ended_at: Option<Text>,
+    stack: Vec<Frame<'a>>,
+    gaps: Vec<Gap<'a>>,
+    #[serde(flatten)]
+    explanation: Option<Explanation<'a>>,
+}
+
+#[derive(Serialize)]
+struct Explanation<'a> {
+    section: &'static str,
+    at_most_us: u64,
+    holder: Option<Text>,
+    kernel: Option<&'a str>,
+    interrupts: Vec<Interrupt<'a>>,
+    waker_stack: Vec<Frame<'a>>,
+    traced_calls: u64,
+    unseen_us: u64,
+    remarks: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Gap<'a> {
+    us: u64,
+    after: Text,
+    before: Text,
+    /// The gap that stands for a whole section without traced steps has none.
+    #[serde(flatten)]
+    steps: Option<Steps<'a>>,
+}
+
+#[derive(Serialize)]
+struct Steps<'a> {
+    function: Option<&'a str>,
+    at_us: u64,
+    after_args: Option<&'a str>,
+    after_caller: Option<&'a str>,
+    before_args: Option<&'a str>,
+    before_caller: Option<&'a str>,
+    flags: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Interrupt<'a> {
+    name: &'a str,
+    level: &'static str,
+    at_us: u64,
+    us: u64,
+}
+
+#[derive(Serialize)]
+struct Run<'a> {
+    method: &'static str,
+    threshold_us: u64,
+    period_us: Option<u64>,
+    duration_ns: u64,
+    cpus: &'a str,
+}
+
+#[derive(Serialize)]
+struct Site<'a> {
+    started_at: Text,
+    ended_at: Text,
+    count: u64,
+    max_us: u64,
+    total_us: u64,
+    section: &'static str,
+    cpu: u32,
+    comm: &'a str,
+    pid: u32,
+    stack: Vec<Frame<'a>>,
+}
+
+#[derive(Serialize)]
+struct Bucket {
+    section: &'static str,
+    from_us: u64,
+    to_us: u64,
+    count: u64,
+}
+
+impl<'a> Document<'a> {
+    pub fn of(report: &'a LatencyReport) -> Self {
+        let (latency, run) = (&report.latency, report.run.as_ref());
+        let stacks = &latency.stacks;
+        let sites =
+            |sites: &'a [latency::Site]| sites.iter().map(|one| site(one, stacks)).collect();
+        let mut buckets = Vec::new();
+        for (hold, lengths) in survey::lengths(&latency.sites) {
+            buckets.extend(histogram::rows(&lengths).into_iter().map(|(range, count)| Bucket {
+                section: words::kind(hold),
+                from_us: range.start.micros(),
+                to_us: range.end.micros(),
+                count,
+            }));
+        }
+        Self {
+            worst: match &latency.worst {
+                Some(found) => explained(found, stacks, run),
+                None => Worst { tracer: run.map(|run| run.tracer), ..Worst::default() },
+            },
+            run: run.map(|run| Run {
+                method: run.method(),
+                threshold_us: run.threshold.micros(),
+                period_us: run.period.map(|period| period.micros()),
+                duration_ns: run.duration.0,
+                cpus: &run.cpus,
+            }),
+            sites: sites(&latency.sites),
+            set_apart: sites(&latency.apart),
+            histogram: buckets,
+        }
+    }
+}
+
+fn explained<'a>(found: &'a Explained, stacks: &'a Stacks, run: Option<&LatencyRun>) -> Worst<'a> {
     let (section, heading) = (&found.section, found.heading.as_ref());
     let tracer = heading.map(|heading| heading.tracer.as_str()).or(run.map(|run| run.tracer));
-    let (started_at, ended_at) = (words::started_at(section), words::ended_at(section));
+    let (started_at, ended_at) = (&words::started_at(section), &words::ended_at(section));
     let mut gaps: Vec<_> = found.longest_pauses().into_iter().take(GAPS).map(gap).collect();
     if gaps.is_empty() && found.unseen.0 == 0 {
-        let (after, before) = (started_at.as_str(), ended_at.as_str());
-        gaps.push(json!({ "us": section.length.micros(), "after": after, "before": before }));
+        gaps.push(Gap {
+            us: section.length.micros(),
+            after: started_at.into(),
+            before: ended_at.into(),
+            steps: None,
+        });
     }
-    json!({
-        "tracer": tracer.unwrap_or(source(section)),
-        "latency_us": section.length.micros(),
-        "cpu": section.cpu.0,
-        "comm": section.comm.as_str(),
-        "pid": section.tid.0,
-        "started_at": started_at.as_str(),
-        "ended_at": ended_at.as_str(),
-        "stack": stack(stacks, section.stack),
-        "gaps": gaps,
-        "section": words::kind(section.hold),
-        "at_most_us": (section.length + section.slack).micros(),
-        "holder": found.holder(stacks).as_ref().map(Name::as_str),
-        "kernel": heading.and_then(|heading| heading.kernel.as_ref()).map(Name::as_str),
-        "interrupts": found.nested.iter().take(GAPS).map(interrupt).collect::<Value>(),
-        "waker_stack": stack(stacks, found.waker),
-        "traced_calls": found.calls,
-        "unseen_us": found.unseen.micros(),
-        "remarks": worst::remarks(found, run),
-    })
+    Worst {
+        tracer: Some(tracer.unwrap_or(source(section))),
+        latency_us: section.length.micros(),
+        cpu: Some(section.cpu.0),
+        comm: Some(section.comm.as_str()),
+        pid: Some(section.tid.0),
+        started_at: Some(started_at.into()),
+        ended_at: Some(ended_at.into()),
+        stack: frames(stacks, section.stack),
+        gaps,
+        explanation: Some(Explanation {
+            section: words::kind(section.hold),
+            at_most_us: (section.length + section.slack).micros(),
+            holder: found.holder(stacks).as_ref().map(Text::from),
+            kernel: heading.and_then(|heading| text(&heading.kernel)),
+            interrupts: found.nested.iter().take(GAPS).map(interrupt).collect(),
+            waker_stack: frames(stacks, found.waker),
+            traced_calls: found.calls,
+            unseen_us: found.unseen.micros(),
+            remarks: worst::remarks(found, run),
+        }),
+    }
 }
 
 /// What records such a section, where no heading says.
@@ -83,44 +193,49 @@ fn source(section: &Section) -> &'static str {
     }
 }
 
-fn gap(pause: &Pause) -> Value {
-    let text = |name: &Option<Name>| json!(name.as_ref().map(Name::as_str));
-    let (after, before): (&Step, &Step) = (&pause.after, &pause.before);
-    json!({
-        "us": pause.length.micros(),
-        "after": after.name.as_str(),
-        "before": before.name.as_str(),
-        "function": text(&pause.place),
-        "at_us": pause.at.micros(),
-        "after_args": text(&after.detail),
-        "after_caller": text(&after.caller),
-        "before_args": text(&before.detail),
-        "before_caller": text(&before.caller),
-        "flags": after.flags.map(words::flags).unwrap_or_default(),
-    })
+fn text(name: &Option<Name>) -> Option<&str> {
+    name.as_ref().map(Name::as_str)
 }
 
-fn interrupt(nested: &Nested) -> Value {
-    json!({
-        "name": nested.name.as_str(),
-        "level": words::level(nested.level),
-        "at_us": nested.at.micros(),
-        "us": nested.length.micros(),
-    })
+fn gap(pause: &Pause) -> Gap<'_> {
+    let Pause { after, before, .. } = pause;
+    Gap {
+        us: pause.length.micros(),
+        after: Text::from(&after.name),
+        before: Text::from(&before.name),
+        steps: Some(Steps {
+            function: text(&pause.place),
+            at_us: pause.at.micros(),
+            after_args: text(&after.detail),
+            after_caller: text(&after.caller),
+            before_args: text(&before.detail),
+            before_caller: text(&before.caller),
+            flags: after.flags.map(words::flags).unwrap_or_default(),
+        }),
+    }
 }
 
-fn site(site: &Site, stacks: &Stacks) -> Value {
+fn interrupt(nested: &Nested) -> Interrupt<'_> {
+    Interrupt {
+        name: nested.name.as_str(),
+        level: words::level(nested.level),
+        at_us: nested.at.micros(),
+        us: nested.length.micros(),
+    }
+}
+
+fn site<'a>(site: &'a latency::Site, stacks: &'a Stacks) -> Site<'a> {
     let worst = &site.worst;
-    json!({
-        "started_at": words::started_at(worst).as_str(),
-        "ended_at": words::ended_at(worst).as_str(),
-        "count": site.count,
-        "max_us": worst.length.micros(),
-        "total_us": site.total.micros(),
-        "section": words::kind(worst.hold),
-        "cpu": worst.cpu.0,
-        "comm": worst.comm.as_str(),
-        "pid": worst.tid.0,
-        "stack": stack(stacks, worst.stack),
-    })
+    Site {
+        started_at: Text::from(&words::started_at(worst)),
+        ended_at: Text::from(&words::ended_at(worst)),
+        count: site.count,
+        max_us: worst.length.micros(),
+        total_us: site.total.micros(),
+        section: words::kind(worst.hold),
+        cpu: worst.cpu.0,
+        comm: worst.comm.as_str(),
+        pid: worst.tid.0,
+        stack: frames(stacks, worst.stack),
+    }
 }

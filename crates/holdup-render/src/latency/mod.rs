@@ -70,7 +70,7 @@ impl Report for LatencyReport {
     }
 
     fn json(&self) -> Value {
-        json::report(self)
+        crate::json::value(json::Document::of(self))
     }
 
     fn weighted(&self) -> Option<Weighted<'_>> {

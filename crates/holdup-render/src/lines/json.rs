@@ -1,94 +1,144 @@
 //! An event as one JSON object.
+//!
+//! A stack is formatted once for many lines, so the object is written in two parts.
 
 use std::io::{self, Write};
 
-use holdup_model::{Ending, Happening, Shown, StackId, Stacks, Syscall};
-use serde_json::Value;
+use holdup_model::{Ending, Happening, Shown, StackId, Stacks};
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
 
 use super::{FrameStyle, Line};
+use crate::json::{self, Frame, Hex, is_false};
 
-fn text(text: &str, out: &mut Vec<u8>) -> io::Result<()> {
-    Ok(serde_json::to_writer(out, text)?)
+#[derive(Serialize)]
+struct Head<'a> {
+    name: &'a str,
+    comm: &'a str,
+    pid: u32,
+    tid: u32,
+    start_ns: u64,
+    #[serde(serialize_with = "arguments")]
+    args: &'a Line<'a>,
+    duration_ns: u64,
+    ret: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    errno: Option<&'a str>,
+    #[serde(skip_serializing_if = "is_false")]
+    began_before_trace: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    unfinished: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    restarted: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    is_32_bit: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    late: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slept_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runnable_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waker: Option<Waker<'a>>,
+}
+
+#[derive(Serialize)]
+struct Waker<'a> {
+    comm: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tid: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Tail<'a> {
+    stack: &'a [Frame<'a>],
+}
+
+#[derive(Serialize)]
+struct Lost {
+    lost: u64,
 }
 
 /// Everything before the stack.
 pub fn head(line: &Line<'_>, out: &mut Vec<u8>) -> io::Result<()> {
     let at = line.occurrence;
-    write!(out, r#"{{"name":"#)?;
-    text(line.name, out)?;
-    write!(out, r#","comm":"#)?;
-    text(at.comm.as_str(), out)?;
-    write!(out, r#","pid":{},"tid":{},"start_ns":{},"args":{{"#, at.pid, at.tid, at.time.0)?;
-    for (index, argument) in line.arguments.iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
-        text(&argument.name, out)?;
-        out.push(b':');
-        value(&argument.name, &argument.value, out)?;
-    }
-    if let Happening::Fault { address, .. } = at.what {
-        write!(out, r#""address":"{address:#x}""#)?;
-    }
-    out.push(b'}');
-    match &at.what {
-        Happening::Call(call) => result(line, call, out),
-        _ => write!(out, r#","duration_ns":0,"ret":null"#),
-    }
-}
-
-fn value(name: &str, value: &Shown, out: &mut Vec<u8>) -> io::Result<()> {
-    let cut = match value {
-        Shown::Signed(number) => return write!(out, "{number}"),
-        Shown::Unsigned(number) => return write!(out, "{number}"),
-        Shown::Hex(number) => return write!(out, r#""{number:#x}""#),
-        Shown::Words(words) => return text(words.as_str(), out),
-        Shown::Descriptor(fd, path) => {
-            return write!(out, r#"{fd},"{name}_path":"#).and_then(|()| text(path.as_str(), out));
-        }
-        Shown::Text { text: content, cut } => text(content.as_str(), out).map(|()| *cut)?,
-        Shown::List { items, cut } => {
-            serde_json::to_writer(
-                &mut *out,
-                &items.iter().map(|item| item.0.as_str()).collect::<Vec<_>>(),
-            )?;
-            *cut || items.iter().any(|item| item.1)
-        }
+    let call = if let Happening::Call(call) = &at.what { Some(call) } else { None };
+    let blocked = call.and_then(|call| call.blocked.as_ref());
+    let waker = blocked.zip(line.waker.as_ref()).map(|(blocked, (comm, is_thread))| {
+        let tid = blocked.waker.as_ref().and_then(|waker| waker.0.tid).filter(|_| *is_thread);
+        Waker { comm: comm.as_str(), tid: tid.map(|tid| tid.0) }
+    });
+    let head = Head {
+        name: line.name,
+        comm: at.comm.as_str(),
+        pid: at.pid.0,
+        tid: at.tid.0,
+        start_ns: at.time.0,
+        args: line,
+        duration_ns: call.map_or(0, |call| call.duration.0),
+        ret: match call.map(|call| call.ending) {
+            Some(Ending::Returned(result)) => Some(result),
+            _ => None,
+        },
+        errno: line.error.map(|(name, _)| name),
+        began_before_trace: call.is_some_and(|call| call.began_before_trace),
+        unfinished: call.is_some_and(|call| call.ending == Ending::Unfinished),
+        restarted: call.is_some_and(|call| call.restarted),
+        is_32_bit: call.is_some_and(|call| call.id.is_32_bit),
+        late: call.is_some() && line.late,
+        slept_ns: blocked.map(|blocked| blocked.slept.0),
+        runnable_ns: blocked.map(|blocked| blocked.runnable.0),
+        waker,
     };
-    if cut { write!(out, r#","{name}_cut":true"#) } else { Ok(()) }
+    serde_json::to_writer(&mut *out, &head)?;
+    // The tail closes the object.
+    out.pop();
+    Ok(())
 }
 
-fn result(line: &Line<'_>, call: &Syscall, out: &mut Vec<u8>) -> io::Result<()> {
-    write!(out, r#","duration_ns":{},"ret":"#, call.duration.0)?;
-    match call.ending {
-        Ending::Returned(result) => write!(out, "{result}")?,
-        _ => write!(out, "null")?,
+/// Each argument is under its own name. `NAME_path` and `NAME_cut` say more about it.
+fn arguments<S: Serializer>(line: &Line<'_>, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut object = serializer.serialize_map(None)?;
+    for argument in line.arguments {
+        let name = &*argument.name;
+        let mut is_cut = false;
+        match &argument.value {
+            Shown::Signed(number) => object.serialize_entry(name, number)?,
+            Shown::Unsigned(number) => object.serialize_entry(name, number)?,
+            Shown::Hex(number) => object.serialize_entry(name, &Hex(*number))?,
+            Shown::Words(words) => object.serialize_entry(name, words.as_str())?,
+            Shown::Descriptor(fd, path) => {
+                object.serialize_entry(name, fd)?;
+                object.serialize_entry(&format_args!("{name}_path"), path.as_str())?;
+            }
+            Shown::Text { text, cut } => {
+                object.serialize_entry(name, text.as_str())?;
+                is_cut = *cut;
+            }
+            Shown::List { items, cut } => {
+                let texts: Vec<_> = items.iter().map(|(text, _)| text.as_str()).collect();
+                object.serialize_entry(name, &texts)?;
+                is_cut = *cut || items.iter().any(|&(_, cut)| cut);
+            }
+        }
+        if is_cut {
+            object.serialize_entry(&format_args!("{name}_cut"), &true)?;
+        }
     }
-    if let Some((name, _)) = line.error {
-        write!(out, r#","errno":"{name}""#)?;
+    if let Happening::Fault { address, .. } = line.occurrence.what {
+        object.serialize_entry("address", &Hex(address))?;
     }
-    let marks = [
-        (call.began_before_trace, "began_before_trace"),
-        (call.ending == Ending::Unfinished, "unfinished"),
-        (call.restarted, "restarted"),
-        (call.id.is_32_bit, "is_32_bit"),
-        (line.late, "late"),
-    ];
-    marks.iter().filter(|mark| mark.0).try_for_each(|mark| write!(out, r#","{}":true"#, mark.1))?;
-    let Some(blocked) = &call.blocked else { return Ok(()) };
-    write!(out, r#","slept_ns":{},"runnable_ns":{}"#, blocked.slept.0, blocked.runnable.0)?;
-    let Some((waker, is_thread)) = &line.waker else { return Ok(()) };
-    write!(out, r#","waker":{{"comm":"#)?;
-    text(waker.as_str(), out)?;
-    if let Some(tid) = blocked.waker.as_ref().and_then(|waker| waker.0.tid).filter(|_| *is_thread) {
-        write!(out, r#","tid":{tid}"#)?;
-    }
-    write!(out, "}}")
+    object.end()
 }
 
 /// The stack and the object's end.
 pub fn tail(stacks: &Stacks, stack: StackId, style: FrameStyle) -> String {
-    let mut frames = crate::json::stack(stacks, stack);
-    if let (Value::Array(frames), Some(limit)) = (&mut frames, style.limit) {
-        frames.drain(..frames.len().saturating_sub(limit));
-    }
-    format!(",\"stack\":{frames}}}\n")
+    let frames = json::frames(stacks, stack);
+    let outer = style.limit.map_or(0, |limit| frames.len().saturating_sub(limit));
+    json::value(Tail { stack: &frames[outer..] }).to_string().replacen('{', ",", 1) + "\n"
+}
+
+pub fn lost(count: u64, out: &mut impl Write) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, &Lost { lost: count })?;
+    writeln!(out)
 }

@@ -98,7 +98,7 @@ impl<W: Write> LineWriter<W> {
     /// Marks the place of events that are missing.
     pub fn lost(&mut self, count: u64) -> io::Result<()> {
         if self.json {
-            writeln!(self.out, r#"{{"lost":{count}}}"#)
+            json::lost(count, &mut self.out)
         } else {
             writeln!(self.out, "LOST {count} events!")
         }

@@ -1,15 +1,17 @@
 //! The `syscalls` report: perf trace's summary, with percentiles and call sites.
 
+mod json;
+
 use std::borrow::Cow;
 use std::io::{self, Write};
 
 use holdup_analysis::syscalls::{Calls, SyscallSummary};
 use holdup_model::{Location, Loss, Name, Nanos, Profile, ReportNote, Space, StackId, Stacks};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::lines::{FrameStyle, frame_lines};
 use crate::style::STRONG;
-use crate::{Folding, Report, Weighted, grid, json};
+use crate::{Folding, Report, Weighted, grid};
 
 /// How many call sites the text shows. JSON has them all.
 const SITES: usize = 10;
@@ -97,17 +99,6 @@ impl SyscallsReport {
     }
 }
 
-fn entry(name: &Name, calls: &Calls) -> Value {
-    let (tally, ns) = (&calls.tally, |time: Option<Nanos>| time.unwrap_or_default().0);
-    let errnos: serde_json::Map<_, _> =
-        calls.errors.iter().map(|(name, &count)| (name.as_str().into(), count.into())).collect();
-    json!({
-        "name": name.as_str(), "calls": tally.hits, "errors": calls.failed(), "total_ns": calls.total().0,
-        "min_ns": ns(tally.min()), "avg_ns": ns(tally.average()), "p50_ns": ns(tally.percentile(50)),
-        "p99_ns": ns(tally.percentile(99)), "max_ns": ns(tally.max()), "errnos": errnos,
-    })
-}
-
 impl Report for SyscallsReport {
     fn kind(&self) -> &'static str {
         "syscalls"
@@ -162,28 +153,7 @@ impl Report for SyscallsReport {
     }
 
     fn json(&self) -> Value {
-        let by_name = self.summary.by(|origin| origin.call.clone());
-        let mut report = json!({ "syscalls": by_name.iter().map(|(name, calls)| entry(name, calls)).collect::<Value>() });
-        let site = |((name, stack), calls): &((Name, StackId), Calls)| {
-            let mut site = entry(name, calls);
-            site["stack"] = json::stack(&self.stacks, *stack);
-            site
-        };
-        if self.summary.has_stacks() {
-            report["sites"] = self.sites().iter().map(site).collect();
-        }
-        if self.layout.per_thread {
-            let rows =
-                self.summary.by(|origin| (origin.tid, origin.comm.clone(), origin.call.clone()));
-            let thread =
-                |((tid, comm, name), calls): ((Option<holdup_model::Tid>, Name, Name), Calls)| {
-                    let mut row = entry(&name, &calls);
-                    (row["comm"], row["tid"]) = (comm.as_str().into(), tid.map(|tid| tid.0).into());
-                    row
-                };
-            report["threads"] = rows.into_iter().map(thread).collect();
-        }
-        report
+        crate::json::value(json::Document::of(self))
     }
 
     fn weighted(&self) -> Option<Weighted<'_>> {

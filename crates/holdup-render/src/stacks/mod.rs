@@ -1,16 +1,18 @@
 //! The `stacks` report: weighted stacks in bcc's layouts, smallest first.
 
+mod json;
+
 use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use holdup_analysis::waits::Totals;
 use holdup_model::{Frame, Loss, Name, Nanos, Profile, StackId, Stacks, Tid, Unit, WeightedStack};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::folded::{SPACE_MARK, WAKER_MARK, shown, sum_by_text};
+use crate::folded::{SPACE_MARK, WAKER_MARK, sum_by_text};
 use crate::style::STRONG;
-use crate::{Folding, Report, Weighted, json};
+use crate::{Folding, Report, Weighted};
 
 pub struct StacksReport<'a> {
     /// What the weight is, such as "Off-CPU time".
@@ -102,36 +104,7 @@ impl Report for StacksReport<'_> {
     }
 
     fn json(&self) -> Value {
-        let unit = self.profile.unit;
-        let mut rows: Vec<_> = self.profile.rows.iter().collect();
-        rows.sort_by_key(|row| (row.value, &row.comm, row.tid, row.stack));
-        let thread = |comm: &Name, tid: Option<Tid>, stack| {
-            let mut thread = json!({ "comm": comm.as_str() });
-            tid.inspect(|tid| thread["tid"] = tid.0.into());
-            thread["stack"] = json::stack(self.stacks, stack);
-            thread
-        };
-        let entry = |row: &&WeightedStack| {
-            let mut entry = thread(&row.comm, row.tid, row.stack);
-            entry["value"] = shown(unit, row.value).into();
-            row.count.inspect(|&count| entry["count"] = count.into());
-            row.waker
-                .iter()
-                .for_each(|waker| entry["waker"] = thread(&waker.comm, waker.tid, waker.stack));
-            entry
-        };
-        let mut report = json!({
-            "total": rows.iter().fold(0u64, |sum, row| sum.saturating_add(shown(unit, row.value))),
-            "unit": if unit == Unit::Nanoseconds { "us" } else { "count" },
-            "whole_share": self.profile.whole_share(self.stacks),
-        });
-        if let Some((duration, totals)) = self.run {
-            report["duration_ns"] = duration.0.into();
-            report["blocked_ns"] = totals.blocked.0.into();
-            report["preempted_ns"] = totals.preempted.0.into();
-        }
-        report["stacks"] = rows.iter().map(entry).collect();
-        report
+        crate::json::value(json::Document::of(self))
     }
 
     fn weighted(&self) -> Option<Weighted<'_>> {
