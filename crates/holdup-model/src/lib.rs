@@ -37,8 +37,8 @@ pub use stack::{
     StacksMark, Symbol,
 };
 pub use syscall::{
-    Argument, Blocked, Capture, Ending, Happening, Occurrence, Pointee, Shown, Syscall, SyscallId,
-    SyscallSum,
+    Argument, ArgumentValue, Blocked, Capture, Ending, Pointee, Syscall, SyscallId, SyscallSum,
+    TraceEvent, TraceEventKind,
 };
 pub use tally::{Lengths, Moments, Tally};
 pub use task::{Cpu, Pid, TaskState, Tid};

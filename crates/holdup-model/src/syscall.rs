@@ -40,21 +40,21 @@ pub enum Capture {
 }
 
 #[derive(Clone, Debug)]
-pub struct Occurrence {
+pub struct TraceEvent {
     /// For a call, when it began.
     pub time: Timestamp,
     pub pid: Pid,
     pub tid: Tid,
     pub comm: Name,
     pub stack: StackId,
-    pub what: Happening,
+    pub kind: TraceEventKind,
 }
 
-impl Occurrence {
+impl TraceEvent {
     /// Its own stack, and its waker's.
     pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackId> {
-        let blocked = match &mut self.what {
-            Happening::Call(call) => call.blocked.as_mut(),
+        let blocked = match &mut self.kind {
+            TraceEventKind::Call(call) => call.blocked.as_mut(),
             _ => None,
         };
         let waker = blocked.and_then(|blocked| Some(&mut blocked.waker.as_mut()?.0.stack));
@@ -62,13 +62,19 @@ impl Occurrence {
     }
 
     pub fn lost(count: u64, time: Timestamp) -> Self {
-        let (pid, tid, comm, stack) = Default::default();
-        Self { time, pid, tid, comm, stack, what: Happening::Lost(count) }
+        Self {
+            time,
+            pid: Pid(0),
+            tid: Tid::IDLE,
+            comm: Name::default(),
+            stack: StackId::EMPTY,
+            kind: TraceEventKind::Lost(count),
+        }
     }
 }
 
 #[derive(Clone, Debug)]
-pub enum Happening {
+pub enum TraceEventKind {
     Call(Syscall),
     /// Which of the tracepoints that were asked for, and its binary record.
     Tracepoint(usize, Box<[u8]>),
@@ -148,11 +154,11 @@ pub struct SyscallSum {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Argument {
     pub name: Cow<'static, str>,
-    pub value: Shown,
+    pub value: ArgumentValue,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Shown {
+pub enum ArgumentValue {
     Signed(i64),
     Unsigned(u64),
     Hex(u64),

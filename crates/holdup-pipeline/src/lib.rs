@@ -7,5 +7,6 @@ pub mod latency;
 pub mod live;
 mod messages;
 pub mod output;
+pub mod trace;
 
 pub use messages::{Usage, is_closed_pipe, notice};

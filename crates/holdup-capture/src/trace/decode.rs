@@ -1,9 +1,9 @@
-//! The ring's records to occurrences and sums.
+//! The ring's records to events and sums.
 
 use holdup_formats::syscalls;
 use holdup_model::{
-    Blocked, Capture, Happening, Name, Nanos, Occurrence, Pid, Pointee, Syscall, SyscallSum, Tid,
-    Timestamp,
+    Blocked, Capture, Name, Nanos, Pid, Pointee, Syscall, SyscallSum, Tid, Timestamp, TraceEvent,
+    TraceEventKind,
 };
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
@@ -21,7 +21,7 @@ type Memory = Vec<(u8, Pointee)>;
 
 #[derive(Default)]
 pub struct Decoder {
-    pub occurrences: Vec<Occurrence>,
+    pub events: Vec<TraceEvent>,
     pub sums: Vec<(Name, SyscallSum)>,
     pub saw_32_bit: bool,
     paths: Paths,
@@ -34,7 +34,7 @@ impl Decoder {
     /// `None` for a record that cannot be decoded.
     pub fn decode(&mut self, delivery: Delivery<'_>, resolver: &mut Resolver) -> Option<()> {
         match delivery {
-            Delivery::Lost { count, time } => self.occurrences.push(Occurrence::lost(count, time)),
+            Delivery::Lost { count, time } => self.events.push(TraceEvent::lost(count, time)),
             Delivery::Record { kind: RECORD_PATH, bytes } => self.paths.learn(bytes)?,
             Delivery::Record { kind: wire::RECORD_SUM, bytes } => {
                 let record = wire::SumRecord::read_from_bytes(bytes).ok()?;
@@ -47,13 +47,13 @@ impl Decoder {
 
     fn message(&mut self, kind: u32, record: &[u8], resolver: &mut Resolver) -> Option<()> {
         let (head, mut items) = message::split(record)?;
-        let what = match kind {
-            wire::RECORD_CALL => Happening::Call(self.call(head, items, resolver)?),
+        let event_kind = match kind {
+            wire::RECORD_CALL => TraceEventKind::Call(self.call(head, items, resolver)?),
             wire::RECORD_TRACEPOINT => {
-                Happening::Tracepoint(head.number as usize, items.next()?.1.into())
+                TraceEventKind::Tracepoint(head.number as usize, items.next()?.1.into())
             }
             wire::RECORD_FAULT => {
-                Happening::Fault { major: head.number != 0, address: head.arguments[0] }
+                TraceEventKind::Fault { major: head.number != 0, address: head.arguments[0] }
             }
             wire::RECORD_EXEC_ARGUMENTS => {
                 if self.execs.len() >= MAX_PENDING_EXECS {
@@ -70,13 +70,13 @@ impl Decoder {
         }
         let (time, pid, tid, comm) =
             (Timestamp(head.began), Pid(head.pid), Tid(head.tid), self.comm.1.clone());
-        self.occurrences.push(Occurrence {
+        self.events.push(TraceEvent {
             time,
             pid,
             tid,
             comm,
             stack: resolver.stack(head.user, head.kernel),
-            what,
+            kind: event_kind,
         });
         Some(())
     }

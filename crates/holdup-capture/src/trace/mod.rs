@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use aya::maps::{HashMap, MapData};
 use holdup_formats::syscalls;
-use holdup_model::{Cpu, LiveNote, Loss, Name, Nanos, Occurrence, StackId, SyscallSum, Timestamp};
+use holdup_model::{Cpu, LiveNote, Loss, Name, Nanos, StackId, SyscallSum, Timestamp, TraceEvent};
 use holdup_symbols::StackUpdate;
 use perf_event_open_sys::bindings as abi;
 
@@ -72,9 +72,16 @@ pub struct Trace {
     engine: Engine,
     decoder: Decoder,
     open_calls: Mapped<AtomicU64>,
-    /// When the calls that were off their CPUs at the last whole drain began, and when that was.
-    open: (Vec<Timestamp>, Timestamp),
+    /// As of the last drain that emptied the rings.
+    open: OpenCalls,
     started: Timestamp,
+}
+
+#[derive(Default)]
+struct OpenCalls {
+    /// When each call that was off its CPU had begun.
+    began: Vec<Timestamp>,
+    seen_at: Timestamp,
 }
 
 impl Trace {
@@ -152,8 +159,8 @@ impl Trace {
     }
 
     /// What has ended since the last call, in the order of ending.
-    pub fn occurrences(&mut self) -> std::vec::Drain<'_, Occurrence> {
-        self.decoder.occurrences.drain(..)
+    pub fn events(&mut self) -> std::vec::Drain<'_, TraceEvent> {
+        self.decoder.events.drain(..)
     }
 
     /// The sums that have left the kernel, each with its call's name. After `stop`, all of them.
@@ -161,16 +168,17 @@ impl Trace {
         self.decoder.sums.drain(..)
     }
 
-    /// Everything that began before this has been passed on, but for calls longer than `patience`.
-    pub fn settled(&self, patience: Nanos) -> Timestamp {
-        let (open, drained) = &self.open;
-        open.iter()
+    /// Everything that began before this has been passed on, but for calls longer than `max_wait`.
+    pub fn complete_before(&self, max_wait: Nanos) -> Timestamp {
+        let OpenCalls { began, seen_at } = &self.open;
+        began
+            .iter()
             .copied()
-            .filter(|&since| *drained - since < patience)
-            .fold(*drained - RUNNING_CALL, Timestamp::min)
+            .filter(|&since| *seen_at - since < max_wait)
+            .fold(*seen_at - RUNNING_CALL, Timestamp::min)
     }
 
-    /// What a `Namer` needs to know the stacks of all occurrences and sums so far.
+    /// What a `Namer` needs to know the stacks of all events and sums so far.
     pub fn stack_update(&mut self) -> StackUpdate {
         self.engine.stack_update()
     }
@@ -220,7 +228,10 @@ impl Trace {
     pub fn drain(&mut self) {
         // Looked at first: a call that ends afterwards is either still listed or in the ring.
         let slots = self.open_calls.iter().map(|slot| Timestamp(slot.load(Ordering::Relaxed)));
-        let open = (slots.filter(|since| since.0 != 0).collect(), crate::now());
+        let open = OpenCalls {
+            began: slots.filter(|since| since.0 != 0).collect(),
+            seen_at: crate::now(),
+        };
         if self.engine.drain(|delivery, resolver| self.decoder.decode(delivery, resolver)) {
             self.open = open;
         }

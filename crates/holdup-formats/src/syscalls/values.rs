@@ -4,7 +4,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use holdup_model::{Argument, Ending, Name, Pointee, Shown, Syscall};
+use holdup_model::{Argument, ArgumentValue, Ending, Name, Pointee, Syscall};
 
 use super::constants::set;
 use super::signatures::{self, Kind};
@@ -17,13 +17,14 @@ pub fn arguments(call: &Syscall, out: &mut Vec<Argument>) {
     let Some(signature) = signatures::of(call.id) else {
         let raw = |(name, &value): (&'static str, _)| Argument {
             name: name.into(),
-            value: Shown::Hex(value),
+            value: ArgumentValue::Hex(value),
         };
         return out.extend(UNNAMED.into_iter().zip(&call.arguments).map(raw));
     };
     for (index, &(name, kind)) in signature.parameters.iter().enumerate() {
         if let Some(kind) = in_context(signature.name, index, kind, &call.arguments) {
-            let value = decode(call, index, kind).unwrap_or(Shown::Hex(call.arguments[index]));
+            let value =
+                decode(call, index, kind).unwrap_or(ArgumentValue::Hex(call.arguments[index]));
             out.push(Argument { name: name.into(), value });
         }
     }
@@ -57,11 +58,11 @@ fn in_context(call: &str, index: usize, kind: Kind, arguments: &[u64; 6]) -> Opt
     }
 }
 
-fn words(text: impl Into<Name>) -> Option<Shown> {
-    Some(Shown::Words(text.into()))
+fn words(text: impl Into<Name>) -> Option<ArgumentValue> {
+    Some(ArgumentValue::Words(text.into()))
 }
 
-fn decode(call: &Syscall, index: usize, kind: Kind) -> Option<Shown> {
+fn decode(call: &Syscall, index: usize, kind: Kind) -> Option<ArgumentValue> {
     let raw = call.arguments[index];
     let int = raw as i32;
     let pointees =
@@ -78,21 +79,21 @@ fn decode(call: &Syscall, index: usize, kind: Kind) -> Option<Shown> {
     let word =
         |at: usize| Some(u64::from_le_bytes(*pieces().next()?.0.get(8 * at..)?.first_chunk()?));
     match kind {
-        Kind::Int => Some(Shown::Signed(int.into())),
-        Kind::Long => Some(Shown::Signed(raw as i64)),
-        Kind::Uint => Some(Shown::Unsigned((raw as u32).into())),
-        Kind::Ulong => Some(Shown::Unsigned(raw)),
-        Kind::Bits => Some(Shown::Hex((raw as u32).into())),
+        Kind::Int => Some(ArgumentValue::Signed(int.into())),
+        Kind::Long => Some(ArgumentValue::Signed(raw as i64)),
+        Kind::Uint => Some(ArgumentValue::Unsigned((raw as u32).into())),
+        Kind::Ulong => Some(ArgumentValue::Unsigned(raw)),
+        Kind::Bits => Some(ArgumentValue::Hex((raw as u32).into())),
         Kind::Hex => None,
         Kind::Folder if int == libc::AT_FDCWD => words("CWD"),
         Kind::Descriptor | Kind::Folder => Some(match pointees().next() {
-            Some(Pointee::Path(path)) => Shown::Descriptor(int, path.clone()),
-            _ => Shown::Signed(int.into()),
+            Some(Pointee::Path(path)) => ArgumentValue::Descriptor(int, path.clone()),
+            _ => ArgumentValue::Signed(int.into()),
         }),
-        Kind::String => {
-            pieces().next().map(|(bytes, cut)| Shown::Text { text: Name::from_bytes(bytes), cut })
-        }
-        Kind::Strings => pieces().next().map(|_| Shown::List {
+        Kind::String => pieces()
+            .next()
+            .map(|(bytes, cut)| ArgumentValue::Text { text: Name::from_bytes(bytes), cut }),
+        Kind::Strings => pieces().next().map(|_| ArgumentValue::List {
             items: pieces()
                 .filter(|piece| !piece.0.is_empty())
                 .map(|(bytes, cut)| (Name::from_bytes(bytes), cut))
@@ -108,7 +109,7 @@ fn decode(call: &Syscall, index: usize, kind: Kind) -> Option<Shown> {
                 _ => call.arguments[(index + 1) % 6],
             };
             let text = bytes.escape_ascii().to_string().replace("\\\"", "\"").replace("\\'", "'");
-            Some(Shown::Text { text: text.into(), cut: (bytes.len() as u64) < whole })
+            Some(ArgumentValue::Text { text: text.into(), cut: (bytes.len() as u64) < whole })
         }
         Kind::Mode => words(format!("0{:03o}", raw as u16)),
         Kind::Signal => words(signal(raw as u32)),
@@ -116,7 +117,7 @@ fn decode(call: &Syscall, index: usize, kind: Kind) -> Option<Shown> {
         Kind::SocketOption => match call.arguments[1] as i32 {
             libc::SOL_SOCKET => words(set("socket_option")?.spell((raw as u32).into())),
             libc::SOL_TCP => words(set("tcp_option")?.spell((raw as u32).into())),
-            _ => Some(Shown::Signed(int.into())),
+            _ => Some(ArgumentValue::Signed(int.into())),
         },
         Kind::Named(set) => words(set.spell((raw as u32).into())),
         Kind::NamedWithin(set) => words(format!("{{ .flags: {} }}", set.spell(word(0)?))),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use holdup_model::Name;
 use holdup_render::{Format, Hosts, Report};
 
-pub use destination::Destination;
+pub use destination::{Destination, Pending};
 
 use crate::{Usage, is_closed_pipe};
 

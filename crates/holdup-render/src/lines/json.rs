@@ -4,7 +4,7 @@
 
 use std::io::{self, Write};
 
-use holdup_model::{Ending, Happening, Shown, StackId, Stacks};
+use holdup_model::{ArgumentValue, Ending, StackId, Stacks, TraceEventKind};
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
@@ -61,8 +61,8 @@ struct Lost {
 
 /// Everything before the stack.
 pub fn head(line: &Line<'_>, out: &mut Vec<u8>) -> io::Result<()> {
-    let at = line.occurrence;
-    let call = if let Happening::Call(call) = &at.what { Some(call) } else { None };
+    let at = line.event;
+    let call = if let TraceEventKind::Call(call) = &at.kind { Some(call) } else { None };
     let blocked = call.and_then(|call| call.blocked.as_ref());
     let waker = blocked.zip(line.waker.as_ref()).map(|(blocked, (comm, is_thread))| {
         let tid = blocked.waker.as_ref().and_then(|waker| waker.0.tid).filter(|_| *is_thread);
@@ -103,19 +103,19 @@ fn arguments<S: Serializer>(line: &Line<'_>, serializer: S) -> Result<S::Ok, S::
         let name = &*argument.name;
         let mut is_cut = false;
         match &argument.value {
-            Shown::Signed(number) => object.serialize_entry(name, number)?,
-            Shown::Unsigned(number) => object.serialize_entry(name, number)?,
-            Shown::Hex(number) => object.serialize_entry(name, &Hex(*number))?,
-            Shown::Words(words) => object.serialize_entry(name, words.as_str())?,
-            Shown::Descriptor(fd, path) => {
+            ArgumentValue::Signed(number) => object.serialize_entry(name, number)?,
+            ArgumentValue::Unsigned(number) => object.serialize_entry(name, number)?,
+            ArgumentValue::Hex(number) => object.serialize_entry(name, &Hex(*number))?,
+            ArgumentValue::Words(words) => object.serialize_entry(name, words.as_str())?,
+            ArgumentValue::Descriptor(fd, path) => {
                 object.serialize_entry(name, fd)?;
                 object.serialize_entry(&format_args!("{name}_path"), path.as_str())?;
             }
-            Shown::Text { text, cut } => {
+            ArgumentValue::Text { text, cut } => {
                 object.serialize_entry(name, text.as_str())?;
                 is_cut = *cut;
             }
-            Shown::List { items, cut } => {
+            ArgumentValue::List { items, cut } => {
                 let texts: Vec<_> = items.iter().map(|(text, _)| text.as_str()).collect();
                 object.serialize_entry(name, &texts)?;
                 is_cut = *cut || items.iter().any(|&(_, cut)| cut);
@@ -125,7 +125,7 @@ fn arguments<S: Serializer>(line: &Line<'_>, serializer: S) -> Result<S::Ok, S::
             object.serialize_entry(&format_args!("{name}_cut"), &true)?;
         }
     }
-    if let Happening::Fault { address, .. } = line.occurrence.what {
+    if let TraceEventKind::Fault { address, .. } = line.event.kind {
         object.serialize_entry("address", &Hex(address))?;
     }
     object.end()

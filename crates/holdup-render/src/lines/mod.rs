@@ -8,7 +8,7 @@ mod text;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use holdup_model::{Argument, Name, Occurrence, StackId, Stacks, Timestamp};
+use holdup_model::{Argument, Name, StackId, Stacks, Timestamp, TraceEvent};
 use rustc_hash::FxHashMap;
 
 /// More formatted stacks than this are not kept.
@@ -45,9 +45,9 @@ pub(crate) fn frame_lines(
     lines
 }
 
-/// An occurrence with its names and arguments worked out.
+/// An event with its names and arguments worked out.
 pub struct Line<'a> {
-    pub occurrence: &'a Occurrence,
+    pub event: &'a TraceEvent,
     /// The call's or the tracepoint's.
     pub name: &'a str,
     pub arguments: &'a [Argument],
@@ -87,7 +87,7 @@ impl<W: Write> LineWriter<W> {
         }
         let (json, style) = (self.json, self.style);
         let frames =
-            self.formatted.entry(line.occurrence.stack).or_insert_with_key(|&stack| match json {
+            self.formatted.entry(line.event.stack).or_insert_with_key(|&stack| match json {
                 true => json::tail(stacks, stack, style),
                 false => frame_lines(stacks, stack, text::FRAME_INDENT, style),
             });
@@ -102,6 +102,11 @@ impl<W: Write> LineWriter<W> {
         } else {
             writeln!(self.out, "LOST {count} events!")
         }
+    }
+
+    /// For when ids have changed their meaning, or frames their names.
+    pub fn forget_stacks(&mut self) {
+        self.formatted.clear();
     }
 
     pub fn out(&mut self) -> &mut W {

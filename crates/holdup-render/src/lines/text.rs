@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use holdup_model::{
-    Argument, Ending, Happening, Name, Nanos, Shown, Space, Stacks, Syscall, Timestamp,
+    Argument, ArgumentValue, Ending, Name, Nanos, Space, Stacks, Syscall, Timestamp, TraceEventKind,
 };
 
 use super::Line;
@@ -34,8 +34,8 @@ pub fn head(
     stacks: &Stacks,
     out: &mut Vec<u8>,
 ) -> io::Result<()> {
-    let at = line.occurrence;
-    let call = if let Happening::Call(call) = &at.what { Some(call) } else { None };
+    let at = line.event;
+    let call = if let TraceEventKind::Call(call) = &at.kind { Some(call) } else { None };
     let duration = call.map_or(Nanos::ZERO, |call| call.duration);
     millis(at.time + if line.late { duration } else { Nanos::ZERO } - origin, 10, out);
     if call.is_some_and(|call| call.ending != Ending::NeverReturns) {
@@ -46,7 +46,7 @@ pub fn head(
         out.extend_from_slice(b" (         ): ");
     }
     write!(out, "{}/{} ", at.comm, at.tid)?;
-    if let Happening::Fault { address, .. } = at.what {
+    if let TraceEventKind::Fault { address, .. } = at.kind {
         let code = stacks.frames(at.stack).rev().find(|frame| frame.location.space == Space::User);
         let code = code.map(|frame| format!(" [{}]", frame.function())).unwrap_or_default();
         return writeln!(out, "{}{code} => {address:#x}", line.name);
@@ -74,14 +74,14 @@ fn value(argument: &Argument, out: &mut Vec<u8>) -> io::Result<()> {
         format!("\"{}\"{}", text.to_string().replace('"', "\\\""), if cut { "..." } else { "" })
     };
     match &argument.value {
-        Shown::Signed(number) => write!(out, "{number}"),
-        Shown::Unsigned(number) => write!(out, "{number}"),
-        Shown::Hex(0) => write!(out, "0"),
-        Shown::Hex(number) => write!(out, "{number:#x}"),
-        Shown::Words(words) => write!(out, "{words}"),
-        Shown::Text { text, cut } => write!(out, "{}", quoted(text, *cut)),
-        Shown::Descriptor(fd, path) => write!(out, "{fd}<{path}>"),
-        Shown::List { items, cut } => {
+        ArgumentValue::Signed(number) => write!(out, "{number}"),
+        ArgumentValue::Unsigned(number) => write!(out, "{number}"),
+        ArgumentValue::Hex(0) => write!(out, "0"),
+        ArgumentValue::Hex(number) => write!(out, "{number:#x}"),
+        ArgumentValue::Words(words) => write!(out, "{words}"),
+        ArgumentValue::Text { text, cut } => write!(out, "{}", quoted(text, *cut)),
+        ArgumentValue::Descriptor(fd, path) => write!(out, "{fd}<{path}>"),
+        ArgumentValue::List { items, cut } => {
             let items = items
                 .iter()
                 .map(|(text, cut)| quoted(text, *cut))
@@ -126,11 +126,4 @@ fn result(line: &Line<'_>, call: &Syscall, out: &mut Vec<u8>) -> io::Result<()> 
         }
     }
     write!(out, ">")
-}
-
-impl<W> super::LineWriter<W> {
-    /// For when ids have changed their meaning, or frames their names.
-    pub fn forget_stacks(&mut self) {
-        self.formatted.clear();
-    }
 }

@@ -5,10 +5,10 @@ use holdup_capture::trace::TraceOptions;
 use holdup_capture::{Target, perf};
 use holdup_model::{Cpu, Nanos, ParseDurationError};
 use holdup_pipeline::live::Tracee;
+use holdup_pipeline::trace::{EventSelection, TraceOutputs, View};
 use holdup_render::{FrameStyle, SyscallsLayout};
 use holdup_symbols::Method;
 
-use super::events::Events;
 use crate::exit::{Gate, Usage};
 use crate::live::{StackArgs, StopArgs, TargetArgs, size};
 use crate::output::OutputArgs;
@@ -64,7 +64,7 @@ pub struct Args {
 
     /// The lines, and then the summary
     #[arg(short = 'S', long)]
-    pub with_summary: bool,
+    with_summary: bool,
 
     /// List each call's errors in the summary. Implies -s, unless -S is given
     #[arg(long)]
@@ -165,12 +165,18 @@ impl Args {
         }
     }
 
-    pub fn summary_only(&self) -> bool {
-        (self.summary || self.errno_summary || self.per_thread) && !self.with_summary
+    pub fn view(&self) -> View {
+        if self.with_summary {
+            View::LinesAndSummary
+        } else if self.summary || self.errno_summary || self.per_thread {
+            View::Summary
+        } else {
+            View::Lines
+        }
     }
 
-    pub fn events(&self) -> Result<Events> {
-        Events::parse(&self.event, self.no_syscalls)
+    pub fn events(&self) -> Result<EventSelection> {
+        EventSelection::parse(&self.event, self.no_syscalls)
     }
 
     pub fn wants_stacks(&self) -> bool {
@@ -185,14 +191,8 @@ impl Args {
         SyscallsLayout { per_thread: self.per_thread, errors: self.errno_summary, frames }
     }
 
-    /// `pictures` is whether an output needs stacks.
-    pub fn options(
-        &self,
-        events: &Events,
-        lines: bool,
-        sums: bool,
-        pictures: bool,
-    ) -> Result<TraceOptions> {
+    pub fn options(&self, events: &EventSelection, outputs: &TraceOutputs) -> Result<TraceOptions> {
+        let lines = outputs.needs_lines();
         if !lines
             && (self.pf.is_some() || !events.tracepoints.is_empty() || self.max_events.is_some())
         {
@@ -204,7 +204,7 @@ impl Args {
         engine.unwind.method = method;
         engine.max_copy = bytes.unwrap_or(engine.max_copy);
         // A fault's line names the function that it happened in.
-        engine.user_stacks = self.wants_stacks() || pictures || self.pf.is_some();
+        engine.user_stacks = self.wants_stacks() || outputs.needs_stacks() || self.pf.is_some();
         engine.follow_children = !self.no_inherit && self.target.tid.is_empty();
         engine.ring_size = self.mmap_pages.unwrap_or(defaults.engine.ring_size);
         Ok(TraceOptions {
@@ -219,7 +219,7 @@ impl Args {
             kernel_stacks: self.kernel_syscall_graph,
             buffer_bytes: self.buffers.unwrap_or(0),
             lines,
-            sums,
+            sums: outputs.needs_sums(),
         })
     }
 }

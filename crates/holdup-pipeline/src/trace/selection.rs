@@ -6,14 +6,14 @@ use holdup_formats::syscalls::Selection;
 use holdup_formats::{Abi, EventFormat};
 use wildmatch::WildMatch;
 
-use crate::exit::Usage;
+use crate::Usage;
 
-pub struct Events {
+pub struct EventSelection {
     pub calls: Selection,
     pub tracepoints: Vec<EventFormat>,
 }
 
-impl Events {
+impl EventSelection {
     /// As in perf, tracepoints alone mean no calls.
     pub fn parse(lists: &[String], no_calls: bool) -> Result<Self> {
         let mut events = Self { calls: Selection::all(), tracepoints: Vec::new() };
