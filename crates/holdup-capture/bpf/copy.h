@@ -54,9 +54,11 @@ INLINE int send_piece_within(struct shared *shared, u32 room, u32 ticket, u64 fr
 	piece->ticket = ticket;
 	piece->size = size;
 	piece->address = from;
+	// Linux 6.1 forgets the bound on a size that the compiler has kept in two places, so it is checked again.
+	barrier_var(size);
 	// A page that is not in memory is left out. Hooks cannot fault it in.
-	if (kernel ? bpf_probe_read_kernel(piece->bytes, size, (void *)from) :
-		     bpf_probe_read_user(piece->bytes, size, (void *)from))
+	if (size > room || (kernel ? bpf_probe_read_kernel(piece->bytes, size, (void *)from) :
+				     bpf_probe_read_user(piece->bytes, size, (void *)from)))
 		discard_record(piece);
 	else
 		submit_record(shared, piece, WAKE_NEVER);
