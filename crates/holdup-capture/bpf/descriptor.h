@@ -23,6 +23,7 @@ struct super_block {
 };
 
 struct inode {
+	unsigned short i_mode;
 	unsigned long i_ino;
 	struct super_block *i_sb;
 };
@@ -30,6 +31,7 @@ struct inode {
 struct dentry {
 	struct dentry *d_parent;
 	struct qstr d_name;
+	struct inode *d_inode;
 };
 
 struct vfsmount {
@@ -50,6 +52,7 @@ struct path {
 struct file {
 	struct path f_path;
 	struct inode *f_inode;
+	void *private_data;
 };
 
 struct fdtable {
@@ -102,19 +105,16 @@ GLOBAL int climb(struct message *message, struct place *place)
 	return parent != dentry;
 }
 
-// Sends the names of a file's path, innermost first, up to the thread's own root.
-GLOBAL int send_path(u64 task_at, u64 file_at, u64 id)
+// Appends the names of a file's path, innermost first, up to the thread's own root.
+GLOBAL int append_path(struct message *message, u64 task_at, u64 file_at)
 {
 	struct task_struct___files *task = (void *)task_at;
 	struct file *file = (void *)file_at;
-	struct shared *shared = shared_state();
-	struct message *message = shared ? begin_message(RECORD_PATH) : NULL;
 	if (!message)
-		return -1;
+		return 0;
 	u64 inner = bpf_core_field_offset(((struct mount *)0)->mnt);
 	struct place place = { (u64)BPF_CORE_READ(file, f_path.dentry), (u64)BPF_CORE_READ(file, f_path.mnt) - inner };
 	struct place root = { (u64)BPF_CORE_READ(task, fs, root.dentry), (u64)BPF_CORE_READ(task, fs, root.mnt) - inner };
-	message->head.files[0] = id;
 	message->head.arguments[0] = BPF_CORE_READ(file, f_inode, i_sb, s_magic);
 	message->head.arguments[1] = BPF_CORE_READ(file, f_inode, i_ino);
 	for (int step = 0; (place.dentry != root.dentry || place.mount != root.mount) && climb(message, &place); step++) {
@@ -123,7 +123,28 @@ GLOBAL int send_path(u64 task_at, u64 file_at, u64 id)
 			break;
 		}
 	}
+	return 0;
+}
+
+GLOBAL int send_path(u64 task_at, u64 file_at, u64 id)
+{
+	struct shared *shared = shared_state();
+	struct message *message = shared ? begin_message(RECORD_PATH) : NULL;
+	if (!message)
+		return -1;
+	message->head.files[0] = id;
+	append_path(message, task_at, file_at);
 	return send_message(shared, message);
+}
+
+// The address of a descriptor's file, or 0 if it is not open.
+INLINE u64 file_of_descriptor(struct task_struct *task, u32 fd)
+{
+	struct fdtable *table = ((struct task_struct___files *)task)->files->fdt;
+	u64 file = 0;
+	if (fd < table->max_fds)
+		bpf_probe_read_kernel(&file, 8, table->fd + fd);
+	return file;
 }
 
 // The id of a descriptor's path, or 0 if it is not open.

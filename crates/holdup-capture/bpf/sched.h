@@ -1,16 +1,13 @@
 // Every switch, wakeup and fork of the traced threads, and samples of them running.
-// sched/wire.rs mirrors the layouts.
 #pragma once
 
+#include "sched_records.h"
+#include "command_line.h"
 #include "waker.h"
 
-#define FIRST_SCHED_RECORD 32
-
-#define SYS_futex 202
-#define ON_CPU 0xffffffff
-// Marks the id of a thread outside holdup's PID namespace.
-#define FOREIGN (1u << 31)
-#define MAX_COMMAND 256
+#define SIGNAL_GROUP_EXIT 4
+// Interruptible or not. A stopped thread has other bits, and its call is over.
+#define TASK_ASLEEP 3
 #define TURNS 32
 
 const volatile struct wanted {
@@ -19,69 +16,28 @@ const volatile struct wanted {
 	u8 follow, commands;
 } wanted;
 
-struct mm_struct___arguments {
-	unsigned long arg_start, arg_end;
-} __attribute__((preserve_access_index));
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct who {
-	u32 pid, tid;
-	u32 traced, unused;
-	u64 comm[2];
+typedef struct {
+	int counter;
+} atomic_t;
+
+struct signal_struct {
+	atomic_t live;
+	unsigned int flags;
 };
 
-struct sched_head {
-	struct header header;
-	struct who who;
-	u32 user, kernel;
-	u32 cpu, unused;
+struct sched_entity___clock {
+	u64 exec_start;
 };
 
-struct switch_record {
-	struct sched_head head;
-	struct who next;
-	u32 state, unused;
-	u64 futex;
+struct task_struct___sched {
+	struct sched_entity___clock se;
+	struct signal_struct *signal;
+	int *clear_child_tid;
 };
 
-struct waking_record {
-	struct sched_head head;
-	struct who target;
-	u32 waker_kind, unused;
-};
-
-struct fork_record {
-	struct sched_head head;
-	struct who child;
-};
-
-struct exec_record {
-	struct sched_head head;
-	u64 length;
-	char command[MAX_COMMAND];
-};
-
-struct found_record {
-	struct sched_head head;
-	u32 state, unused;
-};
-
-struct turn {
-	struct who who;
-	u64 from, to;
-};
-
-struct ran_record {
-	struct sched_head head;
-	u64 from, to;
-};
-
-RECORD(RECORD_SWITCH, FIRST_SCHED_RECORD, struct switch_record)
-RECORD(RECORD_WAKING, FIRST_SCHED_RECORD + 1, struct waking_record)
-RECORD(RECORD_FORK, FIRST_SCHED_RECORD + 2, struct fork_record)
-RECORD(RECORD_EXEC, FIRST_SCHED_RECORD + 3, struct exec_record)
-RECORD(RECORD_SAMPLE, FIRST_SCHED_RECORD + 4, struct sched_head)
-RECORD(RECORD_FOUND, FIRST_SCHED_RECORD + 5, struct found_record)
-RECORD(RECORD_RAN, FIRST_SCHED_RECORD + 6, struct ran_record)
+#pragma clang attribute pop
 
 // The latest turns of untraced threads on a CPU since it was last idle. They are sent only when a
 // traced thread arrives, which may have been waiting through them.
@@ -89,6 +45,8 @@ struct turns {
 	u64 since, count;
 	// Untraced threads have switched since the last record.
 	u64 unseen;
+	// How far the records' clock is ahead of the one that counts CPU time here.
+	u64 clock_lead;
 	struct turn latest[TURNS];
 };
 
@@ -114,35 +72,6 @@ INLINE struct task_state *followed(struct task_struct *task)
 		return NULL;
 	state->own.sched.seen = true;
 	return state;
-}
-
-// `state` is null unless the thread is traced.
-INLINE void identify(struct who *who, struct task_struct *task, struct task_state *state)
-{
-	struct ids ids = state ? state->ids : ids_of(task);
-	if (!ids.tid && task->pid)
-		ids = (struct ids){ task->tgid | FOREIGN, task->pid | FOREIGN };
-	u64 *comm = (u64 *)task->comm;
-	*who = (struct who){ ids.pid, ids.tid, .comm = { comm[0], comm[1] } };
-	if (state)
-		who->traced = true;
-}
-
-// The caller fills in the rest, and submits.
-INLINE void *reserve(struct shared *shared, u32 kind, u64 size, u32 user, u32 kernel)
-{
-	struct sched_head *head = reserve_event(shared, kind, size);
-	if (!head)
-		return NULL;
-	head->cpu = bpf_get_smp_processor_id();
-	head->user = user;
-	head->kernel = kernel;
-	return head;
-}
-
-INLINE void submit(struct shared *shared, void *record)
-{
-	submit_record(shared, record, WAKE_IF_FILLING);
 }
 
 INLINE struct turns *own_turns(void)
@@ -182,10 +111,50 @@ GLOBAL int send_turns(u64 count)
 	return 0;
 }
 
-INLINE u64 futex_of(struct task_struct *task)
+INLINE struct task_struct___sched *more_of(struct task_struct *task)
 {
-	struct pt_regs *regs = user_registers(task);
-	return task->mm && regs->orig_ax == SYS_futex && !in_32_bit_call(task) ? regs->di : 0;
+	return (void *)task;
+}
+
+// glibc has the kernel clear and wake a word in a thread's control block when the thread ends.
+INLINE u64 join_address(struct task_struct *task)
+{
+	u64 address = (u64)BPF_CORE_READ(more_of(task), clear_child_tid);
+	return address - thread_pointer(task) < PAGE_SIZE ? address : 0;
+}
+
+// Some kernels skip the hook for some switches. The current thread's CPU time says when it came back.
+GLOBAL int send_resumed(struct task_state *state)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct shared *shared = shared_state();
+	struct turns *turns = own_turns();
+	if (!state || !shared)
+		return 0;
+	if (!turns)
+		return 0;
+	state->own.sched.off_cpu = false;
+	__sync_fetch_and_add(&shared->unseen_switches, 1);
+	struct resumed_record *record = reserve(shared, RECORD_RESUMED, sizeof(*record), 0, 0);
+	if (!record)
+		return 0;
+	// CPU time is brought up to date only at ticks and switches.
+	u64 now = record->head.header.time, counted_until = more_of(task)->se.exec_start + turns->clock_lead;
+	if (!turns->clock_lead || counted_until > now)
+		counted_until = now;
+	record->since = counted_until - (task->se.sum_exec_runtime - state->own.sched.ran);
+	identify(&record->head.who, task, state);
+	submit(shared, record);
+	return 0;
+}
+
+// The state of the current thread, if it is traced, once its return to the CPU is on record.
+INLINE struct task_state *followed_running(struct task_struct *current)
+{
+	struct task_state *state = followed(current);
+	if (state && state->own.sched.off_cpu && tracing())
+		send_resumed(state);
+	return state;
 }
 
 HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
@@ -197,7 +166,7 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 		return 0;
 	if (!turns)
 		return 0;
-	struct task_state *leaving = followed(prev), *arriving = followed(next);
+	struct task_state *leaving = followed_running(prev), *arriving = followed(next);
 	if (!EITHER(leaving, arriving)) {
 		end_turn(turns, prev);
 		turns->unseen = true;
@@ -207,7 +176,19 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 		return 0;
 	}
 	u32 user = STACK_NONE, kernel = STACK_NONE, state = (u8)ctx[0] ? TASK_RUNNING : prev->__state;
+	struct wait wait = {};
+	if (arriving)
+		arriving->own.sched.off_cpu = false;
 	if (leaving && !(state & TASK_DEAD)) {
+		struct sched_state *own = &leaving->own.sched;
+		own->off_cpu = true;
+		own->ran = prev->se.sum_exec_runtime;
+		if (state != TASK_RUNNING)
+			own->multiple.kind = own->object_unread = MULTIPLE_NONE;
+		if (state & TASK_ASLEEP)
+			take_wait(prev, 0, &own->multiple, &wait);
+		if (wanted.commands)
+			check_command(leaving, turns->since);
 		kernel = kernel_stack(ctx, leaving, SITE_SWITCH);
 		user = user_stack(leaving);
 	} else if (!leaving && turns->unseen) {
@@ -222,7 +203,11 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 	identify(&record->head.who, prev, leaving);
 	identify(&record->next, next, arriving);
 	record->state = state;
-	record->futex = leaving ? futex_of(prev) : 0;
+	record->wait = wait;
+	record->process_lives = state & TASK_DEAD && more_of(prev)->signal->live.counter > 0 &&
+				!(more_of(prev)->signal->flags & SIGNAL_GROUP_EXIT);
+	if (leaving)
+		turns->clock_lead = turns->since - more_of(prev)->se.exec_start;
 	submit(shared, record);
 	return 0;
 }
@@ -238,7 +223,13 @@ HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 		return 0;
 	struct waker waker = {};
 	take_waker(ctx, SITE_WAKING, &waker);
-	struct task_state *state = followed(current);
+	struct task_state *state = followed_running(current);
+	struct multiple_wait *multiple = &target->own.sched.multiple;
+	u64 ready = 0;
+	if (multiple->kind == MULTIPLE_EPOLL) {
+		multiple->kind = MULTIPLE_NONE;
+		ready = id_of_file(number_from(task), ready_file(file_of_descriptor(task, multiple->count)));
+	}
 	if (wanted.follow && !state && waker.tid && !(current->flags & PF_KTHREAD)) {
 		u32 tid = current->pid;
 		u8 yes = true;
@@ -250,19 +241,69 @@ HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 	identify(&record->head.who, current, state);
 	identify(&record->target, task, target);
 	record->waker_kind = waker.kind;
+	record->ready = ready;
 	submit(shared, record);
 	return 0;
 }
 
+INLINE void send_waited_on(struct shared *shared, struct task_struct *task, struct task_state *state, u64 file)
+{
+	struct waited_on_record *record = file ? reserve(shared, RECORD_WAITED_ON, sizeof(*record), 0, 0) : NULL;
+	if (!record)
+		return;
+	identify(&record->head.who, task, state);
+	record->file = file;
+	submit(shared, record);
+}
+
+// For every system call of every thread. The one after a poll or a select finds what that reported.
+INLINE void sched_on_call(long call)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_state *state = state_of(task);
+	if (!state || state->own.sched.multiple.kind <= MULTIPLE_EPOLL)
+		return;
+	struct multiple_wait *multiple = &state->own.sched.multiple;
+	struct shared *shared = tracing();
+	// Another select has filled the sets in afresh.
+	bool is_refilled = multiple->kind == MULTIPLE_SELECT && waits_on(call) == ON_SELECT;
+	s32 fd = is_refilled ? -1 : end_multiple_wait(multiple);
+	multiple->kind = MULTIPLE_NONE;
+	if (shared && fd >= 0)
+		send_waited_on(shared, task, state, id_of_descriptor(task, 0, fd));
+}
+
+// Runs over all threads once, if one that was found asleep has its object in its own memory.
+SEC("iter.s/task")
+int sched_read_waits(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+	struct shared *shared = shared_state();
+	if (!task)
+		return 0;
+	struct task_state *state = state_of(task);
+	if (!shared || !state || !state->own.sched.object_unread || !state->own.sched.off_cpu)
+		return 0;
+	u64 file = take_unread_wait(task, &state->own.sched.multiple);
+	// Unless it has moved on meanwhile.
+	if (state->own.sched.object_unread && state->own.sched.off_cpu)
+		send_waited_on(shared, task, state, file);
+	state->own.sched.object_unread = false;
+	return 0;
+}
+
 INLINE void send_found(struct shared *shared, struct task_struct *task, struct task_state *state, u32 found,
-		       u32 user, u32 kernel)
+		       u32 user, u32 kernel, struct wait *wait)
 {
 	struct found_record *record = reserve(shared, RECORD_FOUND, sizeof(*record), user, kernel);
 	if (!record)
 		return;
 	state->own.sched.seen = true;
+	state->own.sched.tid = state->ids.tid;
 	identify(&record->head.who, task, state);
 	record->state = found;
+	record->join_address = join_address(task);
+	record->wait = *wait;
 	submit(shared, record);
 }
 
@@ -278,7 +319,7 @@ HOOK("tp_btf/sys_exit", sched_follow, u64 *ctx)
 	struct ids ids = ids_of(task);
 	struct task_state *state = shared && ids.pid != settings.own_pid ? adopt(shared, task, ids, TRACED) : NULL;
 	if (state)
-		send_found(shared, task, state, ON_CPU, STACK_NONE, STACK_NONE);
+		send_found(shared, task, state, ON_CPU, STACK_NONE, STACK_NONE, &(struct wait){});
 	return 0;
 }
 
@@ -286,19 +327,20 @@ HOOK("tp_btf/sys_exit", sched_follow, u64 *ctx)
 HOOK("tp_btf/sched_process_exec", sched_exec, u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
-	struct task_state *state = followed(task);
+	struct task_state *state = followed_running(task);
 	struct shared *shared = state ? tracing() : NULL;
 	struct exec_record *record = shared ? reserve(shared, RECORD_EXEC, sizeof(*record), 0, 0) : NULL;
 	if (!record)
 		return 0;
 	identify(&record->head.who, task, state);
-	struct mm_struct___arguments *mm = (void *)task->mm;
-	u64 start = BPF_CORE_READ(mm, arg_start), length = BPF_CORE_READ(mm, arg_end) - start;
-	if (length > MAX_COMMAND)
-		length = MAX_COMMAND;
-	bool has_command = wanted.commands && !bpf_probe_read_user(record->command, length, (void *)start);
-	record->length = has_command ? length : 0;
+	struct sched_state *own = &state->own.sched;
+	record->former_tid = own->tid == state->ids.tid ? 0 : own->tid;
+	own->tid = state->ids.tid;
 	submit(shared, record);
+	// User space forgets the old command line here.
+	own->command = own->command_unchanged = 0;
+	if (wanted.commands)
+		check_command(state, 0);
 	return 0;
 }
 
@@ -306,10 +348,12 @@ HOOK("tp_btf/sched_process_exec", sched_exec, u64 *ctx)
 HOOK("perf_event", sched_sample, struct pt_regs *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct task_state *state = followed(task);
+	struct task_state *state = followed_running(task);
 	struct shared *shared = state ? tracing() : NULL;
 	if (!shared)
 		return 0;
+	if (wanted.commands)
+		check_command(state, bpf_ktime_get_ns());
 	u32 kernel = ctx->cs & 3 ? STACK_NONE : kernel_stack(ctx, state, NO_SITE);
 	struct sched_head *record = reserve(shared, RECORD_SAMPLE, sizeof(*record), user_stack(state), kernel);
 	if (!record)
@@ -322,21 +366,33 @@ HOOK("perf_event", sched_sample, struct pt_regs *ctx)
 INLINE void sched_on_existing(struct shared *shared, struct task_struct *task, struct task_state *state)
 {
 	u32 found = task->on_cpu ? ON_CPU : task->__state, user = STACK_NONE, kernel = STACK_NONE;
+	struct sched_state *own = &state->own.sched;
+	struct wait wait = {};
 	if (found != ON_CPU && !(found & TASK_NEW)) {
+		own->ran = task->se.sum_exec_runtime;
+		if (found & TASK_ASLEEP)
+			take_wait(task, number_from(task), &own->multiple, &wait);
+		own->object_unread = wait.kind == WAIT_UNREAD;
+		own->off_cpu = true;
 		kernel = sleeping_kernel_stack(task, state);
 		user = sleeping_user_stack(shared, task);
 	}
-	send_found(shared, task, state, found, user, kernel);
+	send_found(shared, task, state, found, user, kernel, &wait);
 }
 
 INLINE void sched_on_forked(struct shared *shared, struct task_struct *child, struct task_state *state)
 {
 	struct task_struct *parent = bpf_get_current_task_btf();
-	struct task_state *parents = followed(parent);
+	struct task_state *parents = followed_running(parent);
 	struct fork_record *record = reserve(shared, RECORD_FORK, sizeof(*record), 0, 0);
 	if (!record)
 		return;
 	state->own.sched.seen = true;
+	state->own.sched.tid = state->ids.tid;
+	state->own.sched.off_cpu = true;
+	// User space gives the child its parent's command line.
+	state->own.sched.command = parents ? parents->own.sched.command : 0;
+	record->join_address = join_address(child);
 	identify(&record->head.who, parent, parents);
 	identify(&record->child, child, state);
 	submit(shared, record);

@@ -3,7 +3,29 @@
 
 #include "kernel.h"
 
+// A wait on several descriptors, whose object shows only when it ends.
+struct multiple_wait {
+	enum { MULTIPLE_NONE, MULTIPLE_EPOLL, MULTIPLE_POLL, MULTIPLE_SELECT } kind;
+	// The epoll descriptor, or the length of the array or the sets.
+	u32 count;
+	// Where poll's array is, or select's sets for reading and for writing.
+	u64 at[2];
+	// What was asked for: a hash of the array, or the union of the sets. Zero if it was not read.
+	u64 asked;
+};
+
 struct sched_state {
 	// It has had a record. From then on it is traced even if it leaves the cgroup.
-	u64 seen;
+	u32 seen;
+	// Its id at its last fork or exec. Another exec may change that.
+	u32 tid;
+	// It has left its CPU, and no return has been seen since.
+	u32 off_cpu;
+	// It was asleep before the trace, and its object is in its own memory.
+	u32 object_unread;
+	// Its CPU time when it left.
+	u64 ran;
+	struct multiple_wait multiple;
+	// The hash of the command line that user space knows, and when and how often that was confirmed.
+	u64 command, command_checked, command_unchanged;
 };

@@ -19,6 +19,8 @@ enum { SITE_SWITCH = 1, SITE_WAKING, SITE_CALL_SWITCH, SITE_CALL_WAKING, SITE_CA
 HOOK("tp_btf/sys_enter", engine_watch_calls, u64 *ctx)
 {
 	watch_address_space((struct pt_regs *)ctx[0], ctx[1]);
+	if (wanted.events)
+		sched_on_call(ctx[1]);
 	return 0;
 }
 

@@ -1,8 +1,10 @@
 //! Scheduler events: what live runs, recordings and other tools' traces all become.
 
-use std::num::NonZeroU32;
+use std::sync::Arc;
 
-use crate::{Cpu, Name, Nanos, Pid, StackId, Stacks, TaskState, Tid, Timestamp};
+use crate::{
+    CommandLine, Cpu, Name, Nanos, Pid, StackId, Stacks, TaskState, Tid, Timestamp, WaitObject,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -15,14 +17,15 @@ pub struct Event {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EventKind {
-    /// `tid` left the CPU to `next`. The stack is `tid`'s, and the lock is what it waits for.
-    Switch { next: Tid, state: TaskState, stack: StackId, lock: Option<LockId> },
+    /// `tid` left the CPU to `next`. The stack is `tid`'s, and the object is what it waits on.
+    Switch { next: Tid, state: TaskState, stack: StackId, object: Option<Arc<WaitObject>> },
     /// `tid`, or an interrupt that landed on it, began to wake `target`.
     /// This can come just before the target's own switch-out.
     Waking { target: Tid, context: WakeContext, stack: StackId },
     /// `tid` made a thread or process, which is runnable from now on.
     Fork { child: Tid },
     /// What `tid` is called from now on. Sent before its first event, and on every change.
+    /// A live run repeats it every second for a thread that is not traced, so those can be forgotten.
     Named { pid: Option<Pid>, comm: Name },
     /// `tid` was running here, which stands for `period` of CPU time.
     Sample { stack: StackId, period: Nanos },
@@ -32,9 +35,13 @@ pub enum EventKind {
     /// `Traced`, and those that they `Fork`. Without it, every thread counts as traced.
     Begin { subject: Option<Tid> },
     /// `tid` is traced from now on. It was found in this state, or on a CPU if there is none.
-    Traced { state: Option<TaskState>, stack: StackId },
-    /// `tid` began to run this command line.
-    Exec { command: Name },
+    Traced { state: Option<TaskState>, stack: StackId, object: Option<Arc<WaitObject>> },
+    /// What `tid`'s open or latest wait turned out to be on, such as the descriptor that ended a poll.
+    WaitedOn { object: Arc<WaitObject> },
+    /// `tid` has been on this CPU since then, but the kernel did not report that switch.
+    Resumed { since: Timestamp },
+    /// The command line or title of `tid`'s process, from now on.
+    Command(CommandLine),
     /// `tid`, which is not traced, had the CPU from `from` to `to`. These come late, but in order
     /// and before the CPU's next `Switch`.
     Ran { from: Timestamp, to: Timestamp },
@@ -75,10 +82,6 @@ pub struct EndedCall {
     pub stack: StackId,
 }
 
-/// Tells apart the futexes that threads wait on, without giving away their addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct LockId(pub NonZeroU32);
-
 /// Where a wakeup came from, as far as the source says. The waker's stack may say more.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum WakeContext {
@@ -92,8 +95,7 @@ pub enum WakeContext {
 
 /// Takes events in time order.
 ///
-/// In a live run, user frames get their names only after the last event, so keep the `StackId`
-/// and look at it when finishing. Kernel frames are named from the start.
+/// A user frame may get its name after the event that uses it. Kernel frames are named from the start.
 pub trait Sink {
     fn event(&mut self, event: &Event, stacks: &Stacks);
 }

@@ -26,6 +26,12 @@ pub enum FrameRole {
     DiskWait,
     /// A wait for a timer, even if the trace ends before it fires.
     Sleep,
+    /// A child tells its parent that it has ended or stopped, or lets it go on after vfork.
+    NotifiesParent,
+    /// A process ends of its own accord.
+    Exit,
+    /// A wait for the other end of a FIFO to be opened.
+    FifoOpen,
 }
 
 impl FrameRole {
@@ -120,6 +126,22 @@ impl FrameRole {
                 "btrfs_sync_log",
             ],
             Self::Sleep => &["do_nanosleep", "hrtimer_nanosleep"],
+            Self::NotifiesParent => &[
+                "do_notify_parent*",
+                "__wake_up_parent",
+                "mm_release",
+                "exec_mm_release",
+                "exit_mm_release",
+            ],
+            Self::Exit => &[
+                "__x64_sys_exit_group",
+                "__ia32_sys_exit_group",
+                "__arm64_sys_exit_group",
+                "__do_sys_exit_group",
+                "__se_sys_exit_group",
+                "sys_exit_group",
+            ],
+            Self::FifoOpen => &["fifo_open"],
         }
     }
 

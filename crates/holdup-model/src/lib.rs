@@ -11,6 +11,7 @@ mod latency;
 mod loss;
 mod name;
 mod nearest;
+mod object;
 mod profile;
 mod stack;
 mod syscall;
@@ -21,7 +22,7 @@ mod timeline;
 mod wait;
 
 pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
-pub use event::{EndedCall, Event, EventKind, LockId, Sink, WakeContext};
+pub use event::{EndedCall, Event, EventKind, Sink, WakeContext};
 pub use flags::Flags;
 pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
 pub use histogram::{Bucket, Histogram};
@@ -31,6 +32,7 @@ pub use latency::{Heading, Hold, LatencySink, Sampled, Section, Step, StepKind};
 pub use loss::*;
 pub use name::Name;
 pub use nearest::{nearest, stem};
+pub use object::{CommandLine, ObjectKind, WaitObject};
 pub use profile::{Profile, Unit, Waker, WeightedStack};
 pub use stack::{
     Additions, Frame, Gap, Location, LocationId, Module, ModuleId, Space, StackId, Stacks,

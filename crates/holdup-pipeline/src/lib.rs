@@ -7,6 +7,7 @@ pub mod latency;
 pub mod live;
 mod messages;
 pub mod output;
+pub mod sched;
 pub mod trace;
 
 pub use messages::{Usage, is_closed_pipe, notice};

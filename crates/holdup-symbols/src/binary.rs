@@ -5,8 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::sync::OnceLock;
 
-use holdup_model::Pid;
+use holdup_model::{Name, Pid};
 
 use crate::bytes::Bytes;
 use crate::debug_file::{DebugFiles, mini_debug_info};
@@ -14,11 +15,14 @@ use crate::elf::Elf;
 use crate::mapping::{Backing, Identity, Mapping};
 use crate::root::{Root, open_regular, proc_folder};
 use crate::symtab::SymbolTable;
+use crate::variables::Variables;
 
 /// A program or library, held open with its debug files so that it outlives its process and its name.
 pub(crate) struct Binary {
     pub elf: Elf,
     pub debug: DebugFiles,
+    /// Read when a variable is first asked for, which most runs never do.
+    variables: OnceLock<Variables>,
 }
 
 impl Binary {
@@ -40,7 +44,7 @@ impl Binary {
                 family.iter().take(1).map(|&pid| open_regular(&proc_folder(pid).join(&link)));
             first_match(mapped.chain(roots.iter().map(|root| root.open(&path))), &mapping.identity)?
         };
-        Ok(Self { debug: DebugFiles::find(&elf, &path, &roots), elf })
+        Ok(Self { debug: DebugFiles::find(&elf, &path, &roots), elf, variables: OnceLock::new() })
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -48,7 +52,11 @@ impl Binary {
             .ok_or_else(|| io::Error::other("it is not an ELF file"))?;
         // A link under /proc opens a file that may have no path here.
         let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        Ok(Self { debug: DebugFiles::find(&elf, &real, &[Root::own()?]), elf })
+        Ok(Self {
+            debug: DebugFiles::find(&elf, &real, &[Root::own()?]),
+            elf,
+            variables: OnceLock::new(),
+        })
     }
 
     /// The files that may hold DWARF, the better one first.
@@ -72,6 +80,11 @@ impl Binary {
 
     fn separate(&self) -> Option<&Elf> {
         self.debug.separate.as_ref().filter(|file| file.is_unchanged())
+    }
+
+    pub fn variable(&self, address: u64) -> Option<Name> {
+        let variables = || self.variables.get_or_init(|| Variables::read(self.files()));
+        self.elf.is_writable(address).then(variables)?.lookup(address)
     }
 
     pub fn symbols(&self) -> SymbolTable {

@@ -55,6 +55,8 @@ struct Headers {
     entry: u64,
     /// With whether each is executable.
     segments: Vec<(Span, bool)>,
+    /// The addresses of the segments that hold variables, with the part that is not in the file.
+    writable: Vec<Range<u64>>,
     unwind_index: Option<Span>,
     sections: Vec<Section>,
     build_id: Option<Box<[u8]>>,
@@ -105,6 +107,10 @@ impl Elf {
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         let mut code = self.headers.segments.iter().filter(|segment| segment.1);
         code.find_map(|segment| Some(segment.0.rest_from(address)?.offset))
+    }
+
+    pub fn is_writable(&self, address: u64) -> bool {
+        self.headers.writable.iter().any(|segment| segment.contains(&address))
     }
 
     /// Where a program starts.
@@ -182,6 +188,11 @@ impl Headers {
         for segment in header.program_headers(Le, data).ok()? {
             let (offset, size) = segment.file_range(Le);
             let span = Span { offset, size, address: segment.p_vaddr(Le).into() };
+            if segment.p_type(Le) == PT_LOAD && segment.p_flags(Le) & object::elf::PF_W != 0 {
+                headers
+                    .writable
+                    .push(span.address..span.address.saturating_add(segment.p_memsz(Le).into()));
+            }
             match segment.p_type(Le) {
                 PT_LOAD => headers.segments.push((span, segment.p_flags(Le) & PF_X != 0)),
                 PT_GNU_EH_FRAME => headers.unwind_index = Some(span),

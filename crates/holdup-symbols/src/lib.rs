@@ -20,6 +20,7 @@ mod root;
 mod spaces;
 mod symtab;
 mod unwind;
+mod variables;
 mod x86_64;
 
 pub use holdup_model::{KernelSymbol, KernelSymbols};

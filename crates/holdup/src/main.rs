@@ -6,6 +6,7 @@ mod function_table;
 mod input;
 mod live;
 mod output;
+mod question;
 
 use std::process::ExitCode;
 

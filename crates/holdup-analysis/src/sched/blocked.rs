@@ -3,17 +3,32 @@
 //! Memory grows with the number of distinct stacks, not with the length of the trace.
 
 use holdup_model::{
-    Event, Nanos, Profile, Sink, StackId, Stacks, Unit, WaitEnd, Waker, WeightedStack,
+    Event, Nanos, ObjectKind, Profile, Sink, StackId, Stacks, Unit, WaitEnd, Waker, WeightedStack,
 };
 use rustc_hash::FxHashMap;
 
-use super::Span;
-use super::roster::{ThreadId, Wake, WakeId};
-use super::tracker::{State, Tracker};
+use super::roster::{NameId, ThreadId, Wake, WakeId};
+use super::{Span, State, Tracker};
 use crate::waker;
 
-/// The sleeper, where it slept, and what woke it unless it was preempted.
-type Key = (ThreadId, StackId, Option<WakeId>);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Key {
+    thread: ThreadId,
+    /// What it was called then.
+    name: NameId,
+    stack: StackId,
+    /// A thread that was preempted has none.
+    wake: Option<WakeId>,
+}
+
+pub struct OffCpu {
+    /// Smallest first.
+    pub profile: Profile,
+    /// The waiting that is left out because events are missing.
+    pub unpaired: Nanos,
+    /// How many of those events the trace does not count itself.
+    pub uncounted: u64,
+}
 
 pub struct BlockedTime {
     tracker: Tracker,
@@ -27,50 +42,60 @@ pub struct BlockedTime {
 impl BlockedTime {
     /// Waits are clipped to the window.
     pub fn new(window: Span) -> Self {
-        let (tracker, woken, sums) = Default::default();
-        Self { tracker, window, woken, sums, unpaired: Nanos::ZERO }
+        Self {
+            tracker: Tracker::default(),
+            window,
+            woken: FxHashMap::default(),
+            sums: FxHashMap::default(),
+            unpaired: Nanos::ZERO,
+        }
     }
 
-    /// The profile, smallest first, and the waiting that is left out because events are missing.
-    pub fn finish(mut self, stacks: &mut Stacks) -> (Profile, Nanos) {
+    pub fn finish(mut self, stacks: &mut Stacks) -> OffCpu {
         self.tracker.finish();
         self.collect();
         let roster = &self.tracker.roster;
-        let comm = |id| roster.name(roster.thread(id).last_name()).clone();
+        let comm = |name| roster.name(name).clone();
         let label = |comm: &str| Waker { comm: comm.into(), tid: None, stack: StackId::EMPTY };
         let mut waker = |wake: Option<WakeId>| match wake.map(|wake| roster.wake(wake)) {
             None => label(WaitEnd::PREEMPTED),
             Some(Wake::Pending) => label(WaitEnd::OPEN),
             Some(Wake::Unseen) => label(WaitEnd::UNSEEN),
-            Some(&Wake::By { thread, ref context, stack, .. }) => {
+            Some(&Wake::By { thread, name, ref context, stack }) => {
                 let on_cpu =
-                    Waker { comm: comm(thread), tid: Some(roster.thread(thread).tid), stack };
+                    Waker { comm: comm(name), tid: Some(roster.thread(thread).tid), stack };
                 waker::attribute(stacks, on_cpu, context)
             }
         };
         let mut sums: Vec<_> = self.sums.into_iter().collect();
         sums.sort_unstable();
         let mut merged = indexmap::IndexMap::<_, (Nanos, u64)>::new();
-        for ((thread, stack, wake), (time, count)) in sums {
-            let sum = merged.entry((thread, stack, waker(wake))).or_default();
+        for (Key { thread, name, stack, wake }, (time, count)) in sums {
+            let sum = merged.entry((thread, name, stack, waker(wake))).or_default();
             *sum = (sum.0 + time, sum.1 + count);
         }
-        let row = |((thread, stack, waker), (time, count)): (_, (Nanos, u64))| WeightedStack {
-            value: time.0,
-            count: Some(count),
-            comm: comm(thread),
-            tid: Some(roster.thread(thread).tid),
-            stack,
-            waker: Some(waker),
-        };
+        let row =
+            |((thread, name, stack, waker), (time, count)): (_, (Nanos, u64))| WeightedStack {
+                value: time.0,
+                count: Some(count),
+                comm: comm(name),
+                tid: Some(roster.thread(thread).tid),
+                stack,
+                waker: Some(waker),
+            };
         let mut rows: Vec<_> = merged.into_iter().map(row).collect();
         rows.sort_by_key(|row| row.value);
-        (Profile { unit: Unit::Nanoseconds, rows }, self.unpaired)
+        let profile = Profile { unit: Unit::Nanoseconds, rows };
+        OffCpu { profile, unpaired: self.unpaired, uncounted: self.tracker.uncounted }
     }
 
     fn collect(&mut self) {
         for (thread, stretch) in self.tracker.ended.drain(..) {
-            let (wake, starts_a_wait) = match stretch.state {
+            let (roster, segment) = (&self.tracker.roster, stretch.segment);
+            let kind = segment.object.map(|id| roster.object(id).object.kind);
+            let (wake, starts_a_wait) = match segment.state {
+                // The thread has exited, and only stands for its process.
+                _ if kind == Some(ObjectKind::OtherThreads) => continue,
                 State::Running => {
                     self.woken.remove(&thread);
                     continue;
@@ -85,11 +110,13 @@ impl BlockedTime {
                 }
             };
             let Some(span) = stretch.span.overlap(self.window) else { continue };
-            let born = self.tracker.roster.thread(thread).birth.map(|birth| birth.1);
-            if stretch.suspect {
+            let born = roster.thread(thread).birth.map(|birth| birth.1);
+            if segment.suspect {
                 self.unpaired += span.length();
             } else if born != Some(stretch.span.start) || wake.is_some() {
-                let sum = self.sums.entry((thread, stretch.stack, wake)).or_default();
+                let name = roster.thread(thread).last_name();
+                let sum =
+                    self.sums.entry(Key { thread, name, stack: segment.stack, wake }).or_default();
                 *sum = (sum.0 + span.length(), sum.1 + u64::from(starts_a_wait));
             }
         }

@@ -1,195 +1,161 @@
-//! A whole trace in memory, as each thread's segments and each CPU's owners.
-//!
-//! A context switch costs about 90 bytes here.
+//! Gathers a `Schedule` from events. Its memory does not grow with their number.
 
-use holdup_model::{Cpu, Event, EventKind, LockId, Sink, StackId, Stacks, Timestamp};
-use rustc_hash::FxHashMap;
+use std::io;
 
-use super::Span;
-use super::roster::{Roster, ThreadId, WakeId};
-use super::tracker::{State, Tracker};
+use holdup_model::{Cpu, Event, EventKind, Sink, Stacks, Timestamp};
 
-/// It lasts until the next one starts.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Segment {
-    pub start: Timestamp,
-    pub state: State,
-    /// Where the thread last left the CPU.
-    pub stack: StackId,
-    /// Events are missing, so the state may have changed meanwhile.
-    pub suspect: bool,
+use super::families::Families;
+use super::page::Entry;
+use super::roster::{ObjectId, ThreadId};
+use super::schedule::{Index, IrqsOff, Life, NOBODY, Schedule};
+use super::series::{Budget, SeriesId, Spool, Store};
+use super::tracker::Tracker;
+use super::{Segment, Span, State};
+
+pub struct History {
+    tracker: Tracker,
+    window: Span,
+    store: Store,
+    index: Index,
+    irqs_off: Vec<IrqsOff>,
+    families: Families,
 }
 
-#[derive(Default)]
-pub(crate) struct Life {
-    segments: Vec<Segment>,
-    end: Timestamp,
-    pub samples: Vec<(Timestamp, StackId)>,
+fn entry(time: Timestamp, number: u32) -> Entry {
+    Entry { time, value: [number, 0, 0, 0] }
 }
 
-impl Life {
-    /// When the thread was traced, if ever.
-    pub fn span(&self) -> Option<Span> {
-        Some(Span { start: self.segments.first()?.start, end: self.end })
+impl History {
+    /// The schedule can be asked only about the window. Without a spool, it is all kept in memory.
+    pub fn new(window: Span, spool: Option<Box<dyn Spool>>) -> Self {
+        Self::with_budget(window, spool, Budget::default())
     }
 
-    /// The segments that overlap `span`, each with its part of it.
-    pub fn during(&self, span: Span) -> impl Iterator<Item = (Span, &Segment)> {
-        self.whole_during(span)
-            .filter_map(move |(whole, segment)| Some((whole.overlap(span)?, segment)))
+    pub(crate) fn with_budget(window: Span, spool: Option<Box<dyn Spool>>, budget: Budget) -> Self {
+        Self {
+            tracker: Tracker::default(),
+            window,
+            store: Store::new(window, spool, budget),
+            index: Index::default(),
+            irqs_off: Vec::new(),
+            families: Families::default(),
+        }
     }
 
-    /// The segments that may overlap `span`, each with all of its own time.
-    pub fn whole_during(&self, span: Span) -> impl Iterator<Item = (Span, &Segment)> {
-        let first = self.segments.partition_point(|segment| segment.start <= span.start);
-        let rest = &self.segments[first.saturating_sub(1)..];
-        let ends = rest.iter().skip(1).map(|next| next.start).chain([self.end]);
-        rest.iter()
-            .zip(ends)
-            .take_while(move |(segment, _)| segment.start < span.end)
-            .map(|(segment, end)| (Span { start: segment.start, end }, segment))
+    /// Why the spool takes no more, if it does not. Later events then stay in memory.
+    pub fn spool_failure(&self) -> Option<&io::Error> {
+        self.store.failure.as_ref()
     }
-}
 
-/// Who had a CPU from each time on. `None` where the trace does not say.
-#[derive(Default)]
-struct Owners(Vec<(Timestamp, Option<ThreadId>)>);
+    #[cfg(test)]
+    pub(crate) fn entries_in_memory(&self) -> usize {
+        self.store.in_memory()
+    }
 
-impl Owners {
-    fn take_over(&mut self, time: Timestamp, owner: Option<ThreadId>) {
-        match self.0.last_mut() {
-            Some(last) if last.0 >= time => last.1 = owner,
-            _ => self.0.push((time, owner)),
+    pub fn finish(mut self, stacks: &Stacks) -> Schedule {
+        self.tracker.finish();
+        self.collect(stacks);
+        let Tracker { roster, span, subject, uncounted, .. } = self.tracker;
+        let Self { irqs_off, families, index, .. } = self;
+        let archive = self.store.finish();
+        Schedule { roster, span, subject, irqs_off, families, uncounted, index, archive }
+    }
+
+    fn collect(&mut self, stacks: &Stacks) {
+        let Self { tracker, store, index, families, .. } = self;
+        while index.lives.len() < tracker.roster.threads.len() {
+            index.lives.push(Life { span: None, segments: store.add(), samples: store.add() });
+        }
+        for (id, stretch) in &tracker.ended {
+            let (span, segment) = (stretch.span, stretch.segment);
+            if let (State::Blocked(_, wake), Some(object)) = (segment.state, segment.object)
+                && tracker.roster.is_futex(object)
+            {
+                let handoffs = *index.handoffs.entry(object).or_insert_with(|| store.add());
+                store.push(handoffs, entry(span.end, wake.0));
+            }
+            if span.start < span.end {
+                let life = &mut index.lives[id.index()];
+                life.span.get_or_insert(span).end = span.end;
+                store.push(life.segments, Entry { time: span.start, value: segment.pack() });
+                families.add(*id, stretch, &tracker.roster, stacks);
+            }
+        }
+        tracker.ended.clear();
+    }
+
+    /// Gives an object to a wait that has ended already.
+    fn narrow(&mut self, thread: ThreadId, began: Timestamp, object: ObjectId) {
+        let recent = self.store.recent(self.index.lives[thread.index()].segments).iter_mut();
+        let mut since = recent.rev().take_while(|entry| entry.time >= began);
+        if let Some(wait) = since.find(|entry| entry.time == began) {
+            let segment = Segment::unpack(wait.value);
+            if matches!(segment.state, State::Blocked(..)) {
+                wait.value = Segment { object: Some(object), ..segment }.pack();
+            }
+        }
+    }
+
+    fn owners(&mut self, cpu: Cpu) -> SeriesId {
+        *self.index.owners.entry(cpu).or_insert_with(|| self.store.add())
+    }
+
+    fn take_over(&mut self, owners: SeriesId, time: Timestamp, owner: Option<ThreadId>) {
+        let owner = owner.map_or(NOBODY, |owner| owner.0);
+        match self.store.recent(owners).last_mut() {
+            Some(last) if last.time >= time => last.value[0] = owner,
+            _ => self.store.push(owners, entry(time, owner)),
         }
     }
 
     /// `owner` has just left. If the last entry names another, switches went unseen since.
-    fn confirm(&mut self, owner: ThreadId) {
-        match self.0.last_mut() {
-            Some((_, last)) if last.is_some_and(|last| last != owner) => *last = None,
+    fn confirm(&mut self, owners: SeriesId, owner: ThreadId) {
+        match self.store.recent(owners).last_mut() {
+            Some(last) if last.value[0] != owner.0 => last.value[0] = NOBODY,
             Some(_) => {}
-            None => self.0.push((Timestamp(0), Some(owner))),
-        }
-    }
-}
-
-pub(crate) struct IrqsOff {
-    pub span: Span,
-    pub cpu: Cpu,
-    pub thread: ThreadId,
-    pub stack: StackId,
-}
-
-/// What a trace says about scheduling, ready for questions.
-#[derive(Default)]
-pub struct Schedule {
-    pub(crate) roster: Roster,
-    pub(crate) span: Option<Span>,
-    pub(crate) subject: Option<ThreadId>,
-    pub(crate) irqs_off: Vec<IrqsOff>,
-    lives: Vec<Life>,
-    owners: FxHashMap<Cpu, Owners>,
-    /// Every wakeup of a thread that waited for the lock.
-    handoffs: FxHashMap<LockId, Vec<(Timestamp, WakeId)>>,
-}
-
-impl Schedule {
-    /// From the first event to the last, unless there was none.
-    pub fn span(&self) -> Option<Span> {
-        self.span
-    }
-
-    pub fn has_threads(&self) -> bool {
-        self.lives.iter().any(|life| life.span().is_some())
-    }
-
-    pub(crate) fn life(&self, id: ThreadId) -> &Life {
-        &self.lives[id.index()]
-    }
-
-    /// Cuts `span` into the turns of those who had the CPU.
-    pub(crate) fn turns(&self, cpu: Cpu, span: Span, mut turn: impl FnMut(Span, Option<ThreadId>)) {
-        let owners = self.owners.get(&cpu).map_or(&[][..], |owners| &owners.0);
-        let (before, after) = owners.split_at(owners.partition_point(|&(at, _)| at <= span.start));
-        let (mut start, mut owner) = (span.start, before.last().and_then(|last| last.1));
-        for &(end, next) in after.iter().take_while(|&&(at, _)| at < span.end) {
-            turn(Span { start, end }, owner);
-            (start, owner) = (end, next);
-        }
-        turn(Span { start, end: span.end }, owner);
-    }
-
-    /// The lock's wakeups after `time`.
-    pub(crate) fn handoffs(&self, lock: LockId, time: Timestamp) -> &[(Timestamp, WakeId)] {
-        let all = self.handoffs.get(&lock).map_or(&[][..], Vec::as_slice);
-        &all[all.partition_point(|&(at, _)| at <= time)..]
-    }
-}
-
-/// Gathers a `Schedule`.
-#[derive(Default)]
-pub struct History {
-    tracker: Tracker,
-    schedule: Schedule,
-}
-
-impl History {
-    pub fn finish(mut self) -> Schedule {
-        self.tracker.finish();
-        self.collect();
-        let Tracker { roster, span, subject, .. } = self.tracker;
-        Schedule { roster, span, subject, ..self.schedule }
-    }
-
-    fn collect(&mut self) {
-        let Self { tracker, schedule } = self;
-        if schedule.lives.len() < tracker.roster.threads.len() {
-            schedule.lives.resize_with(tracker.roster.threads.len(), Life::default);
-        }
-        for (id, stretch) in tracker.ended.drain(..) {
-            let Span { start, end } = stretch.span;
-            if let State::Blocked(_, wake) = stretch.state
-                && let Some(lock) = tracker.roster.lock(wake)
-            {
-                schedule.handoffs.entry(lock).or_default().push((end, wake));
-            }
-            if start < end {
-                let life = &mut schedule.lives[id.index()];
-                let (state, stack, suspect) = (stretch.state, stretch.stack, stretch.suspect);
-                life.segments.push(Segment { start, state, stack, suspect });
-                life.end = end;
-            }
+            None => self.store.push(owners, entry(Timestamp(0), owner.0)),
         }
     }
 }
 
 impl Sink for History {
-    fn event(&mut self, event: &Event, _: &Stacks) {
+    fn event(&mut self, event: &Event, stacks: &Stacks) {
         let thread = self.tracker.event(event);
-        self.collect();
-        let (now, schedule) = (self.tracker.now(), &mut self.schedule);
+        self.collect(stacks);
+        let now = self.tracker.now();
         match event.kind {
-            EventKind::Switch { next, .. } => {
-                let owners = schedule.owners.entry(event.cpu).or_default();
-                owners.confirm(thread);
-                owners.take_over(now, Some(self.tracker.id(next)));
+            EventKind::Switch { .. } => {
+                let owners = self.owners(event.cpu);
+                self.confirm(owners, thread);
+                self.take_over(owners, now, Some(self.tracker.arrived));
+            }
+            EventKind::Resumed { since } => {
+                let owners = self.owners(event.cpu);
+                self.take_over(owners, since.min(now), Some(thread));
             }
             EventKind::Ran { from, to } => {
-                let owners = schedule.owners.entry(event.cpu).or_default();
-                if owners.0.last().is_some_and(|last| last.0 < from) {
-                    owners.confirm(thread);
+                let owners = self.owners(event.cpu);
+                if self.store.recent(owners).last().is_some_and(|last| last.time < from) {
+                    self.confirm(owners, thread);
                 }
-                owners.take_over(from.min(now), Some(thread));
+                self.take_over(owners, from.min(now), Some(thread));
                 if to < now {
-                    owners.take_over(to, None);
+                    self.take_over(owners, to, None);
+                }
+            }
+            EventKind::WaitedOn { .. } => {
+                if let Some((began, object)) = self.tracker.narrowed.take() {
+                    self.narrow(thread, began, object);
                 }
             }
             EventKind::Sample { stack, .. } => {
-                schedule.lives[thread.index()].samples.push((now, stack));
+                self.store.push(self.index.lives[thread.index()].samples, entry(now, stack.0));
             }
             EventKind::IrqsOff { length, stack } => {
                 let span = Span { start: event.time - length, end: event.time };
-                schedule.irqs_off.push(IrqsOff { span, cpu: event.cpu, thread, stack });
+                if span.overlap(self.window).is_some() {
+                    self.irqs_off.push(IrqsOff { span, cpu: event.cpu, thread, stack });
+                }
             }
             _ => {}
         }

@@ -1,15 +1,26 @@
 //! Scheduler events to what each thread was doing, and when.
 
 mod blocked;
+mod families;
 mod history;
+mod page;
 mod roster;
+mod schedule;
+mod segment;
+mod series;
+mod snapshot;
 mod tracker;
 
-pub use blocked::BlockedTime;
-pub(crate) use history::Segment;
-pub use history::{History, Schedule};
-pub(crate) use roster::{NameId, Origin, ThreadId, Wake, WakeId};
-pub(crate) use tracker::State;
+pub use blocked::{BlockedTime, OffCpu};
+pub use history::History;
+pub(crate) use roster::{CommandId, NameId, ObjectId, Origin, ThreadId, Waited, Wake, WakeId};
+pub use schedule::Schedule;
+pub(crate) use segment::{Segment, State};
+#[cfg(test)]
+pub(crate) use series::Budget;
+pub use series::Spool;
+pub use snapshot::ThreadStates;
+pub(crate) use tracker::{Phase, Tracker};
 
 use holdup_model::{Nanos, Timestamp};
 

@@ -1,14 +1,25 @@
-//! The threads of a trace and the ways in which their waits ended, each under a small id.
+//! The threads of a trace, what they waited on and how their waits ended, each under a small id.
 //!
 //! A tid that is used again is a new thread.
 
-use holdup_model::{LockId, Name, Pid, StackId, Stacks, Tid, Timestamp, WakeContext};
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use holdup_model::{
+    CommandLine, Name, ObjectKind, Pid, StackId, Stacks, Tid, Timestamp, WaitObject, WakeContext,
+};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
+use super::segment::COMMAND_BITS;
 use crate::waker::Source;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A server can go through any number of connections. Past this many objects, or as many command
+/// lines, new ones are left out.
+const MAX_DETAILS: usize = 250_000;
+const _: () = assert!(MAX_DETAILS < 1 << COMMAND_BITS);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ThreadId(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,6 +27,19 @@ pub(crate) struct NameId(u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct WakeId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ObjectId(pub NonZeroU32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct CommandId(pub NonZeroU32);
+
+/// An object, with the thread that it stands for if it is a child or a thread that the trace knows.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Waited {
+    pub object: Arc<WaitObject>,
+    pub thread: Option<ThreadId>,
+}
 
 impl ThreadId {
     /// The idle tasks of all CPUs. It is never traced.
@@ -33,7 +57,8 @@ pub(crate) struct Thread {
     names: Vec<(Timestamp, NameId)>,
     /// The only name so far is a stand-in, or the parent's.
     unnamed: bool,
-    pub command: Option<Name>,
+    /// Its latest.
+    pub command: Option<CommandId>,
     /// Who forked it, and when.
     pub birth: Option<(ThreadId, Timestamp)>,
 }
@@ -68,9 +93,10 @@ pub(crate) enum Wake {
     Unseen,
     By {
         thread: ThreadId,
+        /// What it was called then.
+        name: NameId,
         context: WakeContext,
         stack: StackId,
-        lock: Option<LockId>,
     },
 }
 
@@ -79,7 +105,7 @@ pub(crate) enum Wake {
 pub(crate) enum Origin {
     Pending,
     Unseen,
-    Thread { thread: ThreadId, stack: StackId },
+    Thread { thread: ThreadId, name: NameId, stack: StackId },
     Interrupt { source: Source, label: Name },
 }
 
@@ -87,12 +113,24 @@ pub(crate) struct Roster {
     pub threads: Vec<Thread>,
     names: IndexSet<Name, FxBuildHasher>,
     wakes: IndexSet<Wake, FxBuildHasher>,
+    objects: IndexSet<Waited, FxBuildHasher>,
+    commands: IndexSet<CommandLine, FxBuildHasher>,
+    renames: usize,
+    /// Objects or command lines have been left out.
+    pub lacks_details: bool,
 }
 
 impl Default for Roster {
     fn default() -> Self {
-        let mut roster =
-            Self { threads: Vec::new(), names: IndexSet::default(), wakes: IndexSet::default() };
+        let mut roster = Self {
+            threads: Vec::new(),
+            names: IndexSet::default(),
+            wakes: IndexSet::default(),
+            objects: IndexSet::default(),
+            commands: IndexSet::default(),
+            renames: 0,
+            lacks_details: false,
+        };
         let idle = roster.add(Tid::IDLE);
         roster.rename(idle, Timestamp(0), &"[idle]".into());
         roster
@@ -114,8 +152,9 @@ impl Roster {
     }
 
     pub fn forked(&mut self, child: ThreadId, parent: ThreadId, time: Timestamp) {
-        let name = self.thread(parent).last_name();
+        let (name, command) = (self.thread(parent).last_name(), self.thread(parent).command);
         let child = &mut self.threads[child.index()];
+        child.command = command;
         child.birth = Some((parent, time));
         if child.unnamed {
             child.names[0].1 = name;
@@ -134,6 +173,7 @@ impl Roster {
             thread.names[0].1 = name;
         } else {
             thread.names.push((time, name));
+            self.renames += 1;
         }
         true
     }
@@ -163,12 +203,38 @@ impl Roster {
         &self.wakes[id.0 as usize]
     }
 
-    /// The lock that the woken thread waited for.
-    pub fn lock(&self, id: WakeId) -> Option<LockId> {
-        match *self.wake(id) {
-            Wake::By { lock, .. } => lock,
-            _ => None,
-        }
+    pub fn add_object(&mut self, waited: Waited) -> Option<ObjectId> {
+        let id = add_detail(&mut self.objects, waited).map(ObjectId);
+        self.lacks_details |= id.is_none();
+        id
+    }
+
+    pub fn object(&self, id: ObjectId) -> &Waited {
+        &self.objects[id.0.get() as usize - 1]
+    }
+
+    pub fn is_futex(&self, id: ObjectId) -> bool {
+        matches!(self.object(id).object.kind, ObjectKind::Futex | ObjectKind::Lock)
+    }
+
+    pub fn set_command(&mut self, id: ThreadId, command: &CommandLine) {
+        let command = add_detail(&mut self.commands, command.clone()).map(CommandId);
+        self.lacks_details |= command.is_none();
+        self.threads[id.index()].command = command;
+    }
+
+    pub fn command(&self, id: CommandId) -> &CommandLine {
+        &self.commands[id.0.get() as usize - 1]
+    }
+
+    /// How many things it holds, none of which it ever lets go.
+    pub fn size(&self) -> usize {
+        self.threads.len()
+            + self.names.len()
+            + self.wakes.len()
+            + self.objects.len()
+            + self.commands.len()
+            + self.renames
     }
 
     /// In the order of the wakes' ids.
@@ -176,19 +242,28 @@ impl Roster {
         let origin = |wake: &Wake| match *wake {
             Wake::Pending => Origin::Pending,
             Wake::Unseen => Origin::Unseen,
-            Wake::By { thread, ref context, stack, .. } => {
-                let comm = self.name(self.thread(thread).last_name());
-                let source = match Source::of(stacks, stack, context, comm) {
+            Wake::By { thread, name, ref context, stack } => {
+                let source = match Source::of(stacks, stack, context, self.name(name)) {
                     // An idle CPU wakes nobody of its own accord.
                     Source::Thread if thread == ThreadId::IDLE => Source::Irq(Name::default()),
                     source => source,
                 };
                 match source.label() {
                     Some(label) => Origin::Interrupt { source, label },
-                    None => Origin::Thread { thread, stack },
+                    None => Origin::Thread { thread, name, stack },
                 }
             }
         };
         self.wakes.iter().map(origin).collect()
     }
+}
+
+/// Ids count from 1.
+fn add_detail<T: Eq + std::hash::Hash>(
+    all: &mut IndexSet<T, FxBuildHasher>,
+    one: T,
+) -> Option<NonZeroU32> {
+    let index =
+        if all.len() < MAX_DETAILS { all.insert_full(one).0 } else { all.get_index_of(&one)? };
+    NonZeroU32::new(index as u32 + 1)
 }

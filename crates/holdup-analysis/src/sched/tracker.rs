@@ -4,53 +4,48 @@
 //! thread that wakes or forks another is running at that moment. So chains of wakeups lead
 //! strictly back through the events, and end.
 
+use std::sync::Arc;
+
 use holdup_model::{
-    Cpu, Event, EventKind, LockId, StackId, TaskState, Tid, Timestamp, WakeContext,
+    Cpu, Event, EventKind, ObjectKind, StackId, TaskState, Tid, Timestamp, WaitObject, WakeContext,
 };
 use rustc_hash::FxHashMap;
 
-use super::Span;
-use super::roster::{Roster, ThreadId, Wake, WakeId};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum State {
-    Running,
-    /// Waiting for this CPU.
-    Runnable(Cpu),
-    Blocked(TaskState, WakeId),
-}
+use super::roster::{ObjectId, Roster, ThreadId, Waited, Wake};
+use super::{Segment, Span, State};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Stretch {
+pub(crate) struct Stretch {
     pub span: Span,
-    pub state: State,
-    /// Where the thread last left the CPU.
-    pub stack: StackId,
-    /// Events are missing, so the state may have changed meanwhile.
-    pub suspect: bool,
+    pub segment: Segment,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+pub(crate) enum Phase {
     Untraced,
     Running,
     /// On the queue of this CPU, if it was preempted there.
     Runnable(Option<Cpu>),
-    Blocked(TaskState, Option<LockId>),
+    Blocked(TaskState, Option<ObjectId>),
     Gone,
 }
 
 #[derive(Clone, Copy)]
-struct Open {
-    phase: Phase,
-    since: Timestamp,
-    stack: StackId,
+pub(crate) struct Open {
+    pub phase: Phase,
+    pub since: Timestamp,
+    /// Where it last left the CPU.
+    pub stack: StackId,
     /// How many losses came before `since`.
     losses: u64,
     /// It was woken while still on the CPU.
     woken_early: bool,
     /// It has been seen on a CPU, so it is not about to be born.
     has_acted: bool,
+    /// When its latest wait began.
+    wait_began: Option<Timestamp>,
+    /// When its name was last given.
+    pub named: Timestamp,
 }
 
 #[derive(Clone, Copy)]
@@ -60,19 +55,25 @@ struct Processor {
 }
 
 #[derive(Default)]
-pub(super) struct Tracker {
+pub(crate) struct Tracker {
     pub roster: Roster,
     /// From the first event to the latest.
     pub span: Option<Span>,
     pub subject: Option<ThreadId>,
     /// Only announced threads and their children are traced.
-    selective: bool,
+    pub selective: bool,
     losses: u64,
-    open: Vec<Open>,
+    /// How many events turned out to be missing, besides those that the source counts.
+    pub uncounted: u64,
+    pub open: Vec<Open>,
     living: FxHashMap<Tid, ThreadId>,
     cpus: FxHashMap<Cpu, Processor>,
     /// The stretches that the latest event ended. The owner takes them away.
     pub ended: Vec<(ThreadId, Stretch)>,
+    /// The thread that the latest switch put on its CPU.
+    pub arrived: ThreadId,
+    /// For a `WaitedOn` that came after the end of its wait: when that began, and the object.
+    pub narrowed: Option<(Timestamp, ObjectId)>,
 }
 
 impl Tracker {
@@ -99,15 +100,18 @@ impl Tracker {
             id = self.replace(event.tid);
         }
         match event.kind {
-            EventKind::Switch { next, state, stack, lock } => {
+            EventKind::Switch { next, state, stack, ref object } => {
                 self.seen_running(id, event.cpu, true);
                 let phase = match state {
                     TaskState::Runnable => Phase::Runnable(Some(event.cpu)),
                     TaskState::Dead => Phase::Gone,
-                    state => Phase::Blocked(state, lock),
+                    state => Phase::Blocked(state, self.object(object.as_ref())),
                 };
                 if self.open[id.index()].phase == Phase::Running {
                     self.end(id, State::Running, false, phase);
+                    if matches!(phase, Phase::Blocked(..)) {
+                        self.open[id.index()].wait_began = None;
+                    }
                     self.open[id.index()].stack = stack;
                 }
                 self.switch_in(next, event.cpu);
@@ -125,6 +129,7 @@ impl Tracker {
                 if self.roster.rename(id, self.now(), comm) && is_running {
                     self.end(id, State::Running, false, Phase::Running);
                 }
+                self.open[id.index()].named = self.now();
                 let known = &mut self.roster.threads[id.index()].pid;
                 *known = pid.or(*known);
             }
@@ -137,25 +142,35 @@ impl Tracker {
             {
                 self.seen_running(id, event.cpu, false);
             }
-            EventKind::Lost { .. } => self.losses += 1,
+            EventKind::Resumed { since } => self.resumed(id, event.cpu, since),
+            EventKind::WaitedOn { ref object } => {
+                let object = self.object(Some(object));
+                let open = &mut self.open[id.index()];
+                match &mut open.phase {
+                    Phase::Blocked(_, on) => *on = object,
+                    _ => self.narrowed = open.wait_began.zip(object),
+                }
+            }
+            EventKind::Lost { count } => {
+                self.losses += 1;
+                self.uncounted += u64::from(count == 0);
+            }
             EventKind::Begin { subject } => {
                 self.selective = true;
                 self.subject = subject.map(|tid| self.id(tid));
             }
-            EventKind::Traced { state, stack } => {
+            EventKind::Traced { state, stack, ref object } => {
                 let phase = match state {
                     None => Phase::Running,
                     Some(TaskState::Runnable) => Phase::Runnable(None),
                     Some(TaskState::Dead) => Phase::Untraced,
-                    Some(state) => Phase::Blocked(state, None),
+                    Some(state) => Phase::Blocked(state, self.object(object.as_ref())),
                 };
                 if self.admit(id, phase, self.now()) {
                     self.open[id.index()].stack = stack;
                 }
             }
-            EventKind::Exec { ref command } => {
-                self.roster.threads[id.index()].command = Some(command.clone());
-            }
+            EventKind::Command(ref command) => self.roster.set_command(id, command),
             _ => {}
         }
         id
@@ -175,6 +190,17 @@ impl Tracker {
         }
     }
 
+    fn object(&mut self, object: Option<&Arc<WaitObject>>) -> Option<ObjectId> {
+        let object = Arc::clone(object?);
+        let thread = match (object.kind, u32::try_from(object.key)) {
+            (ObjectKind::Child | ObjectKind::Thread, Ok(tid @ 1..)) => {
+                self.living.get(&Tid(tid)).copied()
+            }
+            _ => None,
+        };
+        self.roster.add_object(Waited { object, thread })
+    }
+
     fn replace(&mut self, tid: Tid) -> ThreadId {
         let id = if tid == Tid::IDLE { ThreadId::IDLE } else { self.roster.add(tid) };
         let untraced = Open {
@@ -184,6 +210,8 @@ impl Tracker {
             losses: 0,
             woken_early: false,
             has_acted: false,
+            wait_began: None,
+            named: Timestamp(0),
         };
         self.open.resize(self.roster.threads.len(), untraced);
         self.living.insert(tid, id);
@@ -233,10 +261,23 @@ impl Tracker {
         if self.open[id.index()].phase == Phase::Gone {
             id = self.replace(tid);
         }
+        self.arrived = id;
         // Its wakeup may be from before the trace, or just missing, so its time starts here.
         if !self.selective {
             self.admit(id, Phase::Runnable(None), self.now());
         }
+        self.arrive(id, cpu, self.now());
+    }
+
+    /// The thread was on no CPU at its last event, so it came back between that and now.
+    fn resumed(&mut self, id: ThreadId, cpu: Cpu, since: Timestamp) {
+        let open = self.open[id.index()];
+        if open.phase != Phase::Running {
+            self.arrive(id, cpu, since.clamp(open.since, self.now()));
+        }
+    }
+
+    fn arrive(&mut self, id: ThreadId, cpu: Cpu, time: Timestamp) {
         let open = self.open[id.index()];
         let (state, suspect) = match open.phase {
             Phase::Untraced | Phase::Gone => return,
@@ -249,8 +290,13 @@ impl Tracker {
                 (State::Blocked(how, self.roster.add_wake(Wake::Unseen)), false)
             }
         };
-        self.end(id, state, suspect, Phase::Running);
-        self.open[id.index()].woken_early = false;
+        self.end_at(time, id, state, suspect, Phase::Running);
+        let running = &mut self.open[id.index()];
+        running.woken_early = false;
+        // A loss may have fallen on either side of a switch that is reported late.
+        if time < self.span.map_or(time, |span| span.end) {
+            running.losses = open.losses;
+        }
     }
 
     fn waking(&mut self, thread: ThreadId, target: Tid, context: &WakeContext, stack: StackId) {
@@ -262,9 +308,9 @@ impl Tracker {
         match self.open[target.index()].phase {
             // It may never leave the CPU, so this counts only if no other wakeup follows.
             Phase::Running => self.open[target.index()].woken_early = true,
-            Phase::Blocked(how, lock) => {
-                let context = context.clone();
-                let wake = self.roster.add_wake(Wake::By { thread, context, stack, lock });
+            Phase::Blocked(how, _) => {
+                let (name, context) = (self.roster.thread(thread).last_name(), context.clone());
+                let wake = self.roster.add_wake(Wake::By { thread, name, context, stack });
                 self.end(target, State::Blocked(how, wake), false, Phase::Runnable(None));
             }
             Phase::Untraced | Phase::Runnable(_) | Phase::Gone => {}
@@ -298,11 +344,32 @@ impl Tracker {
     }
 
     fn end(&mut self, id: ThreadId, state: State, suspect: bool, next: Phase) {
-        let now = self.now();
+        self.end_at(self.now(), id, state, suspect, next);
+    }
+
+    /// `unreported` says that the event which should have ended the stretch never came.
+    fn end_at(
+        &mut self,
+        time: Timestamp,
+        id: ThreadId,
+        state: State,
+        unreported: bool,
+        next: Phase,
+    ) {
         let open = &mut self.open[id.index()];
-        let span = Span { start: open.since, end: now };
-        let suspect = suspect || open.losses != self.losses;
-        self.ended.push((id, Stretch { span, state, stack: open.stack, suspect }));
-        *open = Open { phase: next, since: now, losses: self.losses, ..*open };
+        let span = Span { start: open.since, end: time };
+        let after_loss = open.losses != self.losses;
+        self.uncounted += u64::from(unreported && !after_loss && span.start < span.end);
+        let object = match (open.phase, state) {
+            (Phase::Blocked(_, object), State::Blocked(..)) => {
+                open.wait_began = Some(span.start);
+                object
+            }
+            _ => None,
+        };
+        let (command, suspect) = (self.roster.thread(id).command, unreported || after_loss);
+        let segment = Segment { state, stack: open.stack, object, command, suspect };
+        self.ended.push((id, Stretch { span, segment }));
+        (open.phase, open.since, open.losses) = (next, time, self.losses);
     }
 }

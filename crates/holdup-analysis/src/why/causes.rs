@@ -10,11 +10,14 @@ use holdup_model::{
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
-use super::ledger::{ChainId, Hop, Ledger, Reason};
+use super::ledger::{ChainId, Ledger, Reason};
 use super::walk::Walker;
-use super::{Cause, CauseKind, Link, Unknown, frames, hot};
+use super::{Cause, CauseKind, Unknown, frames, hot, links, objects};
 use crate::sched::{Origin, ThreadId};
 use crate::waker::Source;
+
+/// An object is a cause of its own from this fraction of its place's time on.
+const OBJECT_SHARE: u64 = 4;
 
 /// Time that ends in one exact stack.
 struct Entry {
@@ -95,10 +98,9 @@ fn entries(walker: &Walker<'_>, ledger: &Ledger, routes: &[usize]) -> Vec<Entry>
 /// `stack` is where the last thread of the chain waited.
 fn interpret(walker: &Walker<'_>, reason: Reason, stack: StackId) -> (CauseKind, Option<Waker>) {
     let roster = &walker.schedule.roster;
-    let outside = |id: ThreadId, stack| {
-        let thread = roster.thread(id);
-        let comm = roster.name(thread.last_name()).clone();
-        (CauseKind::Outside, Some(Waker { comm, tid: Some(thread.tid), stack }))
+    let outside = |id: ThreadId, name, stack| {
+        let (comm, tid) = (roster.name(name).clone(), Some(roster.thread(id).tid));
+        (CauseKind::Outside, Some(Waker { comm, tid, stack }))
     };
     match reason {
         Reason::Running => (CauseKind::Running, None),
@@ -107,7 +109,9 @@ fn interpret(walker: &Walker<'_>, reason: Reason, stack: StackId) -> (CauseKind,
             let comm = by.map_or_else(|| "[unknown]".into(), |by| roster.name(by).clone());
             (CauseKind::Runnable, Some(Waker { comm, tid: None, stack: StackId::EMPTY }))
         }
-        Reason::Unborn(parent) => outside(parent, StackId::EMPTY),
+        Reason::Unborn(parent) => {
+            outside(parent, roster.thread(parent).last_name(), StackId::EMPTY)
+        }
         Reason::Woken(_) if walker.disk_waits.has(stack) => (CauseKind::Disk, None),
         Reason::Woken(wake) => match *walker.origin(wake) {
             Origin::Pending | Origin::Unseen if walker.sleeps.has(stack) => {
@@ -115,7 +119,7 @@ fn interpret(walker: &Walker<'_>, reason: Reason, stack: StackId) -> (CauseKind,
             }
             Origin::Pending => (CauseKind::Unknown(Unknown::StillBlocked), None),
             Origin::Unseen => (CauseKind::Unknown(Unknown::NoWakeup), None),
-            Origin::Thread { thread, stack } => outside(thread, stack),
+            Origin::Thread { thread, name, stack } => outside(thread, name, stack),
             Origin::Interrupt { ref source, ref label } => match source {
                 Source::Timer => (CauseKind::Timer, None),
                 Source::Disk => (CauseKind::Disk, None),
@@ -150,56 +154,57 @@ fn summarise(
             .push(entry);
     }
     let mut causes = Vec::new();
-    for members in groups.into_values() {
-        let cause = |entry: &Entry, time, stack, hottest| {
-            let chain = links(walker, ledger, entry.chain, &members, stack);
+    for members in groups.into_values().flat_map(|members| by_object(walker, ledger, members)) {
+        let cause = |entry: &Entry, stack, hottest, part: &mut dyn Iterator<Item = &Entry>| {
+            let mut shares = IndexMap::<_, Nanos>::new();
+            part.for_each(|entry| *shares.entry(entry.chain).or_default() += entry.time);
+            let chain = links::of(walker, ledger, (entry.chain, stack), &shares);
+            let time = shares.into_values().sum();
             Cause { time, kind: entry.kind, chain, by: entry.by.clone(), hottest }
         };
         if members[0].kind == CauseKind::Running {
             let samples: Vec<_> = members.iter().map(|entry| (entry.stack, entry.time)).collect();
-            let groups = hot::group(&samples, stacks).into_iter();
-            causes.extend(
-                groups.map(|hot| cause(members[hot.heaviest], hot.time, hot.stack, hot.hottest)),
-            );
+            causes.extend(hot::group(&samples, stacks).into_iter().map(|hot| {
+                let part = &mut hot.members.iter().map(|&index| members[index]);
+                cause(members[hot.heaviest], hot.stack, hot.hottest, part)
+            }));
         } else if let Some(heaviest) = members.iter().max_by_key(|entry| entry.time) {
-            let time = members.iter().map(|entry| entry.time).sum();
-            causes.push(cause(heaviest, time, heaviest.stack, Vec::new()));
+            causes.push(cause(heaviest, heaviest.stack, Vec::new(), &mut members.iter().copied()));
         }
     }
     causes.sort_by_key(|cause| Reverse(cause.time));
     causes
 }
 
-/// The links of `chain`, ending in `stack`. A link names its thread only if all `members` agree.
-fn links(
+/// One place in the code can wait on many things. Each kind of object is a cause of its own, and so
+/// is each object with a lasting name and a good part of the time. The rest stay together.
+fn by_object<'a>(
     walker: &Walker<'_>,
     ledger: &Ledger,
-    chain: ChainId,
-    members: &[&Entry],
-    stack: StackId,
-) -> Vec<Link> {
-    let roster = &walker.schedule.roster;
-    let mut hops: Vec<_> = ledger.back_from(chain).map(|id| ledger.hop(id)).collect();
-    let others: IndexSet<_> = members.iter().map(|entry| entry.chain).collect();
-    for other in others {
-        for ((_, thread), id) in hops.iter_mut().zip(ledger.back_from(other)) {
-            *thread = thread.filter(|&thread| ledger.hop(id).1 == Some(thread));
-        }
-    }
-    hops[0].0.stack = stack;
-    let link = |&(hop, thread): &(Hop, Option<ThreadId>)| {
-        let thread = thread.map(|id| roster.thread(id));
-        // A command line goes with the name that its exec gave.
-        let as_last = thread.filter(|thread| thread.last_name() == hop.name);
-        Link {
-            comm: roster.name(hop.name).clone(),
-            tid: thread.map(|thread| thread.tid),
-            command: as_last.and_then(|thread| thread.command.clone()),
-            stack: hop.stack,
-            unborn: hop.unborn,
-        }
+    members: Vec<&'a Entry>,
+) -> Vec<Vec<&'a Entry>> {
+    let object = |entry: &Entry| {
+        let hop = ledger.hop(entry.chain).0;
+        walker.objects.describe(hop.on?, hop.stack)
     };
-    hops.iter().rev().map(link).collect()
+    let objects: Vec<_> = members.iter().map(|entry| object(entry)).collect();
+    let mut times = FxHashMap::<_, Nanos>::default();
+    for (object, entry) in objects.iter().zip(&members) {
+        *times.entry(object).or_default() += entry.time;
+    }
+    let least = times.values().map(|time| time.0).sum::<u64>() / OBJECT_SHARE;
+    let mut groups = IndexMap::<_, Vec<_>>::new();
+    for (object, entry) in objects.iter().zip(members) {
+        let key = object.as_ref().map(|(kind, name)| {
+            (
+                kind,
+                (objects::has_lasting_name(*kind, name) && times[object].0 >= least)
+                    .then_some(name),
+            )
+        });
+        groups.entry(key).or_default().push(entry);
+    }
+    groups.into_values().collect()
 }
 
 /// Each waker's stack stands on the stack of the thread that waited for it.

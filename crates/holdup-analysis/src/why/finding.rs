@@ -1,6 +1,8 @@
 //! What `why` finds.
 
-use holdup_model::{Cpu, Name, Nanos, Pid, Profile, StackId, TaskState, Tid, Waker};
+use holdup_model::{
+    CommandLine, Cpu, Name, Nanos, ObjectKind, Pid, Profile, StackId, TaskState, Tid, Waker,
+};
 
 use super::Query;
 use crate::sched::{Span, ThreadId};
@@ -29,6 +31,10 @@ pub struct Why {
     pub hangs: Vec<Hang>,
     /// There were too many distinct chains, so some lack their middle.
     pub shortened: bool,
+    /// There were too many objects or command lines, so some links lack theirs.
+    pub lacks_details: bool,
+    /// How many events turned out to be missing, besides those that the trace counts itself.
+    pub uncounted: u64,
     /// How many traces were merged into it.
     pub traces: usize,
     pub(super) subjects: Vec<(ThreadId, Vec<Span>)>,
@@ -49,7 +55,7 @@ pub struct ThreadTimes {
     pub comm: Name,
     pub tid: Tid,
     pub pid: Option<Pid>,
-    pub command: Option<Name>,
+    pub command: Option<CommandLine>,
     pub is_subject: bool,
     pub running: Nanos,
     pub runnable: Nanos,
@@ -125,10 +131,29 @@ pub struct Link {
     pub comm: Name,
     /// Unless the link stands for several threads of that name.
     pub tid: Option<Tid>,
-    pub command: Option<Name>,
+    pub command: Option<CommandLine>,
+    pub on: Option<WaitedOn>,
     pub stack: StackId,
     /// It did not exist yet: the next link is the thread that went on to start it.
     pub unborn: bool,
+}
+
+/// The object of a wait. Where waits on several are summed, it is the one with the most time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WaitedOn {
+    pub kind: ObjectKind,
+    pub name: Name,
+    /// Its part of the time, unless that is all of it.
+    pub part: Option<Nanos>,
+    /// How many other objects there were.
+    pub others: usize,
+}
+
+impl WaitedOn {
+    /// Whether the name means something to the user, and is not just a number of this run.
+    pub fn has_lasting_name(&self) -> bool {
+        super::objects::has_lasting_name(self.kind, &self.name)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -159,5 +184,7 @@ pub struct Hang {
     pub length: Nanos,
     /// It was never seen to run, so the wait is longer than `length`.
     pub throughout: bool,
+    pub command: Option<CommandLine>,
+    pub on: Option<WaitedOn>,
     pub stack: StackId,
 }

@@ -1,6 +1,6 @@
 //! What a stack's frames say: whose code they are, and what a sleeper waits for.
 
-use holdup_model::{Frame, Location, Space, StackId, Stacks, Symbol};
+use holdup_model::{Frame, Location, Space, StackId, Stacks};
 
 const SYSTEM_LIBRARIES: [&str; 9] = [
     "libc.so",
@@ -97,37 +97,6 @@ impl Marked {
 
 pub(super) fn calls(location: &Location, function: &str) -> bool {
     location.symbols.iter().any(|symbol| is_function(symbol.function.as_str(), function))
-}
-
-fn in_kernel(location: &Location, functions: &[&str]) -> bool {
-    location.space == Space::Kernel && functions.iter().any(|function| calls(location, function))
-}
-
-/// Such a wait is for the disk, whichever kernel thread happens to end it.
-pub(super) fn waits_for_disk(location: &Location) -> bool {
-    const WAITS: [&str; 9] = [
-        "io_schedule",
-        "io_schedule_timeout",
-        "blk_io_schedule",
-        "submit_bio_wait",
-        "jbd2_log_wait_commit",
-        "xlog_wait_on_iclog",
-        "xfs_buf_iowait",
-        "wb_wait_for_completion",
-        "btrfs_sync_log",
-    ];
-    in_kernel(location, &WAITS)
-}
-
-/// Such a wait is for a timer, even if the trace ends before it fires.
-pub(super) fn sleeps(location: &Location) -> bool {
-    in_kernel(location, &["do_nanosleep", "hrtimer_nanosleep"])
-}
-
-/// A process that ends of its own accord.
-pub(super) fn exits(location: &Location) -> bool {
-    let is_the_call = |symbol: &Symbol| symbol.function.as_str().ends_with("sys_exit_group");
-    location.space == Space::Kernel && location.symbols.iter().any(is_the_call)
 }
 
 #[cfg(test)]

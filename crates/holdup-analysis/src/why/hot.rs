@@ -13,7 +13,8 @@ const SHARE: u64 = 5;
 const HOTTEST: usize = 3;
 
 pub(super) struct Hot {
-    pub time: Nanos,
+    /// Its samples, as indices.
+    pub members: Vec<usize>,
     /// The sample with the most time, as an index.
     pub heaviest: usize,
     /// Its stack, down to the function that all of this time lies under.
@@ -28,7 +29,7 @@ enum Function {
     At(LocationId),
 }
 
-/// The groups' times add up to the samples'.
+/// Each sample is in one group.
 pub(super) fn group(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Vec<Hot> {
     let paths: Vec<_> = samples.iter().map(|sample| own_path(stacks, sample.0)).collect();
     let least = samples.iter().map(|sample| sample.1).sum::<Nanos>().0.div_ceil(SHARE);
@@ -89,7 +90,7 @@ pub(super) fn group(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Vec<Ho
     let hot = |(heaviest, depth, members): (usize, usize, Vec<usize>)| {
         let hottest = hottest(members.iter().map(|&index| samples[index]), stacks);
         let stack = outermost(stacks, samples[heaviest].0, depth);
-        Hot { time: time(&members), heaviest, stack, hottest }
+        Hot { members, heaviest, stack, hottest }
     };
     by_function.into_values().map(hot).collect()
 }

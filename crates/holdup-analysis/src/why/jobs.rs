@@ -6,43 +6,43 @@
 //! That holds only for a job that went its own way. One that was killed, or that waited for a
 //! thread outside its own family, may have been waiting for the others all along.
 
-use holdup_model::{Stacks, TaskState, Timestamp};
+use holdup_model::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::frames::{self, Marked};
-use crate::sched::{Origin, Schedule, Span, State, ThreadId, WakeId};
+use crate::sched::{Origin, Schedule, Span, ThreadId, WakeId};
 
 /// Families are followed through this many generations.
 const GENERATIONS: usize = 64;
 
-/// For each such wait, by its thread and start: the wakeup by the job that it belongs to.
-pub(super) type Outlasted = FxHashMap<(ThreadId, Timestamp), WakeId>;
+/// For each parent, latest first: each such wait, and the wakeup by the job that it belongs to.
+#[derive(Default)]
+pub(super) struct Outlasted(FxHashMap<ThreadId, Vec<(Span, WakeId)>>);
 
-pub(super) fn outlasted(schedule: &Schedule, origins: &[Origin], stacks: &Stacks) -> Outlasted {
-    let exits = Marked::new(stacks, frames::exits);
-    let job = |wake: WakeId| match origins[wake.0 as usize] {
-        Origin::Thread { thread, stack } if exits.has(stack) => {
-            schedule.roster.thread(thread).birth.map(|(parent, born)| (thread, parent, born))
+impl Outlasted {
+    /// For the parent's wait that `time` lies in.
+    pub fn later_job(&self, parent: ThreadId, time: Timestamp) -> Option<WakeId> {
+        let waits = self.0.get(&parent)?;
+        let (span, wake) = waits.get(waits.partition_point(|wait| wait.0.start > time))?;
+        (time < span.end).then_some(*wake)
+    }
+}
+
+pub(super) fn outlasted(schedule: &Schedule, origins: &[Origin]) -> Outlasted {
+    let job = |&(span, wake): &(Span, WakeId)| match origins[wake.0 as usize] {
+        Origin::Thread { thread, .. } => {
+            Some((span, wake, thread, schedule.roster.thread(thread).birth?.1))
         }
         _ => None,
     };
-    let jobs = (0..origins.len() as u32).filter_map(|wake| job(WakeId(wake)));
-    let parents: FxHashSet<_> = jobs.map(|(_, parent, _)| parent).collect();
     let mut outlasted = Outlasted::default();
-    if parents.is_empty() {
-        return outlasted;
-    }
     let dependent = dependent(schedule, origins);
-    for parent in parents {
-        let waits = schedule.life(parent).during(Span::ALL).filter_map(|(span, segment)| {
-            let State::Blocked(_, wake) = segment.state else { return None };
-            let (child, _, born) = job(wake).filter(|job| job.1 == parent && !segment.suspect)?;
-            Some((span.start, wake, child, born))
-        });
+    for (&parent, waits) in &schedule.families.child_exits {
         let mut later: Option<(WakeId, Timestamp)> = None;
-        for (start, wake, child, born) in waits.collect::<Vec<_>>().into_iter().rev() {
+        for (span, wake, child, born) in waits.iter().rev().filter_map(job) {
             match later {
-                Some((wake, born)) if born <= start => _ = outlasted.insert((parent, start), wake),
+                Some((wake, born)) if born <= span.start => {
+                    outlasted.0.entry(parent).or_default().push((span, wake))
+                }
                 _ => later = (!dependent.contains(&child)).then_some((wake, born)),
             }
         }
@@ -52,18 +52,11 @@ pub(super) fn outlasted(schedule: &Schedule, origins: &[Origin], stacks: &Stacks
 
 /// The threads in whose families somebody waited for a traced thread outside the family.
 fn dependent(schedule: &Schedule, origins: &[Origin]) -> FxHashSet<ThreadId> {
-    let mut pairs = FxHashSet::default();
-    for id in schedule.roster.ids() {
-        for (_, segment) in schedule.life(id).during(Span::ALL) {
-            // The other waits are for the kernel's own locks, which any two jobs may share.
-            if let State::Blocked(TaskState::Sleeping, wake) = segment.state
-                && let Origin::Thread { thread, .. } = origins[wake.0 as usize]
-                && schedule.life(thread).span().is_some()
-            {
-                pairs.insert((id, thread));
-            }
-        }
-    }
+    let pair = |&(waiter, wake): &(ThreadId, WakeId)| match origins[wake.0 as usize] {
+        Origin::Thread { thread, .. } => schedule.life(thread).map(|_| (waiter, thread)),
+        _ => None,
+    };
+    let pairs: FxHashSet<_> = schedule.families.sleeps.iter().filter_map(pair).collect();
     let line = |id| {
         let parent = |&id: &ThreadId| Some(schedule.roster.thread(id).birth?.0);
         std::iter::successors(Some(id), parent).take(GENERATIONS)

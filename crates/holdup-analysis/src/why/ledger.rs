@@ -4,11 +4,13 @@ use holdup_model::{Nanos, StackId};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::sched::{NameId, Span, ThreadId, WakeId};
+use crate::sched::{CommandId, NameId, ObjectId, Span, ThreadId, WakeId};
 
+/// Past this many links, new ones leave out their objects and command lines.
+const MAX_DETAILED_LINKS: usize = 50_000;
 /// Threads that wake each other at random make a new chain each time. Past this many links,
 /// new chains keep only their two ends.
-const MAX_LINKS: usize = 50_000;
+const MAX_LINKS: usize = 100_000;
 
 /// A chain's last link. Parents have smaller ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,7 +22,17 @@ pub(super) struct Hop {
     pub parent: Option<ChainId>,
     pub name: NameId,
     pub stack: StackId,
+    pub on: Option<On>,
+    pub command: Option<CommandId>,
     pub unborn: bool,
+}
+
+/// What a link waited on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum On {
+    Object(ObjectId),
+    /// The child that ended a wait for any.
+    Child(ThreadId),
 }
 
 /// Why a chain goes no further.
@@ -48,6 +60,9 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn extend(&mut self, mut hop: Hop, thread: ThreadId) -> ChainId {
+        if self.lacks_details() && !self.hops.contains_key(&hop) {
+            (hop.on, hop.command) = (None, None);
+        }
         if self.is_full() && !self.hops.contains_key(&hop) {
             hop.parent = hop.parent.and_then(|parent| self.back_from(parent).last());
         }
@@ -68,6 +83,10 @@ impl Ledger {
             Some((_, path)) => path.push((thread, span)),
             None => {}
         }
+    }
+
+    pub fn lacks_details(&self) -> bool {
+        self.hops.len() >= MAX_DETAILED_LINKS
     }
 
     pub fn is_full(&self) -> bool {

@@ -6,7 +6,7 @@ use holdup_model::Stacks;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
-use super::{Cause, CauseKind, STALLS_EXPLAINED, Why, frames};
+use super::{Cause, CauseKind, STALLS_EXPLAINED, WaitedOn, Why, frames};
 
 impl Why {
     /// Both must use these stacks. The result has no timeline, and keeps this one's times.
@@ -14,6 +14,8 @@ impl Why {
         self.traces += other.traces;
         self.guessed |= other.guessed;
         self.shortened |= other.shortened;
+        self.lacks_details |= other.lacks_details;
+        self.uncounted += other.uncounted;
         self.stall_count += other.stall_count;
         self.longest = self.longest.max(other.longest);
         self.subjects.clear();
@@ -44,14 +46,28 @@ fn identity(cause: &Cause, stacks: &Stacks) -> impl Eq + std::hash::Hash + use<>
     let frames = stacks.frames(frames::own_part(stacks, cause.end().stack));
     let place: Option<Vec<_>> = (cause.kind != CauseKind::Runnable)
         .then(|| frames.map(|frame| frame.function().into_owned()).collect());
-    (via, cause.kind, cause.by.as_ref().map(|by| by.comm.clone()), place)
+    let object = cause.end().on.as_ref().map(|on| {
+        let stands_alone = on.part.is_none() && on.has_lasting_name();
+        (on.kind, stands_alone.then(|| on.name.clone()))
+    });
+    (via, cause.kind, cause.by.as_ref().map(|by| by.comm.clone()), place, object)
 }
 
 fn absorb(cause: &mut Cause, other: Cause) {
-    cause.time += other.time;
-    for link in &mut cause.chain {
-        (link.tid, link.command) = (None, None);
+    for (link, other_link) in cause.chain.iter_mut().zip(other.chain) {
+        link.tid = None;
+        link.command.take_if(|command| Some(&*command) != other_link.command.as_ref());
+        let with_part = |on: WaitedOn, all| WaitedOn { part: on.part.or(Some(all)), ..on };
+        let sides = [
+            link.on.take().map(|on| with_part(on, cause.time)),
+            other_link.on.map(|on| with_part(on, other.time)),
+        ];
+        link.on = sides.into_iter().flatten().reduce(both_objects);
+        if let Some(on) = &mut link.on {
+            on.part.take_if(|part| *part == cause.time + other.time);
+        }
     }
+    cause.time += other.time;
     for (function, time) in other.hottest {
         match cause.hottest.iter_mut().find(|known| known.0 == function) {
             Some(known) => known.1 += time,
@@ -59,4 +75,14 @@ fn absorb(cause: &mut Cause, other: Cause) {
         }
     }
     cause.hottest.sort_by_key(|hot| Reverse(hot.1));
+}
+
+/// Each side knows only its own heaviest object, so the result's counts are the least that is certain.
+fn both_objects(one: WaitedOn, other: WaitedOn) -> WaitedOn {
+    let others = one.others.max(other.others);
+    if (one.kind, &one.name) == (other.kind, &other.name) {
+        WaitedOn { part: one.part.zip(other.part).map(|(a, b)| a + b), others, ..one }
+    } else {
+        WaitedOn { others: others.max(1), ..std::cmp::max_by_key(one, other, |on| on.part) }
+    }
 }

@@ -8,7 +8,9 @@ mod frames;
 mod hot;
 mod jobs;
 mod ledger;
+mod links;
 mod merge;
+mod objects;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -20,10 +22,12 @@ mod within;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-pub use finding::{Cause, CauseKind, Hang, IrqsOff, Link, Stall, ThreadTimes, Unknown, Why};
+pub use finding::{
+    Cause, CauseKind, Hang, IrqsOff, Link, Stall, ThreadTimes, Unknown, WaitedOn, Why,
+};
 pub use frames::is_own;
 use holdup_model::{Nanos, Stacks};
-use ledger::Ledger;
+use ledger::{Ledger, On};
 pub use subject::WhyError;
 pub use trigger::{Fired, Trigger};
 use walk::Walker;
@@ -82,6 +86,10 @@ impl Schedule {
         let longest = worst.first().map_or(Nanos::ZERO, |stall| stall.0.length());
         let listed = worst.into_iter().filter(|stall| stall.0.length() >= query.min);
         let stalls = listed.map(|(span, id)| self.explain(&walker, id, span, stacks)).collect();
+        let hangs = self.hangs(&walker, &survivors, span);
+        if let Some(error) = self.take_failure() {
+            return Err(WhyError::Spool(error.to_string()));
+        }
         Ok(Why {
             query: query.clone(),
             traced,
@@ -93,7 +101,9 @@ impl Schedule {
             stalls,
             stall_count,
             longest,
-            hangs: self.hangs(&survivors, span),
+            hangs,
+            lacks_details: ledger.lacks_details() || self.roster.lacks_details,
+            uncounted: self.uncounted,
             shortened: ledger.is_full(),
             traces: 1,
             subjects,
@@ -106,10 +116,10 @@ impl Schedule {
             comm: self.roster.name(thread.last_name()).clone(),
             tid: thread.tid,
             pid: thread.pid,
-            command: thread.command.clone(),
+            command: thread.command.map(|id| self.roster.command(id).clone()),
             ..ThreadTimes::default()
         };
-        for (part, segment) in spans.iter().flat_map(|&span| self.life(id).during(span)) {
+        for (part, segment) in spans.iter().flat_map(|&span| self.during(id, span)) {
             *match segment.state {
                 State::Running => &mut times.running,
                 State::Runnable(_) => &mut times.runnable,
@@ -144,7 +154,7 @@ impl Schedule {
                     continue;
                 }
                 let mut off: Option<Span> = None;
-                for (part, segment) in self.life(*id).during(span) {
+                for (part, segment) in self.during(*id, span) {
                     if segment.state != State::Running && !segment.suspect {
                         off.get_or_insert(part).end = part.end;
                     } else if let Some(off) = off.take() {
@@ -181,20 +191,25 @@ impl Schedule {
     }
 
     /// Those of `threads` that are blocked at the end of `span`, longest first.
-    fn hangs(&self, threads: &[ThreadId], span: Span) -> Vec<Hang> {
+    fn hangs(&self, walker: &Walker<'_>, threads: &[ThreadId], span: Span) -> Vec<Hang> {
         let last_moment = Span { start: span.end - Nanos(1), end: span.end };
         let hang = |&id: &ThreadId| {
-            let (whole, segment) = self.life(id).whole_during(last_moment).last()?;
+            let (whole, segment) = self.whole_during(id, last_moment).last()?;
             let State::Blocked(state, wake) = segment.state else { return None };
             let pending = *self.roster.wake(wake) == Wake::Pending;
             let thread = self.roster.thread(id);
+            let object = segment
+                .object
+                .and_then(|id| walker.objects.describe(On::Object(id), segment.stack));
             (whole.end > span.end || pending && whole.end == span.end).then(|| Hang {
                 comm: self.roster.name(thread.name_at(span.end)).clone(),
                 tid: thread.tid,
                 state,
                 length: span.end - whole.start.max(span.start),
                 throughout: whole.start <= span.start
-                    || self.life(id).span().is_some_and(|life| life.start == whole.start),
+                    || self.life(id).is_some_and(|life| life.start == whole.start),
+                command: segment.command.map(|id| self.roster.command(id).clone()),
+                on: object.map(|(kind, name)| WaitedOn { kind, name, part: None, others: 0 }),
                 stack: segment.stack,
             })
         };

@@ -13,9 +13,21 @@ const OFFERED: usize = 12;
 #[derive(Debug, PartialEq, Eq)]
 pub enum WhyError {
     Empty,
-    NoThread { wanted: Name, known: Vec<Name> },
-    NoFunction { wanted: Name, nearest: String },
-    NotUnder { thread: Name, function: Name, known: Vec<Name> },
+    /// The trace could not be read back from the disk, for this reason.
+    Spool(String),
+    NoThread {
+        wanted: Name,
+        known: Vec<Name>,
+    },
+    NoFunction {
+        wanted: Name,
+        nearest: String,
+    },
+    NotUnder {
+        thread: Name,
+        function: Name,
+        known: Vec<Name>,
+    },
 }
 
 impl fmt::Display for WhyError {
@@ -26,6 +38,9 @@ impl fmt::Display for WhyError {
         };
         match self {
             Self::Empty => f.write_str("no thread was traced in that time"),
+            Self::Spool(error) => {
+                write!(f, "cannot read the trace back from its temporary file: {error}")
+            }
             Self::NoThread { wanted, known } => {
                 write!(f, "no traced thread is called {wanted}; there are: {}", list(known))
             }
@@ -109,7 +124,7 @@ fn launched(schedule: &Schedule, id: ThreadId, times: &ThreadTimes) -> Option<Na
 
 /// The time that was not an ordinary sleep.
 fn busy(schedule: &Schedule, id: ThreadId, spans: &[Span]) -> Nanos {
-    let parts = spans.iter().flat_map(|&span| schedule.life(id).during(span));
+    let parts = spans.iter().flat_map(|&span| schedule.during(id, span));
     let is_busy =
         |state| !matches!(state, State::Blocked(how, _) if how != TaskState::Uninterruptible);
     parts.filter(|(_, segment)| is_busy(segment.state)).map(|(part, _)| part.length()).sum()

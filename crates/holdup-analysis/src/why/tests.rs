@@ -1,15 +1,16 @@
 //! Scripted traces with known answers, and random ones whose totals must add up.
 
-use std::num::NonZeroU32;
+use std::io;
+use std::sync::Arc;
 
 use holdup_model::{
-    Cpu, Event, EventKind, Gap, Location, LockId, Nanos, Sink, Space, StackId, Stacks, TaskState,
-    Tid, Timestamp, WakeContext,
+    CommandLine, Cpu, Event, EventKind, Gap, Location, Nanos, ObjectKind, Sink, Space, StackId,
+    Stacks, TaskState, Tid, Timestamp, WaitObject, WakeContext,
 };
 use proptest::prelude::*;
 
 use super::{Cause, Query, Trigger, Why, WhyError};
-use crate::sched::{BlockedTime, History, Span};
+use crate::sched::{BlockedTime, Budget, History, Schedule, Span, Spool};
 
 const MS: u64 = 1_000_000;
 
@@ -24,6 +25,36 @@ fn tid(name: &str) -> Tid {
     Tid(u32::from(name.as_bytes()[0] - b'a') + 1)
 }
 
+/// A name that starts with a slash is a file's, and any other is a futex's.
+fn object(name: &str) -> Arc<WaitObject> {
+    let kind = if name.starts_with('/') { ObjectKind::File } else { ObjectKind::Futex };
+    Arc::new(WaitObject { kind, key: 1, name: name.into() })
+}
+
+/// Takes this many bytes, and then fails.
+struct MemorySpool(Vec<u8>, usize);
+
+impl Spool for MemorySpool {
+    fn append(&mut self, bytes: &[u8]) -> io::Result<u64> {
+        self.1 = self.1.checked_sub(bytes.len()).ok_or(io::ErrorKind::StorageFull)?;
+        self.0.extend(bytes);
+        Ok((self.0.len() - bytes.len()) as u64)
+    }
+
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        bytes.copy_from_slice(&self.0[offset as usize..][..bytes.len()]);
+        Ok(())
+    }
+}
+
+fn cramped(window: Span, room: usize) -> History {
+    History::with_budget(
+        window,
+        Some(Box::new(MemorySpool(Vec::new(), room))),
+        Budget { memory: 40, page: 5 },
+    )
+}
+
 impl Script {
     /// The first of the traced threads is the subject. All run at first.
     fn new(traced: &str, lines: &str) -> Self {
@@ -31,7 +62,11 @@ impl Script {
         script.push(0, Tid::IDLE, EventKind::Begin { subject: Some(tid(traced)) });
         for name in traced.split(' ') {
             script.push(0, tid(name), EventKind::Named { pid: None, comm: name.into() });
-            script.push(0, tid(name), EventKind::Traced { state: None, stack: StackId::EMPTY });
+            script.push(
+                0,
+                tid(name),
+                EventKind::Traced { state: None, stack: StackId::EMPTY, object: None },
+            );
         }
         for line in lines.split(';') {
             script.line(&line.split_whitespace().collect::<Vec<_>>());
@@ -53,7 +88,7 @@ impl Script {
 
     fn line(&mut self, words: &[&str]) {
         let (ms, who, empty) = (words[0].parse().unwrap(), tid(words[1]), StackId::EMPTY);
-        let leave = |next, state, stack, lock| EventKind::Switch { next, state, stack, lock };
+        let leave = |next, state, stack, object| EventKind::Switch { next, state, stack, object };
         let run = |script: &mut Self, next: Tid, from| {
             let kind = leave(next, TaskState::Runnable, empty, None);
             script.events.push(Event {
@@ -65,10 +100,25 @@ impl Script {
         };
         let wake = |target, stack| EventKind::Waking { target, context: WakeContext::Task, stack };
         match words[2..] {
-            [verb @ ("blocks" | "locks"), stack] => {
-                let lock = (verb == "locks").then_some(LockId(NonZeroU32::MIN));
-                let stack = self.stack(stack);
-                self.push(ms, who, leave(Tid::IDLE, TaskState::Sleeping, stack, lock));
+            ["blocks", stack, ref on @ ..] => {
+                let (stack, on) = (self.stack(stack), on.last().map(|name| object(name)));
+                self.push(ms, who, leave(Tid::IDLE, TaskState::Sleeping, stack, on));
+            }
+            ["polled", name] => self.push(ms, who, EventKind::WaitedOn { object: object(name) }),
+            ["titled", title] => {
+                self.push(
+                    ms,
+                    who,
+                    EventKind::Command(CommandLine { text: title.into(), cut: false }),
+                );
+            }
+            ["ran", "since", since] => {
+                let since = Timestamp(since.parse::<u64>().unwrap() * MS);
+                self.push(ms, who, EventKind::Resumed { since });
+            }
+            ["fires", target] => {
+                let stack = self.stack("_asm_sysvec_apic_timer_interrupt/_hrtimer_wakeup");
+                self.push(ms, who, wake(tid(target), stack));
             }
             ["wakes", target] => {
                 self.push(ms, who, wake(tid(target), empty));
@@ -117,8 +167,12 @@ impl Script {
         sink
     }
 
+    fn schedule(&self) -> Schedule {
+        self.feed(History::new(Span::ALL, None)).finish(&self.stacks)
+    }
+
     fn ask(&mut self, query: &Query) -> Result<Why, WhyError> {
-        self.feed(History::default()).finish().why(query, &mut self.stacks)
+        self.schedule().why(query, &mut self.stacks)
     }
 
     /// `MILLISECONDS KIND CHAIN STACK [BY]` for each cause.
@@ -151,8 +205,8 @@ fn a_chain_ends_at_the_timer_and_not_at_the_thread_that_it_interrupted() {
 #[test]
 fn each_holder_of_a_lock_pays_for_its_own_part() {
     // c sleeps while b holds the lock, and then takes it from under d's nose.
-    let lines = "0 d locks lock; 0 a locks lock; 0 c blocks nap; 20 b in first; 30 e interrupted c;
-        30 b wakes d; 30 d locks lock; 50 c in second; 100 c wakes a; 100 a end";
+    let lines = "0 d blocks pthread_mutex_lock on m; 0 a blocks pthread_mutex_lock on m; 0 c blocks nap; 20 b in first; 30 e interrupted c;
+        30 b wakes d; 30 d blocks pthread_mutex_lock on m; 50 c in second; 100 c wakes a; 100 a end";
     let causes = Script::new("a b c d e", lines).causes();
     assert_eq!(causes, ["70 running a>c second", "30 running a>b first"]);
 }
@@ -297,7 +351,7 @@ fn blocked_time_runs_from_switch_out_to_switch_in() {
     let lines = "10 a blocks read; 30 b nudges a; 35 a resumes; 40 a yields z; 47 a resumes z;
         50 a blocks read; 100 a end";
     let mut script = Script::new("a b", lines);
-    let (profile, _) = script.feed(BlockedTime::new(Span::ALL)).finish(&mut script.stacks);
+    let profile = script.feed(BlockedTime::new(Span::ALL)).finish(&mut script.stacks).profile;
     let rows: Vec<_> = profile
         .rows
         .iter()
@@ -306,28 +360,144 @@ fn blocked_time_runs_from_switch_out_to_switch_in() {
     assert_eq!(rows, [(7, "[preempted]"), (25, "b"), (50, "[waiting]")]);
 }
 
+#[test]
+fn a_condition_variable_is_not_handed_on() {
+    let lines =
+        "0 d blocks pthread_cond_wait on v; 0 a blocks pthread_cond_wait on v; 20 b in first;
+        30 b wakes d; 50 c in second; 100 c wakes a; 100 a end";
+    let mut script = Script::new("a b c d", lines);
+    let why = script.ask(&Query::default()).unwrap();
+    assert_eq!(script.tell(&why.causes), ["100 running a>c second"]);
+    let on = why.causes[0].chain[0].on.as_ref().unwrap();
+    assert_eq!((on.kind, on.name.as_str()), (ObjectKind::Condition, "v"));
+}
+
+/// The object of each cause's last link, with the cause's milliseconds and the number of other objects.
+fn objects(lines: &str) -> Vec<(u64, String, usize)> {
+    let why = Script::new("a", lines).ask(&Query::default()).unwrap();
+    let object = |cause: &Cause| {
+        let on = cause.end().on.as_ref()?;
+        Some((cause.time.0 / MS, on.name.to_string(), on.others))
+    };
+    why.causes.iter().filter_map(object).collect()
+}
+
+#[test]
+fn an_object_with_much_of_the_time_is_a_cause_of_its_own_and_the_rest_stay_together() {
+    let small: String = (0..10)
+        .map(|n| format!("{} a blocks read on /{n}; {} z wakes a;", 60 + 4 * n, 64 + 4 * n))
+        .collect();
+    let lines = format!("0 a blocks read on /big; 60 z wakes a; {small} 100 a end");
+    assert_eq!(objects(&lines), [(60, "/big".into(), 0), (40, "/9".into(), 9)]);
+}
+
+#[test]
+fn what_a_poll_reported_goes_to_that_wait_and_no_other() {
+    let lines = "0 a blocks poll; 10 z wakes a; 10 a blocks poll; 40 z wakes a; 41 a yields z;
+        42 a resumes z; 43 a polled /late; 50 a blocks epoll; 70 a polled /early; 70 z wakes a; 70 a end";
+    assert_eq!(objects(lines), [(30, "/late".into(), 0), (20, "/early".into(), 0)]);
+}
+
+#[test]
+fn a_link_has_the_title_of_its_time() {
+    let lines =
+        "0 b titled holds; 0 b blocks nap; 0 a blocks read; 90 e interrupted b; 90 b wakes a;
+        91 b titled idle; 100 a end";
+    let why = Script::new("a b", lines).ask(&Query::default()).unwrap();
+    assert_eq!(why.causes[0].end().command.as_ref().unwrap().to_string(), "holds");
+}
+
+#[test]
+fn a_sleep_keeps_its_cause_where_the_switch_in_is_not_reported() {
+    let ask = |rest: &str| {
+        let mut script =
+            Script::new("a", &format!("0 a blocks nap; 60 e fires a; {rest} 100 a end"));
+        let why = script.ask(&Query::default()).unwrap();
+        (script.tell(&why.causes), why.uncounted)
+    };
+    let (causes, uncounted) = ask("100 a ran since 70; 100 a blocks nap;");
+    assert_eq!(causes, ["60 timer a nap", "30 running a", "10 runnable a nap [idle]"]);
+    assert_eq!(uncounted, 0);
+    // Without the CPU time, as in another tool's trace, the switch counts as lost.
+    assert_eq!(
+        ask("100 a blocks nap;"),
+        (vec!["60 timer a nap".into(), "40 unknown a nap".into()], 1)
+    );
+}
+
+#[test]
+fn a_wait_is_charged_to_the_names_of_its_time() {
+    let lines = "0 a blocks read; 30 b wakes a; 40 a is later; 40 b is other; 50 a end";
+    let mut script = Script::new("a b", lines);
+    let profile = script.feed(BlockedTime::new(Span::ALL)).finish(&mut script.stacks).profile;
+    let [row] = &profile.rows[..] else { panic!("{profile:?}") };
+    assert_eq!((row.comm.as_str(), row.waker.as_ref().unwrap().comm.as_str()), ("a", "b"));
+}
+
+#[test]
+fn a_long_wait_for_a_busy_lock_needs_only_the_budget_or_the_window() {
+    let turn = |n: u64| {
+        let (from, to) = if n.is_multiple_of(2) { ("b", "c") } else { ("c", "b") };
+        format!("{n} {from} wakes {to}; {n} {from} blocks pthread_mutex_lock on m;")
+    };
+    let turns: String = (2..2000).map(turn).collect();
+    let waits = "0 a blocks pthread_mutex_lock on m; 0 c blocks pthread_mutex_lock on m;";
+    let mut script = Script::new("a b c", &format!("{waits} {turns} 2000 b wakes a; 2000 a end"));
+    let history = script.feed(cramped(Span::ALL, usize::MAX));
+    assert!(history.entries_in_memory() < 200, "{}", history.entries_in_memory());
+    let why = history.finish(&script.stacks).why(&Query::default(), &mut script.stacks).unwrap();
+    assert_eq!(script.tell(&why.causes), ["1001 running a>b", "999 running a>c"]);
+    let window = Span { start: Timestamp(1000 * MS), end: Timestamp(1010 * MS) };
+    assert!(script.feed(History::new(window, None)).entries_in_memory() < 400);
+    assert!(script.feed(cramped(Span::ALL, 100)).spool_failure().is_some());
+}
+
 /// Any events at all, including ones that no kernel would send.
 fn any_event() -> impl Strategy<Value = (i8, u32, u32, EventKind)> {
-    let (tid, stack) = ((0..6u32).prop_map(Tid), (0..7u32).prop_map(StackId));
+    let (tid, stack) = ((0..6u32).prop_map(Tid), (0..8u32).prop_map(StackId));
     let states = [TaskState::Runnable, TaskState::Sleeping, TaskState::Sleeping, TaskState::Dead];
     let state = proptest::sample::select(states.to_vec());
-    let lock = (0..3u32).prop_map(|id| NonZeroU32::new(id).map(LockId));
+    let on = proptest::sample::select(vec![
+        None,
+        Some(object("m")),
+        Some(object("n")),
+        Some(object("/f")),
+    ]);
     let kind = prop_oneof![
-        12 => (tid.clone(), state.clone(), stack.clone(), lock)
-            .prop_map(|(next, state, stack, lock)| EventKind::Switch { next, state, stack, lock }),
+        12 => (tid.clone(), state.clone(), stack.clone(), on)
+            .prop_map(|(next, state, stack, object)| EventKind::Switch { next, state, stack, object }),
         12 => (tid.clone(), stack.clone()).prop_map(|(target, stack)| {
             EventKind::Waking { target, context: WakeContext::Task, stack }
         }),
         4 => stack.clone().prop_map(|stack| EventKind::Sample { stack, period: Nanos(1) }),
         2 => tid.prop_map(|child| EventKind::Fork { child }),
         2 => (proptest::option::of(state), stack)
-            .prop_map(|(state, stack)| EventKind::Traced { state, stack }),
+            .prop_map(|(state, stack)| EventKind::Traced { state, stack, object: None }),
+        1 => Just(EventKind::WaitedOn { object: object("/g") }),
+        1 => (0..900u64).prop_map(|since| EventKind::Resumed { since: Timestamp(since) }),
         1 => (0..900u64, 0..900u64)
             .prop_map(|(from, to)| EventKind::Ran { from: Timestamp(from), to: Timestamp(to) }),
         1 => "[ab]".prop_map(|comm| EventKind::Named { pid: None, comm: comm.into() }),
         1 => Just(EventKind::Lost { count: 1 }),
     ];
     (-2..12i8, 0..2u32, 0..6u32, kind)
+}
+
+fn random_script(steps: Vec<(i8, u32, u32, EventKind)>, selective: bool) -> Script {
+    let mut script = Script { events: Vec::new(), stacks: Stacks::default() };
+    script.stack("main/f/_io_schedule");
+    script.stack("main/g/_asm_sysvec_apic_timer_interrupt");
+    script.stack("main/___x64_sys_exit_group");
+    script.stack("main/pthread_mutex_lock");
+    if selective {
+        script.push(0, Tid::IDLE, EventKind::Begin { subject: None });
+    }
+    let mut time = 0u64;
+    for (step, cpu, tid, kind) in steps {
+        time = time.saturating_add_signed(step.into());
+        script.events.push(Event { time: Timestamp(time), cpu: Cpu(cpu), tid: Tid(tid), kind });
+    }
+    script
 }
 
 proptest! {
@@ -342,19 +512,8 @@ proptest! {
         steps in proptest::collection::vec(any_event(), 0..150),
         (selective, within, from) in (any::<bool>(), any::<bool>(), 0..100u64),
     ) {
-        let mut script = Script { events: Vec::new(), stacks: Stacks::default() };
-        script.stack("main/f/_io_schedule");
-        script.stack("main/g/_asm_sysvec_apic_timer_interrupt");
-        script.stack("main/___x64_sys_exit_group");
-        if selective {
-            script.push(0, Tid::IDLE, EventKind::Begin { subject: None });
-        }
-        let mut time = 0u64;
-        for (step, cpu, tid, kind) in steps {
-            time = time.saturating_add_signed(step.into());
-            script.events.push(Event { time: Timestamp(time), cpu: Cpu(cpu), tid: Tid(tid), kind });
-        }
-        let schedule = script.feed(History::default()).finish();
+        let mut script = random_script(steps, selective);
+        let schedule = script.schedule();
         let sum = |causes: &[Cause]| causes.iter().map(|cause| cause.time).sum::<Nanos>();
         for tid in 1..6 {
             let query = Query {
@@ -374,5 +533,21 @@ proptest! {
                 prop_assert_eq!(marks.map(|mark| mark.end - mark.start).sum::<Nanos>(), only.wall());
             }
         }
+    }
+
+    #[test]
+    fn neither_the_spool_nor_a_full_disk_nor_the_window_changes_an_answer(
+        steps in proptest::collection::vec(any_event(), 100..900),
+        (within, from, room) in (any::<bool>(), 0..2000u64, prop_oneof![Just(usize::MAX), 0..900usize]),
+    ) {
+        let mut script = random_script(steps, false);
+        let window = Span { start: Timestamp(from), end: Timestamp(from + 1500) };
+        let query = Query { thread: Some("1".into()), within: within.then(|| "f".into()), min: Nanos(1), window };
+        let schedules = [script.schedule(), script.feed(cramped(window, room)).finish(&script.stacks)];
+        let [whole, spooled] = schedules.map(|schedule| {
+            let why = schedule.why(&query, &mut script.stacks)?;
+            Ok::<_, WhyError>((why.threads, why.causes, why.stall_count, why.longest))
+        });
+        prop_assert_eq!(whole, spooled);
     }
 }

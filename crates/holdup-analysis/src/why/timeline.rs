@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Why;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, On};
 use super::walk::Walker;
 use crate::sched::{Origin, Schedule, Span, State};
 
@@ -27,7 +27,7 @@ impl Schedule {
         for (id, span) in ledger.path.take().unwrap_or_default() {
             paths.entry(id).or_default().push(span);
         }
-        let is_shown = |&id: &_| self.life(id).during(why.span).next().is_some();
+        let is_shown = |&id: &_| self.during(id, why.span).next().is_some();
         let mut shown: Vec<_> = self.roster.ids().filter(is_shown).collect();
         shown.sort_by_cached_key(|id| {
             let on_path =
@@ -47,7 +47,7 @@ impl Schedule {
         let (mut tracks, mut arrows) = (Vec::new(), Vec::new());
         for (&id, to) in shown.iter().zip(0..) {
             let mut slices = Vec::new();
-            for (whole, segment) in self.life(id).whole_during(why.span) {
+            for (whole, segment) in self.whole_during(id, why.span) {
                 let Some(Span { start, end }) = whole.overlap(why.span) else { continue };
                 let (tone, stack, wake) = match segment.state {
                     _ if segment.suspect => (Tone::Alert, StackId::EMPTY, None),
@@ -56,10 +56,20 @@ impl Schedule {
                     State::Blocked(_, wake) => (Tone::Blocked, segment.stack, Some(wake)),
                 };
                 let origin = wake.map(|wake| walker.origin(wake));
-                let label = *known.entry((tone, stack, wake)).or_insert_with(|| {
-                    labels.insert_full(Label { name: self.label(tone, origin), tone, stack }).0
-                        as u32
-                });
+                let label =
+                    *known.entry((tone, stack, wake, segment.object)).or_insert_with(|| {
+                        let object = segment
+                            .object
+                            .and_then(|id| walker.objects.describe(On::Object(id), stack));
+                        let name = match (self.label(tone, origin), object) {
+                            (name, Some((kind, object))) if tone == Tone::Blocked => {
+                                format!("{} on {} {}", name.as_str(), kind.name(), object.as_str())
+                                    .into()
+                            }
+                            (name, _) => name,
+                        };
+                        labels.insert_full(Label { name, tone, stack }).0 as u32
+                    });
                 slices.push(Slice { start, end, label });
                 if let Some(Origin::Thread { thread, .. }) = origin.filter(|_| whole.end == end) {
                     arrows.extend(rows.get(thread).map(|&from| Arrow { time: end, from, to }));
@@ -85,9 +95,8 @@ impl Schedule {
 
     fn label(&self, tone: Tone, origin: Option<&Origin>) -> Name {
         match (tone, origin) {
-            (_, Some(&Origin::Thread { thread, .. })) => {
-                let name = self.roster.name(self.roster.thread(thread).last_name());
-                format!("waits for {}", name.as_str()).into()
+            (_, Some(&Origin::Thread { name, .. })) => {
+                format!("waits for {}", self.roster.name(name).as_str()).into()
             }
             (_, Some(Origin::Interrupt { label, .. })) => {
                 format!("waits for {}", label.as_str()).into()

@@ -2,14 +2,13 @@
 //!
 //! A stall is what it is in the report: a subject's stay under the function, or else off the CPU.
 
-use holdup_model::{
-    Event, EventKind, Name, Nanos, Sink, StackId, Stacks, TaskState, Tid, Timestamp,
-};
+use holdup_model::{Event, EventKind, Name, Nanos, Sink, Stacks, Tid, Timestamp};
 use rustc_hash::FxHashMap;
 
 use super::Query;
 use super::frames::{self, Marked};
 use super::subject::names_match;
+use crate::sched::{Phase, State, ThreadId, ThreadStates};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fired {
@@ -22,58 +21,88 @@ pub struct Fired {
 
 pub struct Trigger {
     query: Query,
-    /// The trace's own subject. Without one, or a name or a function, any thread will do.
-    subject: Option<Tid>,
+    states: ThreadStates,
     under: Marked,
-    names: FxHashMap<Tid, Name>,
-    stalled_since: FxHashMap<Tid, Timestamp>,
+    /// With the name that the thread had then.
+    stalled_since: FxHashMap<Tid, (Timestamp, Name)>,
     fired: Option<Fired>,
     /// Whether any thread was ever seen to stall, however briefly.
     pub has_matched: bool,
 }
 
 impl Trigger {
-    /// Fires for a stall longer than the query's minimum. Stacks must have their names as they come.
+    /// Fires for a stall longer than the query's minimum.
     pub fn new(query: Query) -> Self {
-        let (under, names, stalled_since) = Default::default();
-        Self { query, subject: None, under, names, stalled_since, fired: None, has_matched: false }
+        Self {
+            query,
+            states: ThreadStates::default(),
+            under: Marked::default(),
+            stalled_since: FxHashMap::default(),
+            fired: None,
+            has_matched: false,
+        }
+    }
+
+    /// For when the stacks have new names, or a new table.
+    pub fn forget_stacks(&mut self) {
+        self.under = Marked::default();
     }
 
     /// The first stall that was too long.
     ///
     /// Its end shows its cause, so one that goes on counts only when it has lasted for `patience`.
     pub fn fired(&self, now: Timestamp, patience: Nanos) -> Option<Fired> {
-        let is_overdue =
-            |&(_, &since): &(&Tid, &Timestamp)| now - since > patience.max(self.query.min);
-        let overdue = || self.stalled_since.iter().find(is_overdue);
-        self.fired.clone().or_else(|| overdue().map(|(&tid, &since)| self.stall(tid, since, now)))
+        let overdue = |(&tid, (since, comm)): (&Tid, &(Timestamp, Name))| {
+            let length = now - *since;
+            (length > patience.max(self.query.min)).then(|| Fired {
+                comm: comm.clone(),
+                tid,
+                length,
+                at: now,
+            })
+        };
+        self.fired.clone().or_else(|| self.stalled_since.iter().find_map(overdue))
     }
 
-    fn stall(&self, tid: Tid, since: Timestamp, at: Timestamp) -> Fired {
-        let comm = self.names.get(&tid).cloned().unwrap_or_default();
-        Fired { comm, tid, length: at - since, at }
-    }
-
-    fn is_subject(&self, tid: Tid) -> bool {
+    /// Without a name, a function or a subject of the trace's own, any thread will do.
+    fn is_subject(&self, id: ThreadId) -> bool {
+        let tracker = &self.states.tracker;
+        let thread = tracker.roster.thread(id);
         match &self.query.thread {
             Some(wanted) => {
-                wanted.parse() == Ok(tid.0)
-                    || self.names.get(&tid).is_some_and(|comm| names_match(comm, wanted))
+                names_match(tracker.roster.name(thread.last_name()), wanted)
+                    || wanted.parse() == Ok(thread.tid.0)
             }
-            None => self.query.within.is_some() || self.subject.is_none_or(|only| only == tid),
+            None => self.query.within.is_some() || tracker.subject.is_none_or(|only| only == id),
         }
     }
 
-    fn observe(&mut self, tid: Tid, time: Timestamp, stalled: bool) {
-        if stalled && self.is_subject(tid) {
-            self.stalled_since.entry(tid).or_insert(time);
+    fn observe(&mut self, id: ThreadId, time: Timestamp, stalled: bool) {
+        let roster = &self.states.tracker.roster;
+        let thread = roster.thread(id);
+        if stalled && self.is_subject(id) {
+            let start = || (time, roster.name(thread.last_name()).clone());
+            self.stalled_since.entry(thread.tid).or_insert_with(start);
             self.has_matched = true;
-        } else if let Some(since) = self.stalled_since.remove(&tid)
+        } else if let Some((since, comm)) = self.stalled_since.remove(&thread.tid)
             && time - since > self.query.min
             && self.fired.is_none()
         {
-            self.fired = Some(self.stall(tid, since, time));
+            self.fired = Some(Fired { comm, tid: thread.tid, length: time - since, at: time });
         }
+    }
+
+    /// The thread has just left the CPU, or been found off it.
+    fn observe_leaving(&mut self, id: ThreadId) {
+        let open = self.states.tracker.open[id.index()];
+        let stalled = match open.phase {
+            Phase::Untraced | Phase::Running => return,
+            Phase::Gone => false,
+            Phase::Runnable(_) | Phase::Blocked(..) => {
+                self.query.within.is_none() || self.under.has(open.stack)
+            }
+        };
+        self.observe(id, open.since, stalled);
     }
 }
 
@@ -83,27 +112,24 @@ impl Sink for Trigger {
             self.under.update(stacks, |location| frames::calls(location, function));
         }
         let within = self.query.within.is_some();
-        let (tid, time) = (event.tid, event.time);
+        let thread = self.states.track(event);
+        for index in 0..self.states.tracker.ended.len() {
+            let tracker = &self.states.tracker;
+            let (id, stretch) = tracker.ended[index];
+            if stretch.segment.suspect {
+                self.stalled_since.remove(&tracker.roster.thread(id).tid);
+            }
+            if stretch.segment.state == State::Running {
+                self.observe_leaving(id);
+            } else if !within && tracker.open[id.index()].phase == Phase::Running {
+                self.observe(id, stretch.span.end, false);
+            }
+        }
         match event.kind {
-            EventKind::Begin { subject } => self.subject = subject,
-            EventKind::Named { ref comm, .. } => drop(self.names.insert(tid, comm.clone())),
             EventKind::Lost { .. } => self.stalled_since.clear(),
-            EventKind::Switch { next, state, stack, .. } => {
-                // A thread that is not traced has no stack, and its return would go unseen.
-                let stalled = if within { self.under.has(stack) } else { stack != StackId::EMPTY };
-                self.observe(tid, time, stalled && state != TaskState::Dead);
-                if state == TaskState::Dead {
-                    self.names.remove(&tid);
-                }
-                if !within {
-                    self.observe(next, time, false);
-                }
-            }
-            EventKind::Traced { state: Some(_), stack } => {
-                self.observe(tid, time, !within || self.under.has(stack));
-            }
+            EventKind::Traced { .. } => self.observe_leaving(thread),
             EventKind::Sample { stack, .. } if within && stacks.gap(stack).is_none() => {
-                self.observe(tid, time, self.under.has(stack));
+                self.observe(thread, event.time, self.under.has(stack));
             }
             _ => {}
         }

@@ -20,7 +20,7 @@ pub(super) fn kept(
     let partial = Marked::new(stacks, |location| location.gap.is_some());
     let spans = |id| match &marked {
         Some(marked) => under(schedule, id, window, marked, &partial),
-        None => Vec::from_iter(schedule.life(id).span().and_then(|life| life.overlap(window))),
+        None => Vec::from_iter(schedule.life(id).and_then(|life| life.overlap(window))),
     };
     let all = schedule.roster.ids().map(|id| (id, spans(id)));
     let kept: Vec<_> = all.filter(|(_, spans)| !spans.is_empty()).collect();
@@ -43,14 +43,14 @@ fn under(
     marked: &Marked,
     partial: &Marked,
 ) -> Vec<Span> {
-    let life = schedule.life(id);
     let mut spans: Vec<Span> = Vec::new();
     let mut keep = |span: Span| match (span.overlap(window), spans.last_mut()) {
         (Some(span), Some(last)) if last.end == span.start => last.end = span.end,
         (span, _) => spans.extend(span),
     };
-    let mut samples = &life.samples[..];
-    let mut segments = life.whole_during(window).peekable();
+    let mut segments = schedule.whole_during(id, window).peekable();
+    let first = segments.peek().map_or(window.start, |first| first.0.start);
+    let mut samples = schedule.samples(id, first).peekable();
     let stays = |was_under, stack| marked.has(stack) || (was_under && partial.has(stack));
     let mut was_under = false;
     while let Some((whole, segment)) = segments.next() {
@@ -64,8 +64,7 @@ fn under(
         }
         let mut start = whole.start;
         was_under = stays(was_under, segment.stack);
-        while let Some(&(end, stack)) = samples.first().filter(|sample| sample.0 <= whole.end) {
-            samples = &samples[1..];
+        while let Some((end, stack)) = samples.next_if(|sample| sample.0 <= whole.end) {
             if end > start {
                 was_under = stays(was_under, stack);
                 if was_under {
@@ -76,7 +75,7 @@ fn under(
         }
         // Under the function at both ends, and nothing seen between: one stay.
         let leaves_at = segments.peek().map_or(StackId::EMPTY, |next| next.1.stack);
-        let next_sample = samples.first().map(|sample| stays(was_under, sample.1));
+        let next_sample = samples.peek().map(|sample| stays(was_under, sample.1));
         let at_the_end = segments.peek().is_none() && was_under;
         if (was_under && stays(true, leaves_at)) || next_sample.unwrap_or(at_the_end) {
             keep(Span { start, end: whole.end });

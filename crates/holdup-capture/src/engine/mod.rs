@@ -41,6 +41,7 @@ use self::lost::LostEvents;
 use self::memo::Memos;
 use self::overhead::Overhead;
 use self::processes::Processes;
+pub(crate) use self::processes::maps;
 pub(crate) use self::resolver::Resolver;
 use self::rings::{Reading, Rings};
 pub use self::setup::EngineOptions;

@@ -100,6 +100,11 @@ impl Resolver {
         ))
     }
 
+    /// The global variable that an address of a process lies in.
+    pub fn variable(&mut self, pid: Pid, address: u64) -> Option<Name> {
+        self.processes.as_mut()?.spaces.variable(pid, address)
+    }
+
     /// For the `kind` that `take_waker` gave.
     pub fn wake_context(&mut self, kind: u32) -> Option<WakeContext> {
         match kind & 0xff {

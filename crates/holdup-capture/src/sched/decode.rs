@@ -1,29 +1,21 @@
 //! The hooks' records as events.
-//!
-//! Each record says who is traced and what they are called. An event says so only when that changes.
 
-use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use holdup_model::{
-    Cpu, Event, EventKind, LockId, Name, Nanos, Pid, StackId, TaskState, Tid, Timestamp,
-    WakeContext,
+    Cpu, Event, EventKind, Name, Nanos, ObjectKind, Pid, StackId, TaskState, Tid, Timestamp,
+    WaitObject, WakeContext,
 };
-use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
+use super::commands;
+use super::files::Files;
+use super::futexes::Futexes;
 use super::syscalls::{CallDecoder, CallEventRecord, RECORD_CALL_EVENT};
+use super::threads::Threads;
 use super::wire::{self, Head, Who};
+use crate::engine::wire::Header;
 use crate::engine::{Delivery, Resolver};
-use crate::stream::paths::{Paths, RECORD_PATH};
-
-/// Past this, locks and untraced threads are forgotten, and introduced again when they come back.
-const REMEMBERED: usize = 1 << 17;
-
-#[derive(Default)]
-struct Known {
-    name: Option<(u32, [u8; 16])>,
-    traced: bool,
-}
 
 #[derive(Default)]
 pub struct Decoder {
@@ -32,13 +24,18 @@ pub struct Decoder {
     pub origin: Timestamp,
     pub period: Nanos,
     pub switches: u64,
-    paths: Paths,
+    /// Whether to read the command lines of the threads that are found.
+    pub commands: bool,
+    /// Whether a thread's siblings are traced with it.
+    pub whole_processes: bool,
+    /// A thread was found asleep whose object is in its own memory.
+    pub has_unread_waits: bool,
     calls: CallDecoder,
     time: Timestamp,
     cpu: Cpu,
-    threads: FxHashMap<Tid, Known>,
-    locks: FxHashMap<(u32, u64), LockId>,
-    last_lock: u32,
+    pub(super) threads: Threads,
+    files: Files,
+    pub(super) futexes: Futexes,
 }
 
 impl Decoder {
@@ -49,6 +46,10 @@ impl Decoder {
     /// Sets the time of the events that follow. CPUs may disagree by nanoseconds about the order.
     pub fn advance(&mut self, monotonic: Timestamp) {
         self.time = self.time.max(self.relative(monotonic));
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.time
     }
 
     pub fn push(&mut self, tid: Tid, kind: EventKind) {
@@ -63,7 +64,13 @@ impl Decoder {
                 self.push(Tid::IDLE, EventKind::Lost { count });
                 Some(())
             }
-            Delivery::Record { kind: RECORD_PATH, bytes } => self.paths.learn(bytes),
+            Delivery::Record { kind: wire::RECORD_WAIT_FILE, bytes } => self.files.learn(bytes),
+            Delivery::Record { kind: wire::RECORD_COMMAND, bytes } => {
+                self.advance(Timestamp(Header::ref_from_prefix(bytes).ok()?.0.time));
+                let (tid, command) = commands::decode(bytes)?;
+                self.push(tid, EventKind::Command(command));
+                Some(())
+            }
             Delivery::Record { kind: RECORD_CALL_EVENT, bytes } => self.syscall(bytes, resolver),
             Delivery::Record { kind, bytes } => self.record(kind, bytes, resolver),
         }
@@ -84,97 +91,169 @@ impl Decoder {
         self.advance(Timestamp(head.header.time));
         self.cpu = Cpu(head.cpu);
         let stack = resolver.stack(head.user, head.kernel);
-        if kind == wire::RECORD_FOUND {
-            let found = wire::Found::ref_from_bytes(record).ok()?.state;
-            self.introduce(&head.who, (found != wire::ON_CPU).then(|| wire::state(found)), stack);
-            return Some(());
-        }
-        let tid = self.introduce(&head.who, None, StackId::EMPTY);
-        let kind = match kind {
+        match kind {
             wire::RECORD_SWITCH => {
-                self.switch(&head.who, wire::Switch::ref_from_bytes(record).ok()?, stack)
+                self.switch(wire::Switch::ref_from_bytes(record).ok()?, stack, resolver)
             }
             wire::RECORD_WAKING => {
-                let waking = wire::Waking::ref_from_bytes(record).ok()?;
-                let target =
-                    self.introduce(&waking.target, Some(TaskState::Sleeping), StackId::EMPTY);
-                let context = resolver.wake_context(waking.waker_kind).unwrap_or(WakeContext::Task);
-                EventKind::Waking { target, context, stack }
+                self.waking(wire::Waking::ref_from_bytes(record).ok()?, stack, resolver)
             }
-            wire::RECORD_FORK => {
-                let child = &wire::Fork::ref_from_bytes(record).ok()?.child;
-                self.push(tid, EventKind::Fork { child: Tid(child.tid) });
-                self.threads.insert(Tid(child.tid), Known { name: None, traced: true });
-                self.introduce(child, None, StackId::EMPTY);
-                return Some(());
+            wire::RECORD_FOUND => {
+                self.found(wire::Found::ref_from_bytes(record).ok()?, stack, resolver)
             }
-            wire::RECORD_EXEC => {
-                let exec = wire::Exec::ref_from_bytes(record).ok()?;
-                let arguments = exec.command.get(..exec.length as usize)?;
-                if arguments.is_empty() {
-                    return Some(());
-                }
-                let spaced: Vec<_> =
-                    arguments.iter().map(|&b| if b == 0 { b' ' } else { b }).collect();
-                EventKind::Exec { command: Name::from_bytes(spaced.trim_ascii_end()) }
+            wire::RECORD_FORK => self.fork(wire::Fork::ref_from_bytes(record).ok()?),
+            wire::RECORD_EXEC => self.exec(wire::Exec::ref_from_bytes(record).ok()?),
+            wire::RECORD_SAMPLE => {
+                self.push_of(&head.who, EventKind::Sample { stack, period: self.period })
             }
-            wire::RECORD_SAMPLE => EventKind::Sample { stack, period: self.period },
             wire::RECORD_RAN => {
                 let ran = wire::Ran::ref_from_bytes(record).ok()?;
                 let [from, to] = [ran.from, ran.to].map(|time| self.relative(Timestamp(time)));
-                EventKind::Ran { from, to }
+                self.push_of(&head.who, EventKind::Ran { from, to });
+            }
+            wire::RECORD_RESUMED => {
+                let since =
+                    self.relative(Timestamp(wire::Resumed::ref_from_bytes(record).ok()?.since));
+                // Before any new name, which it may have taken since.
+                self.push(Tid(head.who.tid), EventKind::Resumed { since });
+            }
+            wire::RECORD_WAITED_ON => {
+                self.waited_on(
+                    Tid(head.who.tid),
+                    wire::WaitedOn::ref_from_bytes(record).ok()?.file,
+                );
             }
             _ => return None,
-        };
-        self.push(tid, kind);
+        }
         Some(())
     }
 
-    fn switch(&mut self, prev: &Who, switch: &wire::Switch, stack: StackId) -> EventKind {
+    /// For an event of the thread that is on the CPU.
+    fn push_of(&mut self, who: &Who, kind: EventKind) {
+        let tid = self.introduce(who, None);
+        self.push(tid, kind);
+    }
+
+    fn switch(&mut self, switch: &wire::Switch, stack: StackId, resolver: &mut Resolver) {
         self.switches += 1;
-        let next = self.introduce(&switch.next, Some(TaskState::Runnable), StackId::EMPTY);
+        let prev = &switch.head.who;
+        let (tid, next) =
+            (self.introduce(prev, None), self.introduce(&switch.next, Some(TaskState::Runnable)));
         let state = wire::state(switch.state);
+        self.threads.found_on_futex.remove(&tid);
         if state == TaskState::Dead {
-            self.threads.remove(&Tid(prev.tid));
+            return self.death(Pid(prev.pid), tid, next, switch.process_lives != 0);
         }
-        let waits = state == TaskState::Sleeping && switch.futex != 0;
-        EventKind::Switch {
-            next,
-            state,
-            stack,
-            lock: waits.then(|| self.lock(prev.pid, switch.futex)),
+        let object = self.object(prev, &switch.wait, resolver);
+        self.push(tid, EventKind::Switch { next, state, stack, object });
+    }
+
+    fn waking(&mut self, waking: &wire::Waking, stack: StackId, resolver: &mut Resolver) {
+        let waker = self.introduce(&waking.head.who, None);
+        let target = self.introduce(&waking.target, Some(TaskState::Sleeping));
+        self.waited_on(target, waking.ready);
+        let context = resolver.wake_context(waking.waker_kind).unwrap_or(WakeContext::Task);
+        self.push(waker, EventKind::Waking { target, context, stack });
+    }
+
+    fn waited_on(&mut self, tid: Tid, file: u64) {
+        if let Some(object) = (file != 0).then(|| self.files.get(file)).flatten() {
+            self.push(tid, EventKind::WaitedOn { object });
         }
     }
 
-    fn lock(&mut self, pid: u32, address: u64) -> LockId {
-        if self.locks.len() >= REMEMBERED {
-            self.locks.clear();
+    fn found(&mut self, found: &wire::Found, stack: StackId, resolver: &mut Resolver) {
+        let who = &found.head.who;
+        let (pid, tid) = (Pid(who.pid), Tid(who.tid));
+        let news = self.name(who);
+        if let Some(command) = self.commands.then(|| commands::read(pid, tid)).flatten() {
+            self.push(tid, EventKind::Command(command));
         }
-        *self.locks.entry((pid, address)).or_insert_with(|| {
-            self.last_lock = self.last_lock.wrapping_add(1);
-            LockId(NonZeroU32::new(self.last_lock).unwrap_or(NonZeroU32::MAX))
-        })
+        // Otherwise it has moved since the hooks went live, and they know better.
+        if news {
+            let state = (found.state != wire::ON_CPU).then(|| wire::state(found.state));
+            let object = self.object(who, &found.wait, resolver);
+            self.push(tid, EventKind::Traced { state, stack, object });
+            if found.wait.kind == wire::WAIT_FUTEX {
+                self.threads.found_on_futex.insert(tid, (pid, found.wait.id));
+            }
+        }
+        // Its joiner may have been found first.
+        if let Some(object) = self.add_joinable(who, found.join_address) {
+            let joins = |_: &Tid, futex: &mut _| *futex == (pid, found.join_address);
+            for (joiner, _) in self.threads.found_on_futex.extract_if(joins).collect::<Vec<_>>() {
+                self.push(joiner, EventKind::WaitedOn { object: Arc::clone(&object) });
+            }
+        }
+    }
+
+    fn fork(&mut self, fork: &wire::Fork) {
+        let child = &fork.child;
+        self.push_of(&fork.head.who, EventKind::Fork { child: Tid(child.tid) });
+        self.threads.known.remove(&Tid(child.tid));
+        self.name(child);
+        if child.pid == child.tid {
+            self.futexes.forget_process(Pid(child.pid));
+        }
+        self.add_joinable(child, fork.join_address);
+    }
+
+    fn add_joinable(&mut self, who: &Who, address: u64) -> Option<Arc<WaitObject>> {
+        let known = self.threads.known.get_mut(&Tid(who.tid)).filter(|_| address != 0)?;
+        known.join_address = address;
+        self.futexes.add_thread(Pid(who.pid), address, Tid(who.tid))
+    }
+
+    fn exec(&mut self, exec: &wire::Exec) {
+        let who = &exec.head.who;
+        self.futexes.forget_process(Pid(who.pid));
+        if exec.former_tid != 0 {
+            self.take_over(Tid(exec.former_tid), Tid(who.tid));
+        }
+        self.introduce(who, None);
+    }
+
+    fn object(
+        &mut self,
+        who: &Who,
+        wait: &wire::Wait,
+        resolver: &mut Resolver,
+    ) -> Option<Arc<WaitObject>> {
+        match wait.kind {
+            wire::WAIT_FILE => self.files.get(wait.id),
+            wire::WAIT_FUTEX => {
+                Some(self.futexes.object(Pid(who.pid), wait.id, wait.operation, resolver))
+            }
+            wire::WAIT_CHILD => Some(Arc::new(WaitObject {
+                kind: ObjectKind::Child,
+                key: wait.id,
+                name: Name::default(),
+            })),
+            kind => {
+                self.has_unread_waits |= kind == wire::WAIT_UNREAD;
+                None
+            }
+        }
     }
 
     /// Sends what is new about a thread. `state` is what it must be, if it is newly traced.
-    fn introduce(&mut self, who: &Who, state: Option<TaskState>, stack: StackId) -> Tid {
-        let tid = Tid(who.tid);
-        if tid == Tid::IDLE {
-            return tid;
+    fn introduce(&mut self, who: &Who, state: Option<TaskState>) -> Tid {
+        if who.tid != 0 && self.name(who) {
+            self.push(
+                Tid(who.tid),
+                EventKind::Traced { state, stack: StackId::EMPTY, object: None },
+            );
         }
-        if self.threads.len() == self.threads.capacity() && self.threads.len() >= REMEMBERED {
-            self.threads.retain(|_, known| known.traced);
-        }
-        let known = self.threads.entry(tid).or_default();
-        let is_renamed = known.name.replace((who.pid, who.comm)) != Some((who.pid, who.comm));
-        let is_new = who.traced != 0 && !std::mem::replace(&mut known.traced, true);
-        if is_renamed {
+        Tid(who.tid)
+    }
+
+    /// Sends the thread's name if that is due. Returns whether it is newly traced.
+    fn name(&mut self, who: &Who) -> bool {
+        let news = self.threads.meet(who, self.time);
+        if news.name {
             let comm = Name::from_bytes(&who.comm[..15]);
-            self.push(tid, EventKind::Named { pid: Some(Pid(who.pid)), comm });
+            self.push(Tid(who.tid), EventKind::Named { pid: Some(Pid(who.pid)), comm });
         }
-        if is_new {
-            self.push(tid, EventKind::Traced { state, stack });
-        }
-        tid
+        news.traced
     }
 }

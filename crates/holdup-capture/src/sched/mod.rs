@@ -2,15 +2,20 @@
 //!
 //! The events' clock starts at 0 with `Begin`. Whatever is lost shows as a `Lost` event in its place.
 
+mod commands;
 mod decode;
+mod files;
+mod futexes;
+mod main_thread;
 pub(crate) mod syscalls;
+mod threads;
 pub(crate) mod wire;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use holdup_formats::syscalls::Selection;
-use holdup_model::{Event, EventKind, LiveNote, Loss, Nanos, Stacks, Tid, Timestamp};
+use holdup_model::{Event, EventKind, LiveNote, Loss, Nanos, Stacks, Tid, Timestamp, WhyNote};
 use holdup_symbols::StackUpdate;
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
 
@@ -19,6 +24,8 @@ use crate::engine::Engine;
 use crate::stream::syscalls::Job;
 use crate::stream::{self, Needs};
 use crate::{CaptureError, EngineOptions, Target, perf};
+
+const READ_WAITS: &str = "sched_read_waits";
 
 #[derive(Clone, Copy, Debug)]
 pub struct SchedulerOptions {
@@ -29,6 +36,8 @@ pub struct SchedulerOptions {
     pub follow: bool,
     /// Also give an event for each system call that ends.
     pub syscalls: bool,
+    /// Give command lines and titles, which may hold secrets.
+    pub commands: bool,
 }
 
 pub struct Scheduler {
@@ -36,6 +45,7 @@ pub struct Scheduler {
     samplers: Vec<OwnedFd>,
     engine: Engine,
     decoder: Decoder,
+    has_read_waits: bool,
     loss: Loss,
 }
 
@@ -45,8 +55,7 @@ impl Scheduler {
             scheduler: wire::Wanted {
                 events: true,
                 follow: options.follow,
-                // Other people's command lines may hold secrets.
-                commands: matches!(target, Target::Launched(_)),
+                commands: options.commands,
             },
             calls: &Selection::all(),
             job: Job { events: options.syscalls, cpus: Job::ALL_CPUS, ..Job::default() },
@@ -55,11 +64,14 @@ impl Scheduler {
             samplers: Vec::new(),
             engine: stream::load(target, options.engine, needs)?,
             decoder: Decoder::default(),
+            has_read_waits: false,
             loss: Loss::default(),
         };
         if let Some(period) = options.period {
             scheduler.sample(period)?;
         }
+        scheduler.decoder.commands = options.commands;
+        scheduler.decoder.whole_processes = !matches!(target, Target::Threads(_));
         scheduler.decoder.origin = scheduler.engine.start()?;
         let subject = match target {
             Target::Launched(pid) => Some(Tid(pid.0)),
@@ -68,6 +80,9 @@ impl Scheduler {
             Target::All | Target::Cgroup(_) => None,
         };
         scheduler.decoder.push(Tid::IDLE, EventKind::Begin { subject });
+        if let Target::Processes(pids) = target {
+            pids.iter().for_each(|&pid| scheduler.decoder.look_for_main_thread(pid));
+        }
         scheduler.drain();
         Ok(scheduler)
     }
@@ -80,6 +95,7 @@ impl Scheduler {
             period,
             follow: true,
             syscalls: false,
+            commands: true,
         };
         Self::start(&Target::Threads(Vec::new()), options).map(drop)
     }
@@ -152,9 +168,7 @@ impl Scheduler {
     pub fn finish(self) -> Loss {
         self.loss()
     }
-}
 
-impl Scheduler {
     /// Whether the trace has ended, by `stop` or for its overhead.
     pub fn has_stopped(&self) -> bool {
         self.engine.has_stopped()
@@ -166,6 +180,14 @@ impl Scheduler {
 
     pub fn drain(&mut self) {
         self.engine.drain(|delivery, resolver| self.decoder.decode(delivery, resolver));
+        if std::mem::take(&mut self.decoder.has_unread_waits) && !self.has_read_waits {
+            self.has_read_waits = true;
+            let object = &mut self.engine.object;
+            // Linux 5.18 brought the helper that reads another thread's memory.
+            if object.load_iterator(READ_WAITS).and_then(|()| object.iterate(READ_WAITS)).is_err() {
+                self.loss.note(WhyNote::SleepersUnread);
+            }
+        }
     }
 
     pub fn progress(&self) -> String {

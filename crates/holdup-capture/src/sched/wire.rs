@@ -1,4 +1,4 @@
-//! The layouts of `bpf/sched.h`.
+//! The layouts of `bpf/sched_records.h` and `bpf/wait_*.h`.
 
 use holdup_model::TaskState;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -12,6 +12,22 @@ pub const RECORD_EXEC: u32 = 35;
 pub const RECORD_SAMPLE: u32 = 36;
 pub const RECORD_FOUND: u32 = 37;
 pub const RECORD_RAN: u32 = 38;
+pub const RECORD_WAIT_FILE: u32 = 39;
+#[cfg(test)]
+pub const RECORD_SOCKET_ENDS: u32 = 40;
+pub const RECORD_COMMAND: u32 = 41;
+pub const RECORD_WAITED_ON: u32 = 42;
+pub const RECORD_RESUMED: u32 = 43;
+
+pub const WAIT_FILE: u32 = 1;
+pub const WAIT_FUTEX: u32 = 2;
+pub const WAIT_CHILD: u32 = 3;
+pub const WAIT_UNREAD: u32 = 4;
+
+pub const ITEM_SOCKET: u8 = 0;
+pub const ITEM_OWN_PATH: u8 = 1;
+pub const ITEM_PEER_PATH: u8 = 2;
+pub const ITEM_OPENED_PATH: u8 = 3;
 
 pub const ON_CPU: u32 = u32::MAX;
 
@@ -30,7 +46,7 @@ pub struct Who {
     pub pid: u32,
     pub tid: u32,
     pub traced: u32,
-    unused: u32,
+    pub takes_over: u32,
     pub comm: [u8; 16],
 }
 
@@ -52,8 +68,8 @@ pub struct Switch {
     pub head: Head,
     pub next: Who,
     pub state: u32,
-    unused: u32,
-    pub futex: u64,
+    pub process_lives: u32,
+    pub wait: Wait,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]
@@ -63,6 +79,7 @@ pub struct Waking {
     pub target: Who,
     pub waker_kind: u32,
     unused: u32,
+    pub ready: u64,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]
@@ -70,14 +87,15 @@ pub struct Waking {
 pub struct Fork {
     pub head: Head,
     pub child: Who,
+    pub join_address: u64,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct Exec {
     pub head: Head,
-    pub length: u64,
-    pub command: [u8; 256],
+    pub former_tid: u32,
+    unused: u32,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]
@@ -86,6 +104,42 @@ pub struct Found {
     pub head: Head,
     pub state: u32,
     unused: u32,
+    pub join_address: u64,
+    pub wait: Wait,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct WaitedOn {
+    pub head: Head,
+    pub file: u64,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Resumed {
+    pub head: Head,
+    pub since: u64,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Wait {
+    pub kind: u32,
+    pub operation: u32,
+    pub id: u64,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct SocketEnds {
+    pub family: u16,
+    pub state: u16,
+    pub own_port: u16,
+    pub peer_port: u16,
+    pub is_accepted: u32,
+    pub own: [u8; 16],
+    pub peer: [u8; 16],
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]

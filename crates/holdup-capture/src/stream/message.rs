@@ -35,6 +35,7 @@ pub fn split(record: &[u8]) -> Option<(&MessageHead, Items<'_>)> {
 }
 
 /// Gives each item's tag and bytes.
+#[derive(Clone)]
 pub struct Items<'a>(&'a [u8]);
 
 impl Items<'_> {

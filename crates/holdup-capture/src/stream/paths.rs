@@ -41,8 +41,11 @@ impl Paths {
 }
 
 /// As the links in `/proc/PID/fd` spell it.
-fn path(head: &MessageHead, items: Items<'_>) -> Name {
-    let mut names: Vec<_> = items.map(|(_, name)| Name::from_bytes(name)).collect();
+pub fn path(head: &MessageHead, items: Items<'_>) -> Name {
+    let mut names: Vec<_> = items
+        .filter(|item| item.0 == super::message::ITEM_DATA)
+        .map(|(_, name)| Name::from_bytes(name))
+        .collect();
     names.reverse();
     let joined = names.iter().map(Name::as_str).collect::<Vec<_>>().join("/");
     let [file_system, inode, ..] = head.arguments;

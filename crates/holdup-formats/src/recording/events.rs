@@ -1,10 +1,10 @@
 //! Events as records, and back.
 
-use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use holdup_model::{
-    Cpu, EndedCall, Event, EventKind, LockId, Nanos, Pid, StackId, TaskState, Tid, Timestamp,
-    WakeContext,
+    CommandLine, Cpu, EndedCall, Event, EventKind, Name, Nanos, ObjectKind, Pid, StackId,
+    TaskState, Tid, Timestamp, WaitObject, WakeContext,
 };
 
 use super::tag;
@@ -19,6 +19,24 @@ const STATES: [TaskState; 6] = [
     TaskState::Stopped,
     TaskState::Dead,
 ];
+
+/// A kind's number is its place here.
+const OBJECT_KINDS: [ObjectKind; 11] = [
+    ObjectKind::File,
+    ObjectKind::Pipe,
+    ObjectKind::Socket,
+    ObjectKind::Listener,
+    ObjectKind::Client,
+    ObjectKind::Futex,
+    ObjectKind::Lock,
+    ObjectKind::Condition,
+    ObjectKind::Child,
+    ObjectKind::Thread,
+    ObjectKind::OtherThreads,
+];
+
+/// The first version kept this many bytes of a command line, and did not say if there were more.
+const FIRST_VERSIONS_COMMAND: usize = 256;
 
 fn state_number(state: TaskState) -> u64 {
     STATES.iter().take_while(|&&known| known != state).count() as u64
@@ -35,15 +53,31 @@ impl Encoder {
         self.tag(tag).signed(step).number(event.cpu.0).number(event.tid.0)
     }
 
-    pub fn event(&mut self, event: &Event) {
+    /// An object is written out where a block first uses it, and numbered from 1.
+    fn object(&mut self, object: Option<&Arc<WaitObject>>) -> &mut Self {
+        let Some(object) = object else { return self.number(0u8) };
+        if let Some(&number) = self.objects.get(object) {
+            return self.number(number);
+        }
+        let number = self.objects.len() as u32 + 1;
+        self.objects.insert(Arc::clone(object), number);
+        let kind = OBJECT_KINDS.iter().take_while(|&&known| known != object.kind).count();
+        self.number(number).number(kind as u64).number(object.key).text(object.name.as_str())
+    }
+
+    /// The file has `earlier` stacks before those of the event's table.
+    pub fn event(&mut self, event: &Event, earlier: u32) {
+        let numbered = |stack: &StackId| if stack.0 == 0 { 0 } else { stack.0 + earlier };
         match &event.kind {
-            EventKind::Switch { next, state, stack, lock } => {
-                let lock = lock.map_or(0, |lock| lock.0.get());
+            EventKind::Switch { next, state, stack, object } => {
                 let head = self.head(tag::SWITCH, event);
-                head.number(next.0).number(state_number(*state)).number(stack.0).number(lock)
+                head.number(next.0)
+                    .number(state_number(*state))
+                    .number(numbered(stack))
+                    .object(object.as_ref())
             }
             EventKind::Waking { target, context, stack } => {
-                let head = self.head(tag::WAKING, event).number(target.0).number(stack.0);
+                let head = self.head(tag::WAKING, event).number(target.0).number(numbered(stack));
                 match context {
                     WakeContext::Task => head.number(0u8),
                     WakeContext::Irq(name) => head.number(1u8).maybe_text(name.as_ref()),
@@ -55,26 +89,33 @@ impl Encoder {
                 self.head(tag::NAMED, event).maybe(pid.map(|pid| pid.0)).text(comm.as_str())
             }
             EventKind::Sample { stack, period } => {
-                self.head(tag::SAMPLE, event).number(stack.0).number(period.0)
+                self.head(tag::SAMPLE, event).number(numbered(stack)).number(period.0)
             }
             EventKind::Lost { count } => self.head(tag::LOST, event).number(*count),
             EventKind::Begin { subject } => {
                 self.head(tag::BEGIN, event).maybe(subject.map(|tid| tid.0))
             }
-            EventKind::Traced { state, stack } => {
-                self.head(tag::TRACED, event).maybe(state.map(state_number)).number(stack.0)
+            EventKind::Traced { state, stack, object } => {
+                let head = self.head(tag::TRACED, event).maybe(state.map(state_number));
+                head.number(numbered(stack)).object(object.as_ref())
             }
-            EventKind::Exec { command } => self.head(tag::EXEC, event).text(command.as_str()),
+            EventKind::WaitedOn { object } => self.head(tag::WAITED_ON, event).object(Some(object)),
+            EventKind::Resumed { since } => {
+                self.head(tag::RESUMED, event).number((event.time - *since).0)
+            }
+            EventKind::Command(CommandLine { text, cut }) => {
+                self.head(tag::COMMAND, event).text(text.as_str()).number(*cut)
+            }
             EventKind::Ran { from, to } => {
                 self.head(tag::RAN, event).number((event.time - *to).0).number((*to - *from).0)
             }
             EventKind::IrqsOff { length, stack } => {
-                self.head(tag::IRQS_OFF, event).number(length.0).number(stack.0)
+                self.head(tag::IRQS_OFF, event).number(length.0).number(numbered(stack))
             }
             EventKind::Syscall(call) => {
                 let head = self.head(tag::SYSCALL, event).text(call.name.as_str());
                 head.text(call.comm.as_str()).number(call.length.0).maybe_text(call.error.as_ref());
-                head.number(call.partial).number(call.stack.0)
+                head.number(call.partial).number(numbered(&call.stack))
             }
             EventKind::LostCalls { count } => self.head(tag::LOST_CALLS, event).number(*count),
             EventKind::End => self.head(tag::END, event),
@@ -83,6 +124,30 @@ impl Encoder {
 }
 
 impl Decoder<'_> {
+    fn object(&mut self) -> Parsed<Option<Arc<WaitObject>>> {
+        let number = self.small()? as usize;
+        if number == 0 {
+            return Ok(None);
+        }
+        // The first version knew only futexes, and only by a number.
+        if self.version == 1 {
+            let futex =
+                WaitObject { kind: ObjectKind::Futex, key: number as u64, name: Name::default() };
+            return Ok(Some(Arc::new(futex)));
+        }
+        if number == self.objects.len() + 1 {
+            let kind =
+                *OBJECT_KINDS.get(self.small()? as usize).ok_or("an object's kind is unknown")?;
+            let object = WaitObject { kind, key: self.number()?, name: self.text()? };
+            self.objects.push(Arc::new(object));
+        }
+        self.objects
+            .get(number - 1)
+            .cloned()
+            .map(Some)
+            .ok_or("a record refers to an object that has not come")
+    }
+
     /// The rest of a record that began with `tag`. `stack` turns the file's numbers into ids.
     pub fn event(&mut self, tag: u8, stack: impl Fn(u32) -> Parsed<StackId>) -> Parsed<Event> {
         self.time = self.time.wrapping_add_signed(self.signed()?);
@@ -92,7 +157,7 @@ impl Decoder<'_> {
                 next: Tid(self.small()?),
                 state: state(self.small()?)?,
                 stack: stack(self.small()?)?,
-                lock: NonZeroU32::new(self.small()?).map(LockId),
+                object: self.object()?,
             },
             tag::WAKING => EventKind::Waking {
                 target: Tid(self.small()?),
@@ -116,8 +181,21 @@ impl Decoder<'_> {
             tag::TRACED => EventKind::Traced {
                 state: self.maybe_small()?.map(state).transpose()?,
                 stack: stack(self.small()?)?,
+                object: if self.version == 1 { None } else { self.object()? },
             },
-            tag::EXEC => EventKind::Exec { command: self.text()? },
+            tag::WAITED_ON => {
+                EventKind::WaitedOn { object: self.object()?.ok_or("a wait's object is missing")? }
+            }
+            tag::RESUMED => EventKind::Resumed { since: time - Nanos(self.number()?) },
+            tag::COMMAND => {
+                let text = self.text()?;
+                let cut = if self.version == 1 {
+                    text.as_str().len() >= FIRST_VERSIONS_COMMAND
+                } else {
+                    self.number()? != 0
+                };
+                EventKind::Command(CommandLine { text, cut })
+            }
             tag::RAN => {
                 let to = time - Nanos(self.number()?);
                 EventKind::Ran { from: to - Nanos(self.number()?), to }

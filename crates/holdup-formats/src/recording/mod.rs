@@ -3,22 +3,22 @@
 //! Every version that was ever written stays readable. A block needs only the blocks before it,
 //! so a file that was cut can be read up to its last whole block.
 
+mod chunk;
 mod events;
 mod read;
 mod tables;
 #[cfg(test)]
 mod tests;
-mod window;
 mod wire;
 mod write;
 
+pub use chunk::Chunk;
 use holdup_model::Name;
 pub use read::read;
-pub use window::Window;
 pub use write::Writer;
 
 pub const MAGIC: &[u8; 8] = b"HOLDUP\r\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The most that a block may hold, packed or unpacked.
 const MAX_BLOCK: usize = 16 << 20;
 
@@ -41,6 +41,7 @@ mod tag {
     pub const STACK: u8 = 4;
     pub const NOTE: u8 = 5;
     pub const COMPLETE: u8 = 6;
+    pub const LATE_NAME: u8 = 7;
 
     pub const SWITCH: u8 = 16;
     pub const WAKING: u8 = 17;
@@ -50,12 +51,14 @@ mod tag {
     pub const LOST: u8 = 21;
     pub const BEGIN: u8 = 22;
     pub const TRACED: u8 = 23;
-    pub const EXEC: u8 = 24;
+    pub const COMMAND: u8 = 24;
     pub const RAN: u8 = 25;
     pub const IRQS_OFF: u8 = 26;
     pub const END: u8 = 27;
     pub const SYSCALL: u8 = 28;
     pub const LOST_CALLS: u8 = 29;
+    pub const WAITED_ON: u8 = 30;
+    pub const RESUMED: u8 = 31;
 
     /// From here on a record starts with its length, so that older readers can skip it.
     pub const OPTIONAL: u8 = 128;

@@ -32,15 +32,15 @@ pub fn read(
     };
     let version =
         start.strip_prefix(MAGIC).and_then(|rest| rest.try_into().ok()).map(u32::from_le_bytes);
-    match version {
-        Some(VERSION) => {}
+    let version = match version {
+        Some(version @ 1..=VERSION) => version,
         Some(version) => {
             return refuse(format!(
                 "the recording has format version {version}, and this holdup reads up to {VERSION}; use a newer holdup"
             ));
         }
         None => return refuse("it is not a holdup recording".into()),
-    }
+    };
     let (header, loss) = Default::default();
     let mut reader =
         Reader { stacks, sink, tables: Tables::new(), header, loss, latest: None, complete: false };
@@ -64,7 +64,7 @@ pub fn read(
             }
             return Err(damaged("a block cannot be unpacked, or fails its checksum"));
         };
-        reader.block(&records).map_err(damaged)?;
+        reader.block(&mut Decoder::new(&records, version)).map_err(damaged)?;
         offset += (lengths.len() + packed) as u64;
     }
     match (reader.complete, reader.latest) {
@@ -87,8 +87,7 @@ fn take(input: &mut dyn Read, length: usize) -> io::Result<Option<Vec<u8>>> {
 }
 
 impl Reader<'_> {
-    fn block(&mut self, records: &[u8]) -> Parsed<()> {
-        let from = &mut Decoder::new(records);
+    fn block(&mut self, from: &mut Decoder<'_>) -> Parsed<()> {
         while let Some(tag) = from.tag() {
             match tag {
                 tag::HEADER => {
@@ -102,6 +101,7 @@ impl Reader<'_> {
                 tag::MODULE => self.tables.add_module(from, self.stacks)?,
                 tag::LOCATION => self.tables.add_location(from, self.stacks)?,
                 tag::STACK => self.tables.add_stack(from, self.stacks)?,
+                tag::LATE_NAME => self.tables.add_late_name(from, self.stacks)?,
                 tag::NOTE => self.note(from)?,
                 tag::COMPLETE => self.complete = true,
                 tag::OPTIONAL.. => drop(from.blob()?),

@@ -16,19 +16,28 @@ impl Encoder {
         self.tag(tag::MODULE).text(module.path.as_str()).blob(build_id);
     }
 
-    pub fn location(&mut self, location: &Location) {
+    /// The file has `earlier` modules before those of the location's table.
+    pub fn location(&mut self, location: &Location, earlier: u32) {
         let gap = GAPS.iter().take_while(|&&gap| gap != location.gap).count();
-        let symbols = &location.symbols[..location.symbols.len().min(MAX_INLINED)];
         self.tag(tag::LOCATION).number(location.space == Space::Kernel).number(gap as u64);
-        self.maybe(location.module.map(|module| module.0)).maybe(location.offset);
+        self.maybe(location.module.map(|module| module.0 + earlier)).maybe(location.offset);
+        self.symbols(&location.symbols);
+    }
+
+    pub fn late_name(&mut self, location: u32, symbols: &[Symbol]) {
+        self.tag(tag::LATE_NAME).number(location).symbols(symbols);
+    }
+
+    fn symbols(&mut self, symbols: &[Symbol]) {
+        let symbols = &symbols[..symbols.len().min(MAX_INLINED)];
         self.number(symbols.len() as u64);
         for Symbol { function, offset, file, line } in symbols {
             self.text(function.as_str()).maybe(*offset).maybe_text(file.as_ref()).maybe(*line);
         }
     }
 
-    pub fn stack(&mut self, (callers, location): (StackId, LocationId)) {
-        self.tag(tag::STACK).number(callers.0).number(location.0);
+    pub fn stack(&mut self, callers: u32, location: u32) {
+        self.tag(tag::STACK).number(callers).number(location);
     }
 }
 
@@ -66,21 +75,14 @@ impl Tables {
         let module =
             from.maybe_small()?.map(|number| defined(&self.modules, number)).transpose()?;
         let offset = from.maybe()?;
-        let count = from.small()? as usize;
-        if count > MAX_INLINED {
-            return Err("a location has more than 128 functions");
-        }
-        let symbol = |_| {
-            Ok(Symbol {
-                function: from.text()?,
-                offset: from.maybe()?,
-                file: from.maybe_text()?,
-                line: from.maybe_small()?,
-            })
-        };
-        let symbols = (0..count).map(symbol).collect::<Parsed<_>>()?;
+        let symbols = symbols(from)?;
         let location = Location { space, module, offset, address: None, symbols, gap };
         self.locations.push(stacks.add_location(location));
+        Ok(())
+    }
+
+    pub fn add_late_name(&self, from: &mut Decoder<'_>, stacks: &mut Stacks) -> Parsed<()> {
+        stacks.set_symbols(defined(&self.locations, from.small()?)?, symbols(from)?);
         Ok(())
     }
 
@@ -93,4 +95,20 @@ impl Tables {
         self.stacks.push((stacks.push(callers, location), depth + 1));
         Ok(())
     }
+}
+
+fn symbols(from: &mut Decoder<'_>) -> Parsed<Vec<Symbol>> {
+    let count = from.small()? as usize;
+    if count > MAX_INLINED {
+        return Err("a location has more than 128 functions");
+    }
+    let symbol = |_| {
+        Ok(Symbol {
+            function: from.text()?,
+            offset: from.maybe()?,
+            file: from.maybe_text()?,
+            line: from.maybe_small()?,
+        })
+    };
+    (0..count).map(symbol).collect()
 }

@@ -1,14 +1,15 @@
 //! What is written is read back, and nothing else upsets the reader.
 
-use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use holdup_model::{
-    Cpu, EndedCall, Event, EventKind, FileNote, Gap, Location, LockId, Loss, Module, Nanos, Pid,
-    Space, StackId, Stacks, Symbol, TaskState, Tid, Timestamp, WakeContext,
+    CommandLine, Cpu, EndedCall, Event, EventKind, FileNote, Gap, Location, LocationId, Loss,
+    Module, Nanos, ObjectKind, Pid, Space, StackId, Stacks, Symbol, TaskState, Tid, Timestamp,
+    WaitObject, WakeContext,
 };
 use proptest::prelude::*;
 
-use super::{Header, Window, Writer, read};
+use super::{Header, Writer, read};
 use crate::ReadError;
 
 fn stacks() -> Stacks {
@@ -31,18 +32,26 @@ fn event(time: u64, tid: u32, kind: EventKind) -> Event {
     Event { time: Timestamp(time), cpu: Cpu(0), tid: Tid(tid), kind }
 }
 
-fn switch(next: u32, state: TaskState) -> EventKind {
-    EventKind::Switch { next: Tid(next), state, stack: StackId(3), lock: None }
-}
-
 fn one_of_each() -> Vec<Event> {
-    let (stack, lock) = (StackId(3), NonZeroU32::new(9).map(LockId));
+    let stack = StackId(3);
+    let object = |kind, name: &str| Arc::new(WaitObject { kind, key: u64::MAX, name: name.into() });
     let kinds = [
         EventKind::Begin { subject: Some(Tid(5)) },
         EventKind::Named { pid: Some(Pid(0)), comm: "a\n</script>".into() },
-        EventKind::Traced { state: Some(TaskState::Runnable), stack },
-        EventKind::Exec { command: "cc -c a.c".into() },
-        EventKind::Switch { next: Tid(u32::MAX), state: TaskState::Dead, stack, lock },
+        EventKind::Traced {
+            state: Some(TaskState::Runnable),
+            stack,
+            object: Some(object(ObjectKind::Lock, "m")),
+        },
+        EventKind::WaitedOn { object: object(ObjectKind::Socket, "[::1]:80") },
+        EventKind::Resumed { since: Timestamp(7) },
+        EventKind::Command(CommandLine { text: "cc -c a.c".into(), cut: true }),
+        EventKind::Switch {
+            next: Tid(u32::MAX),
+            state: TaskState::Dead,
+            stack,
+            object: Some(object(ObjectKind::OtherThreads, "")),
+        },
         EventKind::Waking { target: Tid(2), context: WakeContext::Irq(Some("eth0".into())), stack },
         EventKind::Waking { target: Tid(2), context: WakeContext::Softirq(None), stack },
         EventKind::Fork { child: Tid(6) },
@@ -128,34 +137,37 @@ fn damage_names_its_block_and_a_newer_version_is_refused() {
     let mut bytes = written(&one_of_each());
     bytes[34] ^= 1;
     assert!(matches!(events_of(&bytes), Err(ReadError::Damaged { offset: 12, .. })));
-    bytes[8] = 2;
-    assert!(events_of(&bytes).unwrap_err().to_string().contains("version 2"));
+    bytes[8] = 3;
+    assert!(events_of(&bytes).unwrap_err().to_string().contains("version 3"));
 }
 
 #[test]
-fn a_window_starts_with_the_state_that_the_earlier_events_left() {
-    let mut window = Window::new(Nanos(1000));
-    let named = || EventKind::Named { pid: None, comm: "hung".into() };
-    window.push(&event(0, 0, EventKind::Begin { subject: None }));
-    window.push(&event(0, 1, named()));
-    for tid in [1, 2, 3] {
-        window.push(&event(0, tid, EventKind::Traced { state: None, stack: StackId::EMPTY }));
-    }
-    window.push(&event(5, 1, switch(0, TaskState::Sleeping)));
-    window.push(&event(6, 2, switch(0, TaskState::Dead)));
-    let sample = |time| event(time, 3, EventKind::Sample { stack: StackId(1), period: Nanos(1) });
-    (10..=100_000).for_each(|time| window.push(&sample(time)));
+fn stacks_of_later_epochs_and_late_names_land_in_their_places() {
+    let table = |name: &str| {
+        let mut stacks = Stacks::default();
+        let module = Some(stacks.add_module(Module { path: name.into(), build_id: None }));
+        let unnamed = Location { module, offset: Some(1), ..Location::default() };
+        stacks.add([Location::named(Space::User, name.into()), unnamed]);
+        stacks
+    };
+    let sample = event(1, 1, EventKind::Sample { stack: StackId(2), period: Nanos(1) });
     let mut bytes = Vec::new();
     let mut writer = Writer::new(&mut bytes, &header()).unwrap();
-    writer.define(&stacks()).and_then(|()| window.save(&mut writer)).and(writer.finish()).unwrap();
-    let start = [
-        event(99_000, 0, EventKind::Begin { subject: None }),
-        event(99_000, 1, named()),
-        event(99_000, 1, EventKind::Traced { state: Some(TaskState::Sleeping), stack: StackId(3) }),
-        event(99_000, 3, EventKind::Traced { state: None, stack: StackId::EMPTY }),
-    ];
-    let expected: Vec<_> = start.into_iter().chain((99_000..=100_000).map(sample)).collect();
-    assert_eq!(events_of(&bytes).unwrap().0, expected);
+    for name in ["a", "b", "c"] {
+        writer.define(&table(name)).and_then(|()| writer.event(&sample)).unwrap();
+        writer.begin_epoch().unwrap();
+    }
+    writer
+        .late_name(1, LocationId(1), &[Symbol { function: "late".into(), ..Symbol::default() }])
+        .unwrap();
+    writer.finish().unwrap();
+    let (mut stacks, mut events) = (Stacks::default(), Vec::<Event>::new());
+    read(&mut &bytes[..], &mut stacks, &mut events).unwrap();
+    let names = |event: &mut Event| {
+        let frames = stacks.frames(*event.kind.stack_mut().unwrap());
+        frames.map(|frame| frame.function().to_string()).collect::<Vec<_>>().join(";")
+    };
+    assert_eq!(events.iter_mut().map(names).collect::<Vec<_>>(), ["a;a+0x1", "b;late", "c;c+0x1"]);
 }
 
 proptest! {
@@ -165,7 +177,7 @@ proptest! {
     })]
 
     #[test]
-    fn any_records_give_known_stacks_or_an_error(records in proptest::collection::vec(0..30u8, 0..60)) {
+    fn any_records_give_known_stacks_or_an_error(records in proptest::collection::vec(0..32u8, 0..60)) {
         let packed = zstd::bulk::compress(&records, 1).unwrap();
         let lengths = [packed.len(), records.len()].map(|length| (length as u32).to_le_bytes());
         let bytes = [&written(&[])[..12], lengths.as_flattened(), &packed].concat();

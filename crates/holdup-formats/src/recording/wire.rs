@@ -1,6 +1,9 @@
 //! The numbers and strings that records are made of.
 
-use holdup_model::Name;
+use std::sync::Arc;
+
+use holdup_model::{Name, WaitObject};
+use rustc_hash::FxHashMap;
 
 /// Longer text is cut, so that any record fits in a block.
 const MAX_TEXT: usize = 16 << 10;
@@ -13,6 +16,8 @@ pub(super) struct Encoder {
     pub bytes: Vec<u8>,
     /// Of the previous event.
     pub time: u64,
+    /// The objects of this block, with their numbers.
+    pub objects: FxHashMap<Arc<WaitObject>, u32>,
 }
 
 impl Encoder {
@@ -56,18 +61,32 @@ pub(super) struct Decoder<'a> {
     pub bytes: &'a [u8],
     /// Of the previous event.
     pub time: u64,
+    pub version: u32,
+    /// The objects of this block.
+    pub objects: Vec<Arc<WaitObject>>,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, time: 0 }
+    pub fn new(bytes: &'a [u8], version: u32) -> Self {
+        Self { bytes, time: 0, version, objects: Vec::new() }
     }
 
     pub fn tag(&mut self) -> Option<u8> {
         self.bytes.split_off_first().copied()
     }
 
+    #[inline]
     pub fn number(&mut self) -> Parsed<u64> {
+        match self.bytes {
+            [byte @ ..0x80, rest @ ..] => {
+                self.bytes = rest;
+                Ok((*byte).into())
+            }
+            _ => self.long_number(),
+        }
+    }
+
+    fn long_number(&mut self) -> Parsed<u64> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.tag().ok_or("a record runs past the end of its block")?;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use holdup_model::{Event, Stacks};
+use holdup_model::{Event, LocationId, Stacks, Symbol};
 use zstd::bulk::Compressor;
 
 use super::wire::Encoder;
@@ -12,12 +12,24 @@ use super::{Header, MAGIC, VERSION, tag};
 const BLOCK: usize = 1 << 20;
 const LEVEL: i32 = 3;
 
+/// How many of each there are in a table of stacks, or in a file.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    modules: u32,
+    locations: u32,
+    stacks: u32,
+}
+
 pub struct Writer<W> {
     out: W,
     block: Encoder,
     packer: Compressor<'static>,
-    /// How many modules, locations and stacks the file has.
-    defined: [usize; 3],
+    /// What the file has of the present epoch's table.
+    defined: Counts,
+    /// What it has from earlier epochs.
+    earlier: Counts,
+    /// For each epoch, how many locations came before it.
+    first_locations: Vec<u32>,
     written: u64,
 }
 
@@ -30,30 +42,69 @@ impl<W: Write> Writer<W> {
         let mut block = Encoder::default();
         block.tag(tag::HEADER).text(header.host.as_str()).text(header.kernel.as_str());
         block.number(header.started_unix).number(header.started_monotonic);
-        let mut writer = Self { out, block, packer, defined: [0; 3], written: start.len() as u64 };
+        let mut writer = Self {
+            out,
+            block,
+            packer,
+            defined: Counts::default(),
+            earlier: Counts::default(),
+            first_locations: vec![0],
+            written: start.len() as u64,
+        };
         writer.flush()?;
         Ok(writer)
     }
 
-    /// Adds what `stacks` has gained since the last call. Its locations must have their names.
+    /// Adds what `stacks` has gained since the last call.
     pub fn define(&mut self, stacks: &Stacks) -> io::Result<()> {
-        let [modules, locations, nodes] = self.defined;
-        for module in &stacks.modules()[modules..] {
+        let (defined, earlier) = (self.defined, self.earlier);
+        for module in &stacks.modules()[defined.modules as usize..] {
             self.add(|block| block.module(module))?;
         }
-        for location in &stacks.locations()[locations..] {
-            self.add(|block| block.location(location))?;
+        for location in &stacks.locations()[defined.locations as usize..] {
+            self.add(|block| block.location(location, earlier.modules))?;
         }
-        for &node in &stacks.nodes()[nodes..] {
-            self.add(|block| block.stack(node))?;
+        for &(callers, location) in &stacks.nodes()[defined.stacks as usize..] {
+            let callers = if callers.0 == 0 { 0 } else { callers.0 + earlier.stacks };
+            self.add(|block| block.stack(callers, location.0 + earlier.locations))?;
         }
-        self.defined = [stacks.modules().len(), stacks.locations().len(), stacks.nodes().len()];
+        self.defined = Counts {
+            modules: stacks.modules().len() as u32,
+            locations: stacks.locations().len() as u32,
+            stacks: stacks.nodes().len() as u32,
+        };
         Ok(())
+    }
+
+    /// Later calls are about a fresh table of stacks.
+    pub fn begin_epoch(&mut self) -> io::Result<()> {
+        let defined = std::mem::take(&mut self.defined);
+        self.earlier.modules += defined.modules;
+        self.earlier.locations += defined.locations;
+        self.earlier.stacks += defined.stacks;
+        self.first_locations.push(self.earlier.locations);
+        // Half of the numbers are left, which no single epoch can use up.
+        if self.earlier.stacks > u32::MAX / 2 {
+            return Err(io::Error::other("a recording holds at most two billion stacks"));
+        }
+        Ok(())
+    }
+
+    /// Names a location that was defined without a name. Epochs count from 0.
+    pub fn late_name(
+        &mut self,
+        epoch: u32,
+        location: LocationId,
+        symbols: &[Symbol],
+    ) -> io::Result<()> {
+        let number = self.first_locations[epoch as usize] + location.0;
+        self.add(|block| block.late_name(number, symbols))
     }
 
     /// Its stack must have been defined.
     pub fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.add(|block| block.event(event))
+        let earlier = self.earlier.stacks;
+        self.add(|block| block.event(event, earlier))
     }
 
     /// A sentence that every report from this file will carry.

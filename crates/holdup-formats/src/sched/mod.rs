@@ -131,7 +131,7 @@ impl<'a> SchedulerEvents<'a> {
         if state == TaskState::Dead {
             self.threads.insert(prev, Thread { on_cpu: Some(false), ..Thread::default() });
         }
-        let kind = EventKind::Switch { next, state, stack: StackId::EMPTY, lock: None };
+        let kind = EventKind::Switch { next, state, stack: StackId::EMPTY, object: None };
         self.queue.push_open(context, self.event(prev, kind));
     }
 

@@ -11,5 +11,7 @@ pub enum WhyNote {
     FileLeftOut { name: Name, error: String },
     NoIrqsOff { error: String },
     NothingMatched,
-    EventLimit,
+    DetailsLeftOut,
+    SleepersUnread,
+    SpoolFailed { error: String },
 }

@@ -25,10 +25,16 @@ pub(super) fn words(note: &WhyNote) -> String {
         WhyNote::NothingMatched => {
             "Nothing matched --thread or --within, so this report is without them.".into()
         }
-        WhyNote::EventLimit => {
-            "Tracing stopped at 20 million events, to spare memory; holdup record has no such \
-             limit."
+        WhyNote::DetailsLeftOut => {
+            "There were too many different objects or command lines: later waits lack theirs."
                 .into()
+        }
+        WhyNote::SleepersUnread => {
+            "This kernel cannot read what a thread was polling or opening when the trace began."
+                .into()
+        }
+        WhyNote::SpoolFailed { error } => {
+            format!("The trace ends early, because its temporary file took no more: {error}.")
         }
     }
 }

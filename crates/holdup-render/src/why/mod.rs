@@ -1,6 +1,7 @@
 //! The `why` report.
 
 mod json;
+mod object;
 mod place;
 mod text;
 
@@ -40,6 +41,10 @@ impl<'a> WhyReport<'a> {
         if let Some(time) = unknown(Unknown::Lost) {
             loss.note(WhyNote::EventsMissing { time });
         }
+        loss.events = loss.events.saturating_add(why.uncounted);
+        if why.lacks_details {
+            loss.note(WhyNote::DetailsLeftOut);
+        }
         if why.shortened {
             loss.note(WhyNote::ChainsShortened);
         }
@@ -61,7 +66,7 @@ impl Report for WhyReport<'_> {
     }
 
     fn json(&self) -> Value {
-        json::document(self.why, self.stacks)
+        crate::json::value(json::document(self.why, self.stacks))
     }
 
     fn weighted(&self) -> Option<Weighted<'_>> {

@@ -1,7 +1,7 @@
 //! A stack in a line: the call that waits, then the user's own frames, innermost first.
 
 use holdup_analysis::why::{Cause, CauseKind, is_own};
-use holdup_model::{Frame, FrameRole, Name, Space, StackId, Stacks};
+use holdup_model::{CommandLine, Frame, FrameRole, Name, Space, StackId, Stacks};
 
 pub(super) const CALLED_BY: &str = " < ";
 /// Longer names, as C++ and Rust have them, lose their middle.
@@ -100,14 +100,19 @@ pub(super) fn brief(stacks: &Stacks, stack: StackId, width: usize) -> String {
     line
 }
 
+/// A link's command line, unless that of the link before it says the same.
+pub(super) fn own_command(cause: &Cause, index: usize) -> Option<&CommandLine> {
+    let before = &cause.chain[index.checked_sub(1)?];
+    cause.chain[index].command.as_ref().filter(|&command| before.command.as_ref() != Some(command))
+}
+
 /// What one thread of a chain did: `waits in read < main (a.c:3)`.
 pub(super) fn doing(cause: &Cause, index: usize, stacks: &Stacks, width: usize) -> String {
     let link = &cause.chain[index];
     // A command line says more about a helper process than its frames without source do.
     let has_source =
         || stacks.frames(link.stack).any(|frame| with_line(&frame) != function(&frame));
-    if let Some(command) =
-        link.command.as_ref().filter(|_| (1..cause.chain.len() - 1).contains(&index))
+    if let Some(command) = own_command(cause, index).filter(|_| index + 1 < cause.chain.len())
         && !has_source()
     {
         return shorten(&format!("$ {command}"), width);

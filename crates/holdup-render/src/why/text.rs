@@ -2,10 +2,13 @@
 
 use std::io::{self, Write};
 
-use holdup_analysis::why::{Cause, CauseKind, Hang, IrqsOff, Stall, ThreadTimes, Unknown, Why};
+use holdup_analysis::why::{
+    Cause, CauseKind, Hang, IrqsOff, Stall, ThreadTimes, Unknown, WaitedOn, Why,
+};
 use holdup_model::{Nanos, Space, StackId, Stacks, TaskState};
 use indexmap::{IndexMap, IndexSet};
 
+use super::object;
 use super::place::{self, CALLED_BY, shorten};
 use crate::grid;
 use crate::style::{FAINT, STRONG, WARNING};
@@ -135,7 +138,10 @@ pub(super) fn title(cause: &Cause, stacks: &Stacks) -> String {
         CauseKind::Unknown(Unknown::NoWakeup) => format!("waited{at}; the trace lacks the wakeup"),
         CauseKind::Unknown(Unknown::Lost) => "is unaccounted for: events are missing".to_owned(),
     };
-    format!("{} {what}", end.comm)
+    match &end.on {
+        Some(on) => format!("{} {what}, {}", end.comm, object::phrase(on)),
+        None => format!("{} {what}", end.comm),
+    }
 }
 
 fn causes(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
@@ -190,11 +196,37 @@ fn chain(cause: &Cause, stacks: &Stacks) -> Vec<String> {
     let shown = || ends(cause.chain.len());
     let width = shown().flatten().map(|at| name(at).chars().count()).max().unwrap_or(0);
     let room = WIDTH.saturating_sub(INDENT + width + 2);
-    let line = |link| match link {
-        Ok(at) => format!("{:width$}  {}", name(at), place::doing(cause, at, stacks, room)),
-        Err(hidden) => format!("-> {FAINT}{hidden} more threads{FAINT:#}"),
-    };
-    let mut lines: Vec<_> = shown().map(line).collect();
+    let mut lines = Vec::new();
+    for link in shown() {
+        let at = match link {
+            Ok(at) => at,
+            Err(hidden) => {
+                lines.push(format!("-> {FAINT}{hidden} more threads{FAINT:#}"));
+                continue;
+            }
+        };
+        let doing = place::doing(cause, at, stacks, room);
+        // The title has the last link's object.
+        match cause.chain[at].on.as_ref().filter(|_| at + 1 < cause.chain.len()).map(object::phrase)
+        {
+            Some(on) if doing.chars().count() + ", ".len() + on.chars().count() <= room => {
+                lines.push(format!("{:width$}  {doing}, {on}", name(at)));
+            }
+            on => {
+                lines.push(format!("{:width$}  {doing}", name(at)));
+                // An inode's or a child's number is not worth a line of its own.
+                let is_named = cause.chain[at].on.as_ref().is_some_and(WaitedOn::has_lasting_name);
+                lines.extend(on.filter(|_| is_named).map(|on| format!("{:width$}  {on}", "")));
+            }
+        }
+    }
+    if let Some(command) = place::own_command(cause, cause.chain.len() - 1) {
+        lines.push(format!(
+            "{:width$}  {FAINT}{}{FAINT:#}",
+            "",
+            shorten(&format!("$ {command}"), room)
+        ));
+    }
     let named = place::innermost(stacks, cause.end().stack);
     if let Some((function, time)) = cause.hottest.first()
         && percent(*time, cause.time) >= 30
@@ -225,7 +257,7 @@ fn stalls(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
         let at = stall.span.start.0 as f64 / 1e9;
         let (part, title) = (share(cause.time, length), title(cause, stacks));
         writeln!(out, "{length:>14}  at {at:.3} s, {part}: {title}")?;
-        let command = cause.chain[1..].iter().find_map(|link| link.command.as_ref());
+        let command = (1..cause.chain.len()).find_map(|index| place::own_command(cause, index));
         let mut detail = if cause.chain.len() > 1 { route(cause) } else { String::new() };
         if let Some(command) = command {
             let room = WIDTH.saturating_sub(INDENT + detail.chars().count() + 2).max(30);
@@ -255,12 +287,14 @@ fn hangs(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
     });
     long.sort_by_key(|hang| (!is_subject(hang), hang.state != TaskState::Uninterruptible));
     let mut groups = IndexMap::<_, Vec<_>>::new();
-    long.into_iter().for_each(|hang| groups.entry(hang.stack).or_default().push(hang));
+    long.into_iter().for_each(|hang| {
+        groups.entry((hang.stack, hang.on.as_ref().map(|on| &on.name))).or_default().push(hang)
+    });
     if groups.is_empty() {
         return Ok(());
     }
     writeln!(out, "{STRONG}Still blocked at the end{STRONG:#}")?;
-    for (&stack, group) in groups.iter().take(HANGS) {
+    for (&(stack, _), group) in groups.iter().take(HANGS) {
         let first = group[0];
         let length = format!("{}{}", if first.throughout { "over " } else { "" }, first.length);
         let state = match first.state {
@@ -272,7 +306,21 @@ fn hangs(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
             0 => String::new(),
             others => format!(" and {}", count(others, "more thread")),
         };
-        writeln!(out, "{length:>14}  {} (tid {}){others}{state}", first.comm, first.tid)?;
+        let on =
+            first.on.as_ref().map(|on| format!(", {}", object::phrase(on))).unwrap_or_default();
+        writeln!(out, "{length:>14}  {} (tid {}){others}{state}{on}", first.comm, first.tid)?;
+        if let Some(command) = first
+            .command
+            .as_ref()
+            .filter(|&command| why.subjects()[0].command.as_ref() != Some(command))
+        {
+            writeln!(
+                out,
+                "{:INDENT$}{FAINT}{}{FAINT:#}",
+                "",
+                shorten(&format!("$ {command}"), WIDTH - INDENT)
+            )?;
+        }
         for line in wrapped(place::in_full(stacks, stack)).iter().take(HANG_LINES) {
             writeln!(out, "{:INDENT$}{line}", "")?;
         }

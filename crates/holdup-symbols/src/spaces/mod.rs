@@ -11,7 +11,7 @@ mod spare_tables;
 
 use std::ops::Range;
 
-use holdup_model::{Additions, Gap, Location, Loss, Pid, Space, StackId, Stacks};
+use holdup_model::{Additions, Gap, Location, Loss, Name, Pid, Space, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
 use self::modules::Modules;
@@ -168,6 +168,15 @@ impl Spaces {
         stacks: &mut Stacks,
     ) -> Location {
         self.view(pid, stacks).location(address, is_return_address)
+    }
+
+    /// The global variable that an address lies in, such as `queue` or `queue+0x80`.
+    pub fn variable(&mut self, pid: Pid, address: u64) -> Option<Name> {
+        // Data is not among the mappings, but it lies above its module's code.
+        let process = self.processes.get_mut(&pid)?;
+        let code = process.mapping_below(address)?;
+        let (module, known_as) = process.resolve(code, &mut self.modules)?;
+        self.modules.get(module).binary()?.variable(known_as.wrapping_add(address - code))
     }
 
     fn view<'a>(&'a mut self, pid: Pid, stacks: &'a mut Stacks) -> View<'a> {

@@ -110,6 +110,12 @@ impl Process {
         }
     }
 
+    /// The start of the nearest mapping that ends at or before `address`.
+    pub fn mapping_below(&self, address: u64) -> Option<u64> {
+        let mapping = &self.regions.range(..address).next_back()?.1.mapping;
+        (mapping.end <= address && mapping.backing() != Backing::Anonymous).then_some(mapping.start)
+    }
+
     /// The module at an address, and the address as that module knows it.
     pub fn resolve(&mut self, address: u64, modules: &mut Modules) -> Option<(ModuleIndex, u64)> {
         let (_, Region { mapping, module }) = self.regions.range_mut(..=address).next_back()?;

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use holdup_analysis::why::{Fired, Query};
+use holdup_capture::sched::SchedulerOptions;
 use holdup_model::Nanos;
 use holdup_pipeline::live::Session;
+use holdup_pipeline::sched::{Keep, Traced, Tracing, TracingOptions};
 use holdup_render::Format;
 use indicatif::DecimalBytes;
 
-use super::why::{Keep, Tracing, TracingArgs};
 use crate::exit::{Outcome, Usage, notice};
-use crate::live::{self, StopArgs, TargetArgs};
+use crate::live::{self, StopArgs, TargetArgs, TracingArgs};
 use crate::output::Destination;
 
 const EXAMPLES: &str = "Examples:
@@ -89,13 +90,15 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
 fn record(args: &Args, to: Destination, keep: Keep, session: &mut Session) -> Result<Outcome> {
     let (path, outcome) = (args.output.display(), Outcome::default());
-    let mut tracing = Tracing::start(session.target(), &args.tracing, args.syscalls)?;
-    tracing.record(to, keep)?;
+    let scheduler =
+        SchedulerOptions { syscalls: args.syscalls, ..args.tracing.options(session.target()) };
+    let options = TracingOptions { scheduler, explain: false, recording: Some((to, keep)) };
+    let mut tracing = Tracing::start(session.target(), options)?;
     session.run(&mut tracing)?;
-    let recorded = tracing.recorded.take();
+    let Traced { recorded, loss, .. } = tracing.finish();
     let Some(recorded) = recorded.transpose()? else { return Ok(outcome) };
 
-    recorded.loss.notes.iter().map(holdup_render::notes::words).for_each(notice);
+    loss.notes.iter().map(holdup_render::notes::words).for_each(notice);
     match (recorded.stall, args.trigger) {
         (Some(Fired { comm, tid, length, .. }), _) => {
             notice(format_args!("{comm} (tid {tid}) stalled for {length}"))
@@ -112,7 +115,7 @@ fn record(args: &Args, to: Destination, keep: Keep, session: &mut Session) -> Re
         Some(last) => format!("the last {last} of {}", recorded.length),
         None => format!("{} switches in {}", recorded.switches, recorded.length),
     };
-    let (size, lost) = (DecimalBytes(recorded.bytes), recorded.loss.events);
+    let (size, lost) = (DecimalBytes(recorded.bytes), loss.events);
     notice(format_args!("saved {what} to {path} ({size}); {lost} events lost"));
     Ok(outcome)
 }

@@ -2,6 +2,7 @@
 
 mod stacks;
 mod target;
+mod tracing;
 
 use anyhow::Result;
 use holdup_model::Nanos;
@@ -9,6 +10,7 @@ use holdup_pipeline::live::{Session, Tracee};
 
 pub use stacks::{StackArgs, percent, size};
 pub use target::TargetArgs;
+pub use tracing::TracingArgs;
 
 use crate::exit::Outcome;
 

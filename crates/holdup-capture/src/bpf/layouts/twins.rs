@@ -65,7 +65,8 @@ pub fn kinds() -> Vec<(&'static str, u32)> {
         funcs: RECORD_SLOW_CALL RECORD_CHILD;
         offwake: RECORD_WAIT;
         paths: RECORD_PATH;
-        sched: RECORD_SWITCH RECORD_WAKING RECORD_FORK RECORD_EXEC RECORD_SAMPLE RECORD_FOUND RECORD_RAN;
+        sched: RECORD_SWITCH RECORD_WAKING RECORD_FORK RECORD_EXEC RECORD_SAMPLE RECORD_FOUND RECORD_RAN
+            RECORD_WAIT_FILE RECORD_SOCKET_ENDS RECORD_COMMAND RECORD_WAITED_ON RECORD_RESUMED;
         sched_calls: RECORD_CALL_EVENT;
         trace: RECORD_TRACEPOINT RECORD_FAULT RECORD_CALL RECORD_EXEC_ARGUMENTS RECORD_SUM;
     }
@@ -127,13 +128,17 @@ fn registers() -> Twin {
 fn of_scheduler() -> Vec<Twin> {
     vec![
         twin!("wanted", sched::Wanted: events follow commands),
-        twin!("who", sched::Who: pid tid traced comm),
+        twin!("who", sched::Who: pid tid traced takes_over comm),
         twin!("sched_head", sched::Head: header who user kernel cpu),
-        twin!("switch_record", sched::Switch: head next state futex),
-        twin!("waking_record", sched::Waking: head target waker_kind),
-        twin!("fork_record", sched::Fork: head child),
-        twin!("exec_record", sched::Exec: head length command),
-        twin!("found_record", sched::Found: head state),
+        twin!("switch_record", sched::Switch: head next state process_lives wait),
+        twin!("waking_record", sched::Waking: head target waker_kind ready),
+        twin!("fork_record", sched::Fork: head child join_address),
+        twin!("exec_record", sched::Exec: head former_tid),
+        twin!("found_record", sched::Found: head state join_address wait),
+        twin!("waited_on_record", sched::WaitedOn: head file),
+        twin!("resumed_record", sched::Resumed: head since),
+        twin!("wait", sched::Wait: kind operation id),
+        twin!("socket_ends", sched::SocketEnds: family state own_port peer_port is_accepted own peer),
         twin!("ran_record", sched::Ran: head from to),
     ]
 }

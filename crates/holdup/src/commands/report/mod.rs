@@ -15,11 +15,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use holdup_pipeline::input::Input;
 
-use super::why::Question;
 use crate::exit::{Gate, Outcome, Usage};
 use crate::function_table::TableArgs;
 use crate::input::{DebugArgs, InputArgs};
 use crate::output::{OutputArgs, Outputs};
+use crate::question::Question;
 use view::View;
 
 const HELP: &str = "\

@@ -1,7 +1,7 @@
 //! Scheduler events from any file that has them, and the `stacks` view that they give.
 
 use anyhow::{Result, bail};
-use holdup_analysis::sched::BlockedTime;
+use holdup_analysis::sched::{BlockedTime, OffCpu};
 use holdup_formats::{Kind, Weights, recording};
 use holdup_model::{Loss, Name, Nanos, Profile, Sink, Stacks, Unit, WhyNote};
 use holdup_pipeline::input::Input;
@@ -42,7 +42,8 @@ pub fn off_cpu(
     for input in inputs {
         let mut waits = BlockedTime::new(args.input.window().span());
         let host = read(args, input, stacks, &mut waits, &mut loss)?;
-        let (part, left_out) = waits.finish(stacks);
+        let OffCpu { profile: part, unpaired: left_out, uncounted } = waits.finish(stacks);
+        loss.events = loss.events.saturating_add(uncounted);
         hosts.push((host, part.rows.len()));
         rows.extend(part.rows);
         unpaired += left_out;

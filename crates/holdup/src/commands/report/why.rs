@@ -1,24 +1,23 @@
 //! The `why` view, of recordings and of other tools' scheduler traces.
 
 use anyhow::{Result, anyhow};
-use holdup_analysis::sched::History;
 use holdup_analysis::why::WhyError;
 use holdup_model::{Loss, Stacks, WhyNote};
 use holdup_pipeline::input::Input;
+use holdup_pipeline::sched::{self, Answers};
 
 use super::{Args, View, schedule};
-use crate::commands::why::Answers;
 use crate::exit::Outcome;
 use crate::output::Outputs;
 
 pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome> {
     let (mut stacks, mut loss, mut hosts) = (Stacks::default(), Loss::default(), Vec::new());
-    let mut answers = Answers::new(&args.question, args.input.window().span());
+    let mut answers = Answers::new(args.question.query(args.input.window().span()));
     let mut refusal = None;
     for input in inputs {
-        let (name, mut history) = (input.name.clone(), History::default());
+        let (name, mut history) = (input.name.clone(), sched::history(args.input.window().span()));
         let host = schedule::read(args, input, &mut stacks, &mut history, &mut loss)?;
-        let schedule = history.finish();
+        let schedule = history.finish(&stacks);
         let span = schedule
             .span()
             .filter(|_| schedule.has_threads())

@@ -10,7 +10,7 @@ fn a_perf_map_that_is_written_at_exit_names_the_frames_of_a_live_report() {
     if !live_on_host() {
         return;
     }
-    for command in COMMANDS.into_iter().filter(|&command| command != "record") {
+    for command in COMMANDS {
         let (run, stacks) = stacks_of(command, &[&workload("shapes"), "late-jit"]);
         std::fs::remove_file(format!("/tmp/perf-{}.map", truth(&run.stderr, "pid"))).unwrap();
         assert!(stacks.contains("jitted method"), "{command}");

@@ -116,7 +116,7 @@ fn a_full_disk_is_an_error_and_leaves_what_was_written() {
     }
     let folder = tempfile::tempdir().unwrap();
     let script = r#"mkdir small && mount -t tmpfs -o size=1500k none small || exit
-        "$0" record -o small/run.holdup -- "$1" 100000000; echo "status $?"; cp small/run.holdup ."#;
+        "$0" record -o small/run.holdup -- "$1" 1000000; echo "status $?"; cp small/run.holdup ."#;
     let mut command = Command::new("unshare");
     command
         .args(["--mount", "sh", "-c", script, HOLDUP, &workload("pingpong")])

@@ -1,6 +1,9 @@
 //! `holdup why` on planted stalls and on real programs.
 
 mod guest;
+mod long;
+mod main_thread;
+mod objects;
 mod planted;
 mod real;
 

@@ -1,32 +1,10 @@
-//! What `why` is asked, on the command line of a live run or of `report`, and its answer.
+//! The answer of `why` to one question, from a live run or from any number of files.
 
 use anyhow::Result;
-use holdup_analysis::sched::{Schedule, Span};
+use holdup_analysis::sched::Schedule;
 use holdup_analysis::why::{Query, Why, WhyError};
 use holdup_model::{Loss, Nanos, Stacks, WhyNote};
 use holdup_render::{Report, WhyReport};
-
-#[derive(clap::Args, Default)]
-#[command(next_help_heading = "Subject")]
-pub struct Question {
-    /// Explain this thread, or all threads of this name [default: the target's main thread]
-    #[arg(long, value_name = "NAME|TID")]
-    pub thread: Option<String>,
-
-    /// Keep only the time under this function, in whichever threads call it
-    #[arg(long, value_name = "FUNCTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub within: Option<String>,
-
-    /// List only stalls of at least this length [default: 1ms]
-    #[arg(long, value_name = "DURATION")]
-    pub min: Option<Nanos>,
-}
-
-impl Question {
-    pub fn is_asked(&self) -> bool {
-        self.thread.is_some() || self.within.is_some() || self.min.is_some()
-    }
-}
 
 /// One question, put to one trace after another.
 pub struct Answers {
@@ -36,9 +14,7 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn new(Question { thread, within, min }: &Question, window: Span) -> Self {
-        let min = min.unwrap_or(Query::default().min);
-        let query = Query { thread: thread.clone(), within: within.clone(), min, window };
+    pub fn new(query: Query) -> Self {
         Self { query, why: None, latest: None }
     }
 

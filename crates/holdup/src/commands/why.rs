@@ -1,21 +1,15 @@
 //! `holdup why`: where a thread's wall time went, and the root cause of each wait.
 
-mod irqs_off;
-mod mirror;
-mod question;
-mod recorder;
-mod tracing;
-
 use anyhow::{Result, bail};
-use holdup_analysis::sched::{History, Span};
+use holdup_analysis::sched::Span;
 use holdup_pipeline::live::Session;
 
-pub use self::question::{Answers, Question};
-pub use self::recorder::Keep;
-pub use self::tracing::{Tracing, TracingArgs};
+use holdup_pipeline::sched::{Answers, Keep, Traced, Tracing, TracingOptions};
+
 use crate::exit::{Gate, Outcome, Usage};
-use crate::live::{self, StopArgs, TargetArgs};
+use crate::live::{self, StopArgs, TargetArgs, TracingArgs};
 use crate::output::{Destination, OutputArgs, Outputs};
+use crate::question::Question;
 
 const EXAMPLES: &str = "Examples:
   sudo holdup why -- make -j4                        a command's critical path
@@ -62,18 +56,14 @@ fn trace(
     recording: Option<Destination>,
     session: &mut Session,
 ) -> Result<Outcome> {
-    let mut tracing = Tracing::start(session.target(), &args.tracing, false)?;
-    tracing.history = Some(History::default());
-    if let Some(to) = recording {
-        tracing.record(to, Keep::All)?;
-    }
+    let scheduler = args.tracing.options(session.target());
+    let recording = recording.map(|to| (to, Keep::All));
+    let mut tracing =
+        Tracing::start(session.target(), TracingOptions { scheduler, explain: true, recording })?;
     session.run(&mut tracing)?;
-    let recorded = tracing.recorded.take();
-
-    let schedule = tracing.history.take().unwrap_or_default().finish();
-    let (mut stacks, loss) = tracing.finish();
-    let mut answers = Answers::new(&args.question, Span::ALL);
-    if let Err(error) = answers.add(schedule, &mut stacks) {
+    let Traced { schedule, recorded, mut stacks, loss } = tracing.finish();
+    let mut answers = Answers::new(args.question.query(Span::ALL));
+    if let Some(Err(error)) = schedule.map(|schedule| answers.add(schedule, &mut stacks)) {
         // The run cannot be repeated, so what it did show is not thrown away.
         answers.write_unfiltered(&mut stacks, loss, |report| outputs.write(report))?;
         return Err(error.into());

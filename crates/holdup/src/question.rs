@@ -1,0 +1,32 @@
+//! What `why` is asked, on the command line of a live run or of `report`.
+
+use holdup_analysis::sched::Span;
+use holdup_analysis::why::Query;
+use holdup_model::Nanos;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Subject")]
+pub struct Question {
+    /// Explain this thread, or all threads of this name [default: the target's main thread]
+    #[arg(long, value_name = "NAME|TID")]
+    pub thread: Option<String>,
+
+    /// Keep only the time under this function, in whichever threads call it
+    #[arg(long, value_name = "FUNCTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub within: Option<String>,
+
+    /// List only stalls of at least this length [default: 1ms]
+    #[arg(long, value_name = "DURATION")]
+    pub min: Option<Nanos>,
+}
+
+impl Question {
+    pub fn is_asked(&self) -> bool {
+        self.thread.is_some() || self.within.is_some() || self.min.is_some()
+    }
+
+    pub fn query(&self, window: Span) -> Query {
+        let min = self.min.unwrap_or(Query::default().min);
+        Query { thread: self.thread.clone(), within: self.within.clone(), min, window }
+    }
+}
