@@ -91,9 +91,14 @@ GLOBAL int scan_poll_array(struct polled *polled, u64 at, u64 count)
 {
 	if (count > MAX_POLLED)
 		return -1;
-	for (u64 done = 0; done < MAX_POLLED && done < count; done += POLL_CHUNK)
+	for (u64 done = 0; done < MAX_POLLED; done += POLL_CHUNK) {
+		// Keeps the constant bound. Linux 6.1 cannot see that a loop up to `count` ends.
+		barrier_var(count);
+		if (done >= count)
+			break;
 		if (scan_poll_chunk(polled, at + done * sizeof(struct poll_entry), count - done))
 			return -1;
+	}
 	return 0;
 }
 
