@@ -1,5 +1,5 @@
 // Waits with a known root cause. The first argument picks one; `truth planted` is its time.
-#include "plant.h"
+#include "loopback.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -206,6 +206,7 @@ FRAME void serve(int listener)
 	for (int round = 0; round < ROUNDS; round++) {
 		take(client);
 		slow_query();
+		await_direct_delivery();
 		give(client);
 	}
 }
@@ -216,6 +217,7 @@ FRAME void ask(int port)
 	int server = socket(AF_INET, SOCK_STREAM, 0);
 	CHECK(connect(server, (void *)&address, sizeof(address)) == 0);
 	for (int round = 0; round < ROUNDS; round++) {
+		await_direct_delivery();
 		give(server);
 		take(server);
 	}

@@ -1,5 +1,5 @@
 // Waits with a known length and a known waker: waits CASE
-#include "plant.h"
+#include "loopback.h"
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -17,6 +17,8 @@ static pthread_t start(void *(*function)(void *), const void *argument)
 	return thread;
 }
 
+static int is_loopback;
+
 FRAME static void give_byte(void)
 {
 	CHECK(write(channel[1], "", 1) == 1);
@@ -27,6 +29,8 @@ FRAME static void *producer(void *unused)
 	prctl(PR_SET_NAME, "producer");
 	for (int round = 0; round < ROUNDS; round++) {
 		sleep_ms(ROUND_MS);
+		if (is_loopback)
+			await_direct_delivery();
 		give_byte();
 	}
 	return NULL;
@@ -57,6 +61,7 @@ static void connect_over_loopback(void)
 	CHECK(bind(listener, (void *)&address, size) == 0 && listen(listener, 1) == 0);
 	CHECK(getsockname(listener, (void *)&address, &size) == 0 && connect(channel[1], (void *)&address, size) == 0);
 	channel[0] = accept(listener, NULL, NULL);
+	is_loopback = 1;
 }
 
 FRAME static void nap(long ms)

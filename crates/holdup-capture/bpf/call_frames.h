@@ -13,10 +13,11 @@
 // The thread, a softirq, an interrupt, and anything deeper.
 #define LEVELS 4
 #define NOT_OPEN MAX_DEPTH
+#define ANY (~0ull)
 
 struct frame {
 	u64 start;
-	// The stack pointer at entry. Zero for fentry, which has no registers.
+	// The stack pointer at entry. For fentry, which has no registers, it is a `call_tag`.
 	u64 sp;
 	u64 off_cpu, interrupts;
 	// In callees, less their interrupts.
@@ -47,7 +48,8 @@ MAP(threads, HASH, u64, struct thread);
 MAP(blank_thread, ARRAY, u32, struct thread);
 MAP(counters, ARRAY, u32, u64);
 
-enum { COUNT_THREADS, COUNT_MISSED_SWITCHES };
+// The unpaired calls are those of traced threads that lack an end and are not counted as cut.
+enum { COUNT_THREADS, COUNT_MISSED_SWITCHES, COUNT_UNPAIRED };
 
 #define FRAME(thread, index) (&(thread)->frames[(index) & (MAX_DEPTH - 1)])
 
@@ -99,18 +101,18 @@ INLINE void catch_up(struct thread *thread)
 }
 
 // The innermost of the first `depth` frames that is a call of `function`, with its stack pointer
-// at or above `sp`.
-GLOBAL u32 find_open(struct thread *thread, u32 depth, u32 function, u64 sp)
+// at `sp` or at most `slack` above it.
+GLOBAL u32 find_open(struct thread *thread, u32 depth, u32 function, u64 sp, u64 slack)
 {
 	for (u32 back = 1; thread && back <= MAX_DEPTH && back <= depth; back++)
-		if (FRAME(thread, depth - back)->function == function && FRAME(thread, depth - back)->sp >= sp)
+		if (FRAME(thread, depth - back)->function == function && FRAME(thread, depth - back)->sp - sp <= slack)
 			return depth - back;
 	return NOT_OPEN;
 }
 
 INLINE void count_in_outer_call(struct thread *thread, u32 index, struct span *span)
 {
-	u32 outer = index ? find_open(thread, index, FRAME(thread, index)->function, 0) : NOT_OPEN;
+	u32 outer = index ? find_open(thread, index, FRAME(thread, index)->function, 0, ANY) : NOT_OPEN;
 	if (outer != NOT_OPEN) {
 		struct span *counted = &FRAME(thread, outer)->counted;
 		counted->ns += span->ns;
@@ -148,7 +150,7 @@ GLOBAL int open_call(struct thread *thread, u32 id, u64 sp, int in_user_code)
 	u32 index = thread->depth;
 	if (index >= MAX_DEPTH) {
 		struct function *function = bpf_map_lookup_elem(&functions, &id);
-		if (function && find_open(thread, MAX_DEPTH, id, 0) != NOT_OPEN)
+		if (function && find_open(thread, MAX_DEPTH, id, 0, ANY) != NOT_OPEN)
 			ADD(function->untimed, 1);
 		else
 			add_cut(id, 0);
@@ -199,6 +201,10 @@ GLOBAL u64 close_call(struct thread *thread, u64 now)
 	if (index && FRAME(thread, index - 1)->level == frame->level)
 		FRAME(thread, index - 1)->callees += span.ns - span.interrupts;
 	count_in_outer_call(thread, index, &span);
+	// An interrupt in this hook has opened calls, and the kernel has skipped their returns.
+	u32 depth = *(volatile u32 *)&thread->depth;
+	if (depth > index + 1)
+		add_to_counter(COUNT_UNPAIRED, depth - index - 1);
 	thread->depth = index;
 	return span.ns;
 }

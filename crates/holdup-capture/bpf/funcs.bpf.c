@@ -9,6 +9,7 @@ struct task_own {
 #include "user_stack.h"
 
 #include "call_frames.h"
+#include "call_anchors.h"
 
 #define KERNEL_STACK_SIZE (16 * 1024)
 // A return pops its address, and on 32-bit x86 perhaps a word more.
@@ -60,12 +61,16 @@ INLINE void send_slow_call(void *ctx, struct thread *thread, u32 function, u64 n
 		send_record(shared, RECORD_SLOW_CALL, &record.header, sizeof(record), WAKE_NEVER);
 }
 
-// `sp` is the least stack pointer that the call can have had at entry. `pid` may be zero for any.
-INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, bool in_user_code, bool stacks)
+// At entry the call's stack pointer was `sp`, or at most `slack` above it. `pid` may be zero for any.
+INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, u64 slack, bool in_user_code, bool stacks)
 {
 	bool measuring = function >= job.functions;
 	u64 address = bpf_get_current_task();
-	struct thread *thread = measuring || tracing() ? thread_at(address) : NULL;
+	if (!measuring && !tracing())
+		return 0;
+	struct thread *thread = thread_at(address);
+	if (!thread && !in_user_code && !measuring && traced_state(bpf_get_current_task_btf()))
+		add_to_counter(COUNT_UNPAIRED, 1);
 	if (!thread || (pid && pid != thread->ids.pid))
 		return 0;
 	// Kernel functions also run between the switch's event and the switch itself.
@@ -75,9 +80,12 @@ INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, bool in_user
 		thread->skipped--;
 		return 0;
 	}
-	u32 index = find_open(thread, thread->depth, function, sp);
-	if (index == NOT_OPEN)
+	u32 index = find_open(thread, thread->depth, function, sp, slack);
+	if (index == NOT_OPEN) {
+		if (!in_user_code && !measuring)
+			add_to_counter(COUNT_UNPAIRED, 1);
 		return 0;
+	}
 	if (thread->depth > index + 1)
 		abandon_down_to(thread, index + 1, 0);
 	u64 ns = close_call(thread, now);
@@ -125,7 +133,8 @@ int funcs_user_entry(struct pt_regs *regs)
 INLINE int leave_user_function(struct pt_regs *regs, bool stacks)
 {
 	u64 now = bpf_ktime_get_ns(), cookie = bpf_get_attach_cookie(regs);
-	return leave(regs, now, cookie, cookie >> 32, regs->sp - POPPED, true, stacks);
+	u64 sp = regs->sp - POPPED;
+	return leave(regs, now, cookie, cookie >> 32, sp, ANY - sp, true, stacks);
 }
 
 INLINE u32 *kernel_function(void *ctx)
@@ -134,12 +143,27 @@ INLINE u32 *kernel_function(void *ctx)
 	return bpf_map_lookup_elem(&addresses, &address);
 }
 
+// The context lies on the stack, in one place for a call's entry and its return. So it pairs them
+// even when the kernel has skipped hooks. Only a part of a pointer can become a number.
+INLINE u32 call_tag(void *ctx)
+{
+	u32 tag;
+	asm volatile("%0 = %1" : "=w"(tag) : "w"((u32)(u64)ctx));
+	return tag;
+}
+
 SEC("fentry")
 int funcs_fentry(void *ctx)
 {
 	u32 *function = kernel_function(ctx);
 	struct thread *thread = function ? entering(*function) : NULL;
-	return thread ? open_call(thread, *function, 0, false) : 0;
+	if (!thread)
+		return 0;
+	u32 tag = call_tag(ctx);
+	// Two open calls cannot be in one place, so the earlier one's return was skipped.
+	if (thread->depth && FRAME(thread, thread->depth - 1)->sp == tag)
+		abandon(thread, 0);
+	return open_call(thread, *function, tag, false);
 }
 
 SEC("kprobe")
@@ -162,11 +186,21 @@ int funcs_kprobe(struct pt_regs *regs)
 	return open_call(thread, *function, regs->sp, false);
 }
 
-INLINE int leave_kernel_function(void *ctx, bool stacks)
+INLINE int leave_kernel_function(void *ctx, u64 sp, u64 slack, bool stacks)
 {
 	u64 now = bpf_ktime_get_ns();
 	u32 *function = kernel_function(ctx);
-	return function ? leave(ctx, now, *function, 0, 0, false, stacks) : 0;
+	return function ? leave(ctx, now, *function, 0, sp, slack, false, stacks) : 0;
+}
+
+INLINE int leave_by_fexit(void *ctx, bool stacks)
+{
+	return leave_kernel_function(ctx, call_tag(ctx), 0, stacks);
+}
+
+INLINE int leave_by_kretprobe(void *ctx, bool stacks)
+{
+	return leave_kernel_function(ctx, 0, ANY, stacks);
 }
 
 // Each return hook comes with and without the stack engine, which takes the verifier long to check.
@@ -175,8 +209,8 @@ INLINE int leave_kernel_function(void *ctx, bool stacks)
 	SEC(section) int name##_stacks(void *ctx) { return leave_function(ctx, true); }
 
 RETURN_HOOKS("uretprobe", funcs_user_return, leave_user_function)
-RETURN_HOOKS("fexit", funcs_fexit, leave_kernel_function)
-RETURN_HOOKS("kretprobe", funcs_kretprobe, leave_kernel_function)
+RETURN_HOOKS("fexit", funcs_fexit, leave_by_fexit)
+RETURN_HOOKS("kretprobe", funcs_kretprobe, leave_by_kretprobe)
 
 SEC("tp_btf/sched_switch")
 int funcs_switch(u64 *ctx)

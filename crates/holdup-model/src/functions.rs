@@ -134,3 +134,23 @@ pub struct HitCost {
     /// The part of `added` that lies between the two timestamps, and so shows in the call's own time.
     pub inside: Option<Nanos>,
 }
+
+impl HitCost {
+    /// No hook is free. If one seemed to be, the machine changed its speed and the cost is unknown.
+    pub fn measured(added: Nanos, inside: Option<Nanos>) -> Option<Self> {
+        (added > Nanos::ZERO)
+            .then(|| Self { added, inside: inside.map(|inside| inside.min(added)) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cost_is_positive_or_unknown() {
+        assert_eq!(HitCost::measured(Nanos::ZERO, Some(Nanos(40))), None);
+        let cost = HitCost::measured(Nanos(30), Some(Nanos(40)));
+        assert_eq!(cost, Some(HitCost { added: Nanos(30), inside: Some(Nanos(30)) }));
+    }
+}

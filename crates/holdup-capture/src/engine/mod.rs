@@ -258,6 +258,11 @@ impl Engine {
         self.object.iterate(setup::VISITOR).map(|()| ended)
     }
 
+    /// The part of the lost events that are hooks which the kernel skipped, in any thread.
+    pub fn skipped_hooks(&self) -> u64 {
+        self.skips.count
+    }
+
     pub fn has_stopped(&self) -> bool {
         self.shared().ended.load(Relaxed) != 0
     }

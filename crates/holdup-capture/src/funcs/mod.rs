@@ -9,6 +9,7 @@ mod cost;
 mod graph;
 mod probe;
 mod profiler;
+mod threads;
 
 use std::fs::File;
 use std::os::fd::BorrowedFd;
@@ -21,6 +22,7 @@ pub use bpf::{BpfBackend, KernelHook};
 pub use graph::GraphBackend;
 pub use probe::{probe_graph, probe_kernel_hooks, probe_profiler, probe_uprobes};
 pub use profiler::{ProfilerBackend, ProfilerOptions};
+pub use threads::live_thread;
 
 use crate::{CaptureError, Target};
 
@@ -60,6 +62,7 @@ pub struct Setup {
     pub method: &'static str,
     pub description: String,
     pub functions: usize,
+    /// `None` if it could not be measured.
     pub cost: Option<HitCost>,
 }
 

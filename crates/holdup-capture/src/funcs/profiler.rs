@@ -83,7 +83,7 @@ impl ProfilerBackend {
         let added = cost::time(cost::call_kernel) - before;
         self.stop()?;
         let inside = self.table()?.rows.get(cost::KERNEL_FUNCTION).and_then(|row| row.average());
-        Ok(Some(HitCost { added, inside: inside.map(|inside| inside.min(added)) }))
+        Ok(HitCost::measured(added, inside))
     }
 
     /// Gives a name that was cut short its ending back, unless several functions share the start.

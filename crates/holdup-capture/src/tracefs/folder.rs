@@ -40,6 +40,11 @@ impl Folder {
         if value.is_empty() { Ok(()) } else { file.write_all(format!("{value}\n").as_bytes()) }
     }
 
+    /// As `echo VALUE >> PATH`.
+    pub fn append(&self, path: &str, value: &str) -> io::Result<()> {
+        self.open(path, OFlags::WRONLY | OFlags::APPEND)?.write_all(format!("{value}\n").as_bytes())
+    }
+
     pub fn list(&self) -> io::Result<Vec<String>> {
         let names = Dir::read_from(&self.0)?
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))

@@ -68,6 +68,11 @@ impl Guard {
         self.folder.write(path, value).map_err(|error| failure("write", path, error))
     }
 
+    /// Adds a word to a list that `set` has filled. Setting it again would empty it for a moment.
+    pub fn extend(&mut self, path: &str, word: &str) -> Result<(), CaptureError> {
+        self.folder.append(path, word).map_err(|error| failure("write", path, error))
+    }
+
     pub fn has(&self, path: &str) -> bool {
         self.folder.has(path)
     }

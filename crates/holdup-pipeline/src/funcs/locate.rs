@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use holdup_capture::Target;
+use holdup_capture::funcs::live_thread;
 use holdup_symbols::Mapping;
 
 use crate::live::Tracee;
@@ -33,7 +34,9 @@ fn is_called(path: &Path, name: &str) -> bool {
 /// A running target's own files come first: it may be in a container, or they may have been replaced.
 pub fn locate(name: &str, tracee: &Tracee) -> Result<PathBuf> {
     let (ids, command): (Vec<u32>, _) = match tracee {
-        Tracee::Running(Target::Processes(pids)) => (pids.iter().map(|id| id.0).collect(), None),
+        Tracee::Running(Target::Processes(pids)) => {
+            (pids.iter().map(|&pid| live_thread(pid).map_or(pid.0, |tid| tid.0)).collect(), None)
+        }
         Tracee::Running(Target::Threads(tids)) => (tids.iter().map(|id| id.0).collect(), None),
         Tracee::Running(_) => (Vec::new(), None),
         Tracee::Command(words) => (Vec::new(), which::which(&words[0]).ok()),

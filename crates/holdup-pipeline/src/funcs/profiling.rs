@@ -15,6 +15,8 @@ use crate::live::{Collector, Stop};
 use crate::output::write_stdout;
 
 const OVERHEAD_CHECK: Duration = Duration::from_millis(250);
+/// About what a uprobe costs, which is the dearest kind of hook.
+const ASSUMED_COST: Nanos = Nanos::from_micros(5);
 
 pub struct ProfilingOptions {
     pub detail: Detail,
@@ -51,6 +53,9 @@ impl Profiling {
         let Selection { method, user, kernel, available, mut notes } = selection;
         let job = Job { target: target.clone(), kernel, available, user, detail: options.detail };
         let mut backend = method.start(&job, options.profiler, &mut notes)?;
+        if options.max_overhead.is_some() && backend.setup().cost.is_none() {
+            notes.note(FuncsNote::CostAssumed { cost: ASSUMED_COST });
+        }
         backend.begin()?;
         Ok(Self {
             backend,
@@ -116,7 +121,7 @@ impl Profiling {
         };
         // Two lost events are a call's entry and its return.
         let hits = table.rows.values().map(|row| row.hits).sum::<u64>() + table.loss.events / 2;
-        let cost = self.backend.setup().cost.map_or(Nanos::ZERO, |cost| cost.added);
+        let cost = self.backend.setup().cost.map_or(ASSUMED_COST, |cost| cost.added);
         let percent = 100.0 * hits as f64 * Duration::from(cost).div_duration_f64(length);
         if self.options.max_overhead >= Some(percent) {
             return Ok(None);

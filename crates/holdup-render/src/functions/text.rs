@@ -159,7 +159,7 @@ fn method(run: &FunctionsRun, out: &mut dyn Write) -> io::Result<()> {
         out,
         "Method: {method} ({description}) on {functions} function{plural} for {length}."
     )?;
-    let Some(cost) = cost else { return Ok(()) };
+    let Some(cost) = cost else { return writeln!(out, "Cost: unknown; it could not be measured.") };
     write!(out, "Cost: a hit adds {}", cost.added)?;
     if let Some(inside) = cost.inside {
         write!(

@@ -29,6 +29,17 @@ pub(super) fn words(note: &FuncsNote) -> String {
              was probed only once it had started, and its first calls may be missing. \
              --cgroup and -a probe all processes at once."
         ),
+        FuncsNote::ProbesPlacedAgain { processes } => format!(
+            "In {processes} of the processes, a thread's exit or exec ended the probes, and calls \
+             may be missing until they were placed again. --cgroup and -a have no such gap."
+        ),
+        FuncsNote::SkippedElsewhere { hooks } => format!(
+            "The kernel skipped {hooks} hooks that seem to have been other threads', since no \
+             traced call lacks an end for them. A call that lost both ends would go unnoticed."
+        ),
+        FuncsNote::CostAssumed { cost } => {
+            format!("The cost of a hit could not be measured, so --max-overhead assumed {cost}.")
+        }
         FuncsNote::GraphOverrun => {
             "The kernel made events faster than they were read. Name fewer functions, or a \
              target."

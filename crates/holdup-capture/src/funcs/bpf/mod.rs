@@ -55,6 +55,7 @@ pub struct BpfBackend {
     namer: Option<NamerThread>,
     ended: Option<Timestamp>,
     notes: Loss,
+    traces_all: bool,
 }
 
 fn object() -> &'static [u8] {
@@ -79,7 +80,8 @@ fn load(job: &Job, functions: u32) -> Result<(Engine, u32), CaptureError> {
         ("parts", if split.is_some() { ROWS } else { 1 }),
         ("paths", if tree { MAX_PATHS } else { 1 }),
         ("threads", MAX_THREADS),
-        ("counters", wire::COUNT_MISSED_SWITCHES + 1),
+        ("counters", wire::COUNT_UNPAIRED + 1),
+        ("anchors", user::MAX_PROCESSES),
         ("addresses", (job.kernel.len() as u32 + 1) * KernelHooks::ADDRESSES),
     ];
     let spec = Spec { bytes: object(), constants: vec![("job", constants.as_bytes())], sizes };
@@ -150,8 +152,9 @@ impl BpfBackend {
             namer: Some(NamerThread::spawn().map_err(CaptureError::of("cannot start a thread"))?),
             ended: None,
             notes: Loss::default(),
+            traces_all: job.target == Target::All,
         };
-        backend.attach_clocks()?;
+        backend.attach_thread_hooks()?;
         let variant = if job.detail.slowest { "_stacks" } else { "" };
         let mut kinds = match kernel.is_empty() {
             true => Vec::new(),
@@ -171,9 +174,10 @@ impl BpfBackend {
         Ok(backend)
     }
 
-    /// The hooks that time sleep and interrupts.
-    fn attach_clocks(&mut self) -> Result<(), CaptureError> {
+    /// The hooks that time sleep and interrupts, and the one that follows a thread through exec.
+    fn attach_thread_hooks(&mut self) -> Result<(), CaptureError> {
         self.engine.object.attach("funcs_switch", "sched_switch")?;
+        self.engine.object.attach("funcs_exec", "sched_process_exec")?;
         for end in ["exit", "entry"] {
             for (kind, events) in [("hard", &HARD_INTERRUPTS[..]), ("soft", &["softirq"])] {
                 let name = format!("funcs_{kind}_{end}");
@@ -233,10 +237,23 @@ impl BpfBackend {
         Ok(kinds.into_iter().filter(|kind| used.contains(&kind.0)).map(|kind| kind.1).collect())
     }
 
+    /// The kernel counts the hooks that it skips, but hooks on its functions run in every thread.
+    /// A skip in a traced thread leaves a call with one end, so no more than those are ours.
+    fn own_loss(&self, table: &FunctionTable) -> Result<Loss, CaptureError> {
+        let mut loss = self.engine.loss();
+        let cut: u64 = table.cut.values().map(|cut| cut.calls).sum();
+        let unpaired = self.sums.unpaired().map_err(CaptureError::of("cannot read the sums"))?;
+        let elsewhere = self.engine.skipped_hooks().saturating_sub(cut + unpaired);
+        if elsewhere > 0 && !self.traces_all {
+            loss.events = loss.events.saturating_sub(elsewhere);
+            loss.note(FuncsNote::SkippedElsewhere { hooks: elsewhere });
+        }
+        Ok(loss)
+    }
+
     fn set_cost(&mut self, added: Option<Nanos>, yardstick: u32) {
         let inside = self.sums.unsplit(yardstick).ok().and_then(|row| row.min());
-        self.setup.cost =
-            added.map(|added| HitCost { added, inside: inside.map(|inside| inside.min(added)) });
+        self.setup.cost = added.and_then(|added| HitCost::measured(added, inside));
     }
 }
 
@@ -257,11 +274,14 @@ impl Backend for BpfBackend {
     }
 
     fn drain(&mut self) -> Result<(), CaptureError> {
-        let mut children = Vec::new();
+        let (mut children, mut unprobed) = (Vec::new(), Vec::new());
         self.engine.drain(|delivery, resolver| {
             match delivery {
                 Delivery::Record { kind: wire::RECORD_CHILD, bytes } => {
                     children.push(Pid(Process::ref_from_bytes(bytes).ok()?.pid));
+                }
+                Delivery::Record { kind: wire::RECORD_PROBES_ENDED, bytes } => {
+                    unprobed.push(Pid(Process::ref_from_bytes(bytes).ok()?.pid));
                 }
                 Delivery::Record { kind: wire::RECORD_SLOW_CALL, bytes } => {
                     let call = wire::SlowCall::ref_from_bytes(bytes).ok()?;
@@ -274,10 +294,12 @@ impl Backend for BpfBackend {
             Some(())
         });
         self.namer.iter().for_each(|namer| namer.send(self.engine.stack_update()));
-        if let Some(user) = self.user.as_mut().filter(|_| self.ended.is_none()) {
-            children.into_iter().for_each(|child| user.add_child(&mut self.engine.object, child));
+        let Some(user) = &mut self.user else { return Ok(()) };
+        let (object, has_stopped) = (&mut self.engine.object, self.ended.is_some());
+        if !has_stopped {
+            children.into_iter().for_each(|child| user.add_child(object, child));
         }
-        Ok(())
+        unprobed.into_iter().try_for_each(|pid| user.probe_again(object, pid, has_stopped))
     }
 
     fn stop(&mut self) -> Result<(), CaptureError> {
@@ -290,7 +312,8 @@ impl Backend for BpfBackend {
         let mut table =
             self.sums.table(self.ended).map_err(CaptureError::of("cannot read the sums"))?;
         table.loss.merge(self.notes.clone());
-        table.loss.merge(self.engine.loss());
+        let loss = self.own_loss(&table)?;
+        table.loss.merge(loss);
         self.user.iter().for_each(|user| user.note(&mut table.loss));
         if let Some(namer) = self.namer.take_if(|_| self.ended.is_some()) {
             let (stacks, unnamed) = namer.finish();

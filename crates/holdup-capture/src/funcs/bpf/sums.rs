@@ -69,6 +69,11 @@ impl Sums {
         })
     }
 
+    /// The kernel calls of traced threads that lack an entry or a return, and are not counted as cut.
+    pub fn unpaired(&self) -> Result<u64, MapError> {
+        self.counters.get(&wire::COUNT_UNPAIRED, 0)
+    }
+
     /// Known threads skip the target filter, so those that measured the cost must go.
     pub fn forget_threads(&mut self) {
         let tasks: Vec<_> = self.threads.keys().flatten().collect();

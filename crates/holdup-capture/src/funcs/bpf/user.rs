@@ -4,18 +4,26 @@
 //! one that throws an exception. So a file that other processes are using is probed only for the
 //! target's own, and for each of its children as soon as that appears.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
-use holdup_model::{FuncsNote, Loss, Name, Nanos, Pid};
+use aya::maps::{HashMap, MapData};
+use holdup_model::{FuncsNote, Loss, Name, Nanos, Pid, Tid};
 use holdup_symbols::{Identity, Mapping};
 
 use super::links::Links;
-use super::uprobes::Uprobes;
+use super::uprobes::{Anchor, Uprobes};
 use super::x86_64;
 use crate::bpf::Object;
+use crate::funcs::threads::{has_address_space, live_thread, process_of};
 use crate::funcs::{UserFile, cost};
 use crate::{CaptureError, Target};
+
+/// How many processes can have probes of their own at once.
+pub(super) const MAX_PROCESSES: u32 = 4096;
+/// How many threads in a row may exit while probes are being tied to them.
+const MAX_ANCHOR_TRIES: u32 = 8;
 
 /// A file, with the offset and id of each function.
 struct Probed {
@@ -26,16 +34,21 @@ struct Probed {
 
 pub(super) struct UserHooks {
     uprobes: Uprobes,
+    /// The probes that are placed for all processes, and the one that measures the cost.
     links: Links,
-    /// Taken out when the child has gone.
-    of_children: Vec<(Pid, Links)>,
-    /// The files that a launched command's children need probes in.
+    /// The files that are probed process by process.
     shared: Vec<Probed>,
+    of_processes: BTreeMap<Pid, Links>,
+    /// `bpf/call_anchors.h` has the meaning.
+    anchors: HashMap<MapData, u32, u32>,
     children: u64,
+    /// The processes that were without probes for a moment.
+    interrupted: BTreeSet<Pid>,
 }
 
-fn mappings(process: &str) -> Vec<Mapping> {
-    Mapping::parse_all(&fs::read(format!("/proc/{process}/maps")).unwrap_or_default())
+fn mappings(pid: Pid) -> Vec<Mapping> {
+    let read = |id: u32| fs::read(format!("/proc/{id}/maps")).ok().filter(|maps| !maps.is_empty());
+    Mapping::parse_all(&read(pid.0).or_else(|| read(live_thread(pid)?.0)).unwrap_or_default())
 }
 
 /// Whether any process but `launched` has the file mapped. A stray match only costs exactness.
@@ -45,15 +58,12 @@ fn is_in_use(file: &File, launched: Pid) -> bool {
         |m: &Mapping| matches!(m.identity, Identity::Inode { inode, .. } if inode == wanted);
     let names =
         fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let others =
-        names.filter_map(|name| name.to_str()?.parse().ok()).filter(|&id| Pid(id) != launched);
-    others.into_iter().any(|id: u32| mappings(&id.to_string()).iter().any(is_it))
+    let processes = names.filter_map(|name| name.to_str()?.parse().ok()).map(Pid);
+    processes.filter(|&pid| pid != launched).any(|pid| mappings(pid).iter().any(is_it))
 }
 
-fn process_of(tid: u32) -> Option<Pid> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    let id = |line: &str| line.strip_prefix("Tgid:")?.trim().parse().ok();
-    String::from_utf8_lossy(&status).lines().find_map(id).map(Pid)
+fn cannot_place(probed: &Probed) -> impl FnOnce(CaptureError) -> CaptureError {
+    CaptureError::of(format!("cannot place a uprobe in {}", probed.name))
 }
 
 impl UserHooks {
@@ -67,36 +77,80 @@ impl UserHooks {
         let mut hooks = Self {
             uprobes: Uprobes::load(object, variant)?,
             links: Links::default(),
-            of_children: Vec::new(),
             shared: Vec::new(),
+            of_processes: BTreeMap::new(),
+            anchors: object.take("anchors")?,
             children: 0,
+            interrupted: BTreeSet::new(),
         };
         let mut ids = 0..;
         for UserFile { name, file, functions } in files {
             let points = functions.iter().map(|function| function.offset).zip(&mut ids).collect();
             let file = file.try_clone().map_err(CaptureError::of("dup"))?;
             let probed = Probed { name: name.clone(), file, points };
-            let mut processes: Vec<Option<Pid>> = match target {
-                Target::Launched(pid) if is_in_use(&probed.file, *pid) => vec![Some(*pid)],
-                Target::Processes(pids) => pids.iter().copied().map(Some).collect(),
-                Target::Threads(tids) => {
-                    tids.iter().filter_map(|tid| process_of(tid.0)).map(Some).collect()
-                }
-                _ => vec![None],
+            let is_for_all = match target {
+                Target::All | Target::Cgroup(_) => true,
+                Target::Launched(pid) => !is_in_use(&probed.file, *pid),
+                Target::Processes(_) | Target::Threads(_) => false,
             };
-            processes.sort();
-            processes.dedup();
-            for &process in &processes {
-                let placed = hooks.uprobes.place(object, &probed.file, &probed.points, process);
-                hooks.links.append(
-                    placed.map_err(CaptureError::of(format!("cannot place a uprobe in {name}")))?,
-                );
-            }
-            if matches!(target, Target::Launched(_)) && processes != [None] {
+            if is_for_all {
+                let placed = hooks.uprobes.place(object, &probed.file, &probed.points, None);
+                hooks.links.append(placed.map_err(cannot_place(&probed))?);
+            } else {
                 hooks.shared.push(probed);
             }
         }
+        if !hooks.shared.is_empty() {
+            object.attach("funcs_exit", "sched_process_exit")?;
+            let processes: BTreeSet<Pid> = match target {
+                Target::All | Target::Cgroup(_) => BTreeSet::new(),
+                Target::Launched(pid) => [*pid].into(),
+                Target::Processes(pids) => pids.iter().copied().collect(),
+                Target::Threads(tids) => tids.iter().copied().filter_map(process_of).collect(),
+            };
+            processes.into_iter().try_for_each(|pid| hooks.probe_process(object, pid))?;
+        }
         Ok(hooks)
+    }
+
+    /// A process that has ended needs no probes, so that is no error.
+    fn probe_process(&mut self, object: &mut Object, pid: Pid) -> Result<(), CaptureError> {
+        // Old probes could fire beside the new ones, so they go first.
+        self.of_processes.remove(&pid);
+        for _ in 0..MAX_ANCHOR_TRIES {
+            let Some(tid) = live_thread(pid) else {
+                let _ = self.anchors.remove(&pid.0);
+                return Ok(());
+            };
+            let anchor = Anchor { pid, tid };
+            let watched = if self.uprobes.outlive(anchor) { 0 } else { tid.0 };
+            self.anchors
+                .insert(pid.0, watched, 0)
+                .map_err(CaptureError::of("too many processes have probes"))?;
+            let mut links = Links::default();
+            let placed = self.shared.iter().try_for_each(|probed| {
+                let placed = self.uprobes.place(object, &probed.file, &probed.points, Some(anchor));
+                placed.map(|placed| links.append(placed)).map_err(cannot_place(probed))
+            });
+            if has_address_space(tid) {
+                self.of_processes.insert(pid, links);
+                return placed;
+            }
+        }
+        Err(CaptureError::Refused(format!(
+            "the threads of process {pid} exit faster than probes can be placed"
+        )))
+    }
+
+    /// For a process whose anchor has gone.
+    pub fn probe_again(
+        &mut self,
+        object: &mut Object,
+        pid: Pid,
+        has_stopped: bool,
+    ) -> Result<(), CaptureError> {
+        self.interrupted.insert(pid);
+        if has_stopped { Ok(()) } else { self.probe_process(object, pid) }
     }
 
     /// What a hit adds, timed on a function of holdup's own that gets the id `id`.
@@ -104,13 +158,14 @@ impl UserHooks {
         let function =
             x86_64::yardstick(files.iter().flat_map(|file| &file.functions).map(|f| f.code));
         let address = function as usize as u64;
-        let code = mappings("self").into_iter().find(|m| (m.start..m.end).contains(&address))?;
+        let pid = Pid(std::process::id());
+        let code = mappings(pid).into_iter().find(|m| (m.start..m.end).contains(&address))?;
         let (own, point) =
             (File::open("/proc/self/exe").ok()?, (address - code.start + code.offset, id));
         let call = || std::hint::black_box(function)();
         let before = cost::time(call);
-        let placed =
-            self.uprobes.place(object, &own, &[point], Some(Pid(std::process::id()))).ok()?;
+        let anchor = Anchor { pid, tid: Tid(pid.0) };
+        let placed = self.uprobes.place(object, &own, &[point], Some(anchor)).ok()?;
         self.links.append(placed);
         Some(cost::time(call) - before)
     }
@@ -120,13 +175,11 @@ impl UserHooks {
             return;
         }
         self.children += 1;
-        // It fails if the child has gone already, which the note covers.
-        let place = |probed: &Probed| {
-            self.uprobes.place(object, &probed.file, &probed.points, Some(child)).ok()
-        };
-        self.of_children.extend(self.shared.iter().filter_map(place).map(|placed| (child, placed)));
-        let is_gone = |(child, _): &mut (Pid, _)| process_of(child.0).is_none();
-        let gone: Vec<_> = self.of_children.extract_if(.., is_gone).collect();
+        // The note on children covers one that cannot be probed.
+        let _ = self.probe_process(object, child);
+        let is_gone = |pid: &Pid, _: &mut Links| process_of(Tid(pid.0)).is_none();
+        let gone: Vec<_> = self.of_processes.extract_if(.., is_gone).collect();
+        gone.iter().for_each(|(pid, _)| drop(self.anchors.remove(&pid.0)));
         if !gone.is_empty() {
             // Taking a probe out waits for every CPU, and the next child should not.
             std::thread::spawn(move || drop(gone));
@@ -134,6 +187,9 @@ impl UserHooks {
     }
 
     pub fn note(&self, loss: &mut Loss) {
+        if !self.interrupted.is_empty() {
+            loss.note(FuncsNote::ProbesPlacedAgain { processes: self.interrupted.len() });
+        }
         for Probed { name, .. } in self.shared.iter().filter(|_| self.children > 0) {
             loss.note(FuncsNote::ChildrenProbedLate {
                 name: name.clone(),

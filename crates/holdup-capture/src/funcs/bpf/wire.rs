@@ -9,7 +9,9 @@ const MAX_DEPTH: usize = 64;
 
 pub const RECORD_SLOW_CALL: u32 = 16;
 pub const RECORD_CHILD: u32 = 17;
+pub const RECORD_PROBES_ENDED: u32 = 18;
 pub const COUNT_MISSED_SWITCHES: u32 = 1;
+pub const COUNT_UNPAIRED: u32 = 2;
 
 macro_rules! layouts {
     ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(

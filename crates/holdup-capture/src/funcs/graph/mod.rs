@@ -1,5 +1,6 @@
 //! function_graph, read as binary pages together with the scheduler's and the interrupts' events.
 
+mod new_ids;
 mod pages;
 mod settings;
 
@@ -12,6 +13,7 @@ use holdup_model::{CallSink, FuncsNote, FunctionTable, HitCost, Nanos};
 use super::{Backend, Job, Setup, available, cost};
 use crate::tracefs::Guard;
 use crate::{CaptureError, Target};
+use new_ids::NewIds;
 use pages::Pages;
 
 /// The buffers hold several times what a CPU can write in this time.
@@ -25,6 +27,7 @@ pub struct GraphBackend<A> {
     calls: FromExec<Calls<A>>,
     /// The kernel had more pages than the last `drain` took.
     behind: bool,
+    new_ids: NewIds,
     setup: Setup,
     note: Option<FuncsNote>,
 }
@@ -65,12 +68,13 @@ impl<A: CallSink> GraphBackend<A> {
             decoder,
             calls: FromExec { sink: Calls::new(analysis()), waiting: false },
             behind: false,
+            new_ids: NewIds::watch(&job.target),
             setup: Setup { method: "graph", description, functions: job.kernel.len(), cost: None },
             note: matches!(job.target, Target::Cgroup(_))
                 .then_some(FuncsNote::CgroupMembersAtStart),
         };
         if job.yardstick().is_some() {
-            backend.setup.cost = Some(backend.measure(before)?);
+            backend.setup.cost = backend.measure(before)?;
         }
         backend.calls = FromExec {
             sink: Calls::new(analysis()),
@@ -81,12 +85,12 @@ impl<A: CallSink> GraphBackend<A> {
         Ok(backend)
     }
 
-    fn measure(&mut self, before: Nanos) -> Result<HitCost, CaptureError> {
+    fn measure(&mut self, before: Nanos) -> Result<Option<HitCost>, CaptureError> {
         self.begin()?;
         let added = cost::time(cost::call_kernel) - before;
         self.stop()?;
         let inside = self.table()?.rows.get(cost::KERNEL_FUNCTION).and_then(|row| row.min());
-        Ok(HitCost { added, inside: inside.map(|inside| inside.min(added)) })
+        Ok(HitCost::measured(added, inside))
     }
 }
 
@@ -105,7 +109,7 @@ impl<A: CallSink> Backend for GraphBackend<A> {
 
     fn drain(&mut self) -> Result<(), CaptureError> {
         self.behind = self.pages.drain(false, &mut self.decoder, &mut self.calls)?;
-        Ok(())
+        self.new_ids.follow(&mut self.guard)
     }
 
     fn stop(&mut self) -> Result<(), CaptureError> {
@@ -120,7 +124,11 @@ impl<A: CallSink> Backend for GraphBackend<A> {
         if table.loss.events > 0 {
             table.loss.note(FuncsNote::GraphOverrun);
         }
-        self.note.clone().into_iter().for_each(|note| table.loss.note(note));
+        self.note
+            .clone()
+            .into_iter()
+            .chain(self.new_ids.note())
+            .for_each(|note| table.loss.note(note));
         Ok(table)
     }
 }

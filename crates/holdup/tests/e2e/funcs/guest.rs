@@ -7,6 +7,7 @@ use holdup_lab::truth;
 use serde_json::{Value, json};
 
 use super::{figure, has_note, row};
+use crate::attach::Waiting;
 use crate::run::{assert_near, holdup, passes_through};
 
 /// Five calls that spin for 10 ms and sleep for 100 ms.
@@ -39,10 +40,7 @@ fn profile(args: &[&str]) -> (Value, String) {
         holdup(&[&["funcs", "--json"], args, &["--", "sh", "-c", &command]].concat()).ok().json();
     assert_eq!(SETTINGS.map(tracefs), before);
     assert_eq!(fs::read_dir(format!("{TRACEFS}/instances")).unwrap().count(), 0);
-    // The kernel skips a hook that interrupts itself, in any thread. The callers check their hits exactly.
-    assert!(report["lost"].as_u64().is_some_and(|lost| lost <= 3), "{report}");
-    // The emulator's speed varies by more than a hit costs, so the figure may be 0.
-    assert!(report["cost_per_hit_ns"].is_u64(), "{report}");
+    assert!(report["lost"] == 0 && report["cost_per_hit_ns"].as_u64() > Some(0), "{report}");
     (report, fs::read_to_string(PLANT).unwrap())
 }
 
@@ -151,6 +149,30 @@ fn interrupts_are_left_out_of_time_on_the_cpu() {
                 .map(|key| figure(&report, "plant_spin", key));
         assert!(irq > 0 && on > 0 && on + off + irq == total && own + irq == total, "{report}");
     }
+}
+
+#[test]
+fn a_skipped_hook_is_lost_only_in_a_traced_thread() {
+    if !guest::stock() {
+        return;
+    }
+    // Ticks land in the hook of a function that the busy thread keeps calling, and call it too.
+    let (idle, mut busy) =
+        (Waiting::start("edges", &[]), Waiting::start("pingpong", &["1000000000"]));
+    busy.go();
+    let profile = |pid: &str| {
+        let flags = ["--json", "--method", "fentry", "--for", "2s", "-p", pid];
+        holdup(&[&["funcs", "_raw_spin_lock_irqsave"], &flags[..]].concat()).ok().json()
+    };
+    let (of_idle, of_busy) = (profile(&idle.pid()), profile(&busy.pid()));
+    assert!(of_idle["lost"] == 0 && has_note(&of_idle, "other threads'"), "{of_idle}");
+    assert!(of_busy["lost"].as_u64() > Some(0), "{of_busy}");
+    // A return must not be paired with an earlier call whose own return was skipped.
+    assert!(
+        figure(&of_busy, "_raw_spin_lock_irqsave", "total_ns")
+            < of_busy["duration_ns"].as_u64().unwrap(),
+        "{of_busy}"
+    );
 }
 
 #[test]
