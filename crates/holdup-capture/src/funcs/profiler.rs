@@ -78,9 +78,9 @@ impl ProfilerBackend {
     fn measure(&mut self, job: &Job) -> Result<Option<HitCost>, CaptureError> {
         let Some(function) = job.yardstick() else { return Ok(None) };
         available::filter(&mut self.guard, std::slice::from_ref(function), job.available.len())?;
-        let before = cost::time(cost::call_kernel);
+        let before = cost::KernelTimes::take();
         self.begin()?;
-        let added = cost::time(cost::call_kernel) - before;
+        let added = cost::KernelTimes::take().added_since(before);
         self.stop()?;
         let inside = self.table()?.rows.get(cost::KERNEL_FUNCTION).and_then(|row| row.average());
         Ok(HitCost::measured(added, inside))

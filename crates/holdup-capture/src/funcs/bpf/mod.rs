@@ -205,10 +205,10 @@ impl BpfBackend {
         let mut hooks = KernelHooks::new(object, symbols, wanted, hook, variant)?;
         let (first, yardstick) = (self.setup.functions as u32, self.sums.functions.len() as u32);
         // First and alone, as it may also be one of the functions.
-        let before = cost::time(cost::call_kernel);
+        let before = cost::KernelTimes::take();
         let measured =
             job.yardstick().and_then(|function| hooks.attach(object, function, yardstick).ok());
-        let added = measured.map(|_links| cost::time(cost::call_kernel) - before);
+        let added = measured.map(|_links| cost::KernelTimes::take().added_since(before));
 
         let mut used = Vec::new();
         for (id, function) in (first..).zip(functions) {

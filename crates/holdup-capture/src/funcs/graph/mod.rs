@@ -8,7 +8,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use holdup_formats::{Body, Calls, Decoder, Record, RecordSink};
-use holdup_model::{CallSink, FuncsNote, FunctionTable, HitCost, Nanos};
+use holdup_model::{CallSink, FuncsNote, FunctionTable, HitCost};
 
 use super::{Backend, Job, Setup, available, cost};
 use crate::tracefs::Guard;
@@ -59,7 +59,7 @@ impl<A: CallSink> GraphBackend<A> {
         let decoder = settings::events(&mut guard)?;
         let first = job.yardstick().map_or(&job.kernel[..], std::slice::from_ref);
         available::filter(&mut guard, first, job.available.len())?;
-        let before = cost::time(cost::call_kernel);
+        let before = cost::KernelTimes::take();
         guard.set("current_tracer", settings::TRACER)?;
         let description = "function_graph and sched_switch".into();
         let mut backend = Self {
@@ -85,9 +85,9 @@ impl<A: CallSink> GraphBackend<A> {
         Ok(backend)
     }
 
-    fn measure(&mut self, before: Nanos) -> Result<Option<HitCost>, CaptureError> {
+    fn measure(&mut self, before: cost::KernelTimes) -> Result<Option<HitCost>, CaptureError> {
         self.begin()?;
-        let added = cost::time(cost::call_kernel) - before;
+        let added = cost::KernelTimes::take().added_since(before);
         self.stop()?;
         let inside = self.table()?.rows.get(cost::KERNEL_FUNCTION).and_then(|row| row.min());
         Ok(HitCost::measured(added, inside))
