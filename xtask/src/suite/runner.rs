@@ -112,7 +112,9 @@ fn run_once(test: &Test) -> Result<TestResult> {
             .filter(|line| line.contains(": needs "))
             .for_each(|line| println!("{line}")),
     }
-    let depends_on_kernel = Mark::DependsOnKernel.is_in(&marks) && !Mark::HostOnly.is_in(&marks);
+    let depends_on_kernel = test.is_end_to_end()
+        && Mark::DependsOnKernel.is_in(&marks)
+        && !Mark::HostOnly.is_in(&marks);
     Ok(TestResult { test: test.clone(), outcome, was_rerun: false, depends_on_kernel, took })
 }
 

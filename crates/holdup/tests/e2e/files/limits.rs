@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use holdup_lab::{Kernel, kernel};
+use holdup_lab::on_host;
 
 use super::{Scratch, TURNS};
 
@@ -15,7 +15,7 @@ fn an_endless_line_is_refused() {
 
 #[test]
 fn an_archive_that_unpacks_without_end_is_refused() {
-    if kernel() == Kernel::Host {
+    if on_host() {
         let script =
             "(printf PERFILE2; head -c 400M /dev/zero) | zstd -1 > p.zst; $HOLDUP report p.zst";
         Scratch::new().shell(script).refused(1, "500 times its size");
@@ -26,7 +26,7 @@ fn an_archive_that_unpacks_without_end_is_refused() {
 #[test]
 fn views_that_only_sum_read_two_million_events_in_24_mb() {
     const ROUNDS: u64 = 200_000;
-    if kernel() != Kernel::Host {
+    if !on_host() {
         return;
     }
     let mut text = String::new();

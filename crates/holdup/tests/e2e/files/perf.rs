@@ -2,14 +2,14 @@
 
 use std::fs;
 
-use holdup_lab::{Kernel, installed, kernel, live, workload};
+use holdup_lab::{installed, live, on_host, workload};
 
 use super::{Scratch, counts, nanos, timeline, view};
 use crate::run::{holdup, passes_through};
 
 /// perf mounts tracefs where it is missing, so it gets a mount namespace of its own.
 fn record(options: &str) -> Option<Scratch> {
-    (kernel() == Kernel::Host && live() && installed("perf")).then(|| {
+    (on_host() && live() && installed("perf")).then(|| {
         let scratch = Scratch::new();
         let pingpong = workload("pingpong");
         scratch

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use holdup_lab::{Kernel, kernel};
+use holdup_lab::on_host;
 use serde_json::Value;
 
 use super::{Scratch, assert_same_lines, counts, printed, text, view, without_header};
@@ -11,7 +11,7 @@ use crate::run::holdup;
 
 /// Reading a file does not depend on the kernel.
 pub fn samples() -> Option<PathBuf> {
-    (kernel() == Kernel::Host).then(holdup_lab::samples)?
+    on_host().then(holdup_lab::samples)?
 }
 
 pub fn files(folder: &Path) -> Vec<String> {

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Folder, figure, has_note, row};
 use crate::attach::{Attached, Cgroup, Waiting};
-use crate::run::{HOLDUP, Run, assert_near, functions, holdup, passes_through, spawn};
+use crate::run::{
+    HOLDUP, Run, assert_near, functions, holdup, live_on_host, passes_through, spawn,
+};
 
 /// A copy of a workload that no other test is running.
 struct Program {
@@ -37,10 +39,6 @@ fn profile(globs: &[&str], flags: &[&str], words: &[&str]) -> (Value, String) {
     (run.json(), run.stderr)
 }
 
-fn on_host() -> bool {
-    kernel() == Kernel::Host && live()
-}
-
 #[test]
 fn running_is_told_from_sleeping() {
     if !live() {
@@ -67,7 +65,7 @@ fn running_is_told_from_sleeping() {
 
 #[test]
 fn recursion_is_not_counted_twice_even_past_the_kernels_depth() {
-    if !on_host() {
+    if !live_on_host() {
         return;
     }
     for depth in [10, 100] {
@@ -96,7 +94,7 @@ fn longjmp_cuts_calls_and_a_tail_call_does_not() {
 
 #[test]
 fn a_call_that_outlasts_the_run_is_cut_and_judged() {
-    if !on_host() {
+    if !live_on_host() {
         return;
     }
     let run = Program::new("calls").run(
@@ -165,7 +163,7 @@ fn a_thread_or_a_cgroup_is_profiled_without_the_others() {
 
 #[test]
 fn intervals_end_when_their_output_is_closed() {
-    if on_host() {
+    if live_on_host() {
         let program = Program::new("calls");
         let target = Waiting::of(Command::new(&program.path).arg("loop"));
         let script =
@@ -177,7 +175,7 @@ fn intervals_end_when_their_output_is_closed() {
 
 #[test]
 fn past_the_overhead_limit_the_command_runs_on_untraced() {
-    if !on_host() {
+    if !live_on_host() {
         return;
     }
     let (report, stderr) = profile(&["tiny"], &["--max-overhead", "1"], &["hits", "20000000"]);
@@ -189,7 +187,7 @@ fn past_the_overhead_limit_the_command_runs_on_untraced() {
 
 #[test]
 fn a_running_process_is_profiled_by_interval_after_its_file_has_gone() {
-    if !on_host() {
+    if !live_on_host() {
         return;
     }
     let program = Program::new("calls");
@@ -239,7 +237,7 @@ fn the_slowest_calls_stack_is_whole_across_return_probes() {
 
 #[test]
 fn every_function_of_a_program_can_be_hooked_without_harm() {
-    if !on_host() {
+    if !live_on_host() {
         return;
     }
     let program = Program::new("calls");
@@ -251,7 +249,7 @@ fn every_function_of_a_program_can_be_hooked_without_harm() {
 
 #[test]
 fn cpp_names_match_demangled_and_exceptions_are_warned_of() {
-    if !on_host() {
+    if !live_on_host() {
         return;
     }
     let run = Program::new("shop").run(&["shop::Cart::add"], &[], &[]).ok();
@@ -268,7 +266,7 @@ fn a_name_that_is_not_there_is_found_or_explained() {
     program.run(&["vanished"], &[], &[]).refused(1, "vanished was inlined into host");
     program.run(&["_start"], &[], &[]).refused(1, "not entered by a call");
     holdup(&["funcs", "./no-such-file:f", "--", "true"]).refused(1, "no program or library");
-    if on_host() {
+    if live_on_host() {
         let report = program.run(&["cloned"], &[], &["renamed"]).ok().json();
         assert!(report["functions"][0]["name"].as_str().unwrap().starts_with("cloned."));
         assert!(
@@ -279,7 +277,7 @@ fn a_name_that_is_not_there_is_found_or_explained() {
 
 #[test]
 fn go_programs_are_refused() {
-    if kernel() == Kernel::Host && installed("gofmt") {
+    if holdup_lab::on_host() && installed("gofmt") {
         holdup(&["funcs", "gofmt:main.main", "--", "gofmt", "-h"]).refused(1, "Go program");
     }
 }

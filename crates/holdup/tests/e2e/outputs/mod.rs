@@ -5,7 +5,7 @@ mod page;
 use std::path::Path;
 use std::process::Command;
 
-use holdup_lab::{Kernel, installed, kernel, need};
+use holdup_lab::{installed, need, on_host};
 
 use crate::record::{VERSION_1, path};
 use crate::run::{Run, holdup};
@@ -15,7 +15,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 #[test]
 fn go_reads_the_pprof_file_with_the_right_totals() {
-    if kernel() != Kernel::Host || !installed("go") {
+    if !on_host() || !installed("go") {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -52,7 +52,7 @@ fn go_reads_the_pprof_file_with_the_right_totals() {
 #[test]
 fn the_perfetto_file_decodes_against_the_published_schema() {
     let python = format!("{ROOT}/target/python/bin/python");
-    if kernel() != Kernel::Host || !need(Path::new(&python).exists(), "cargo xtask setup") {
+    if !on_host() || !need(Path::new(&python).exists(), "cargo xtask setup") {
         return;
     }
     let folder = tempfile::tempdir().unwrap();

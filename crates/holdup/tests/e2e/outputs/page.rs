@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use holdup_lab::{Kernel, installed, kernel, live, need, workload};
+use holdup_lab::{installed, live, need, on_host, workload};
 
 use super::ROOT;
 use crate::record::{path, record};
@@ -36,9 +36,7 @@ const FUNCTIONS: &str = "\
 
 fn can_browse() -> bool {
     let driver = format!("{ROOT}/crates/holdup-render/page/node_modules/playwright-core");
-    kernel() == Kernel::Host
-        && installed("chromium")
-        && need(Path::new(&driver).exists(), "cargo xtask setup")
+    on_host() && installed("chromium") && need(Path::new(&driver).exists(), "cargo xtask setup")
 }
 
 /// Each page is named after the steps to take on it. Screenshots go to target/screenshots.

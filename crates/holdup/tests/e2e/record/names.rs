@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 
-use holdup_lab::{Kernel, installed, kernel, live, workload};
+use holdup_lab::{installed, live, on_host, workload};
 use serde_json::Value;
 
 use super::{path, record, report};
@@ -40,7 +40,7 @@ fn mock_server(file: Vec<u8>) -> (String, Receiver<String>) {
 
 #[test]
 fn a_stripped_program_gets_its_names_by_build_id() {
-    if kernel() != Kernel::Host || !live() || !installed("objcopy") {
+    if !on_host() || !live() || !installed("objcopy") {
         return;
     }
     let folder = tempfile::tempdir().unwrap();

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use holdup_lab::{Kernel, installed, kernel, live};
+use holdup_lab::{installed, live, on_host};
 
 use super::{Server, alone, causes, list, number, sum, summaries, tracer};
 use crate::attach::Attached;
@@ -13,7 +13,7 @@ const MAKEFILE: &str = "app: main.o big.o\n\tcc -o $@ $^\n%.o: %.c\n\tcc -O2 -c 
 
 #[test]
 fn a_builds_critical_path_is_its_slowest_file() {
-    if kernel() != Kernel::Host || !live() || !installed("make") {
+    if !on_host() || !live() || !installed("make") {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -33,7 +33,7 @@ fn a_builds_critical_path_is_its_slowest_file() {
 
 #[test]
 fn a_stall_in_redis_is_named() {
-    if kernel() != Kernel::Host || !live() || !installed("redis-server") {
+    if !on_host() || !live() || !installed("redis-server") {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
