@@ -39,7 +39,7 @@ impl RecordSink for All<'_> {
 pub fn consume(input: &[u8], read: impl FnOnce(&mut dyn RecordSink)) {
     use Layout::*;
     let layout = [Default, Latency, Verbose, Default, Raw, Hex, Bin][input.len() % 7];
-    let symbol_offsets = input.len() % 5 == 0;
+    let symbol_offsets = input.len().is_multiple_of(5);
     let mut printer = Printer::new(Options { layout, symbol_offsets, ..Options::default() });
     let mut calls = Calls::new(Profiler::new(Detail { tree: true, slowest: true, split: None }));
     let (mut sections, mut events) = (Sections::default(), Vec::new());
@@ -61,12 +61,12 @@ pub fn consume(input: &[u8], read: impl FnOnce(&mut dyn RecordSink)) {
 
 /// Runs the views of scheduler events.
 pub fn explain(events: &[Event], stacks: &mut Stacks) {
-    let (mut history, mut waits) = (History::default(), BlockedTime::new(Span::ALL));
+    let (mut history, mut waits) = (History::new(Span::ALL, None), BlockedTime::new(Span::ALL));
     for event in events {
         history.event(event, stacks);
         waits.event(event, stacks);
     }
     waits.finish(stacks);
     let query = Query { thread: None, within: None, window: Span::ALL, min: Default::default() };
-    let _ = history.finish().why(&query, stacks);
+    let _ = history.finish(stacks).why(&query, stacks);
 }
