@@ -123,6 +123,23 @@ static void catch_signals(void)
 	sigaction(SIGUSR2, &(struct sigaction){ .sa_handler = handler, .sa_flags = SA_ONSTACK }, NULL);
 }
 
+// Flips the trap flag. The compiler's builtins for this leave the pushed word out of the unwind table.
+#define TOGGLE_STEPPING() \
+	__asm__ volatile("pushf; .cfi_adjust_cfa_offset 8; xorq $0x100, (%%rsp); popf; .cfi_adjust_cfa_offset -8" ::: "memory")
+
+// Sleeps after each instruction of the C runtime's stubs, which have no unwind tables.
+FRAME static void step_through_stubs(void)
+{
+	extern void _init(void), _fini(void), (*__init_array_start[])(void), (*__fini_array_start[])(void);
+	sigaction(SIGTRAP, &(struct sigaction){ .sa_handler = handler }, NULL);
+	TOGGLE_STEPPING();
+	_init();
+	__init_array_start[0]();
+	__fini_array_start[0]();
+	_fini();
+	TOGGLE_STEPPING();
+}
+
 // Runs both programs in turn without address randomisation, optionally all under one pid.
 static void run_twins(char **programs, int same_pid)
 {
@@ -172,6 +189,8 @@ int main(int argc, char **argv)
 		// It lives on without the library while the command runs.
 		in_library(argv[2], REPEATS);
 		CHECK(system(argv[3]) == 0);
+	} else if (!strcmp(which, "stubs")) {
+		step_through_stubs();
 	} else if (!strcmp(which, "inlined")) {
 		inlined_helper();
 	} else if (!strcmp(which, "twins") || !strcmp(which, "twins-one-pid")) {

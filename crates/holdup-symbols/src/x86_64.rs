@@ -42,3 +42,47 @@ pub(crate) fn call_target(code: [u8; 5], return_address: u64) -> Option<u64> {
     let [0xe8, distance @ ..] = code else { return None };
     Some(return_address.wrapping_add_signed(i32::from_le_bytes(distance).into()))
 }
+
+/// What an instruction does to the stack and the flow.
+pub(crate) enum Effect {
+    None,
+    /// Counted from the instruction's end. It may be conditional.
+    Jump(i64),
+    MoveStack(i64),
+    PushFramePointer,
+    PopFramePointer,
+    Return,
+}
+
+/// The length and effect of an instruction, if the C runtime's stubs use it. None of them changes a
+/// register that survives calls, but for the frame pointer while that is saved.
+pub(crate) fn stub_instruction(code: [u8; 5]) -> Option<(u64, Effect)> {
+    Some(match code {
+        [0xc3, ..] => (1, Effect::Return),
+        [0x55, ..] => (1, Effect::PushFramePointer),
+        [0x5d, ..] => (1, Effect::PopFramePointer),
+        [0x48, 0x83, 0xec, 8, _] => (4, Effect::MoveStack(-8)),
+        [0x48, 0x83, 0xc4, 8, _] => (4, Effect::MoveStack(8)),
+        [0x74 | 0x75 | 0xeb, distance, ..] => (2, Effect::Jump((distance as i8).into())),
+        [0xe9, distance @ ..] => (5, Effect::Jump(i32::from_le_bytes(distance).into())),
+        // A call, direct or through ax.
+        [0xe8, ..] => (5, Effect::None),
+        [0xff, 0xd0, ..] => (2, Effect::None),
+        // endbr64, and mov %rsp, %rbp.
+        [0xf3, 0x0f, 0x1e, 0xfa, _] => (4, Effect::None),
+        [0x48, 0x89, 0xe5, ..] => (3, Effect::None),
+        // A global variable is compared, set, loaded or pointed to.
+        [0x80, 0x3d, ..] | [0xc6, 0x05, ..] => (7, Effect::None),
+        [0x48, 0x83, 0x3d, ..] => (8, Effect::None),
+        [0x48, 0x8b | 0x8d, 0x05 | 0x35 | 0x3d, ..] => (7, Effect::None),
+        // Constants and arithmetic in ax, si and di.
+        [0xb8 | 0xbe | 0xbf, ..] => (5, Effect::None),
+        [0x48, 0x3d, ..] => (6, Effect::None),
+        [0x48, 0xc7, 0xc0, ..] | [0x48, 0x81, 0xee, ..] => (7, Effect::None),
+        [0x48, 0xc1, 0xee | 0xf8, ..] => (4, Effect::None),
+        [0x48, 0x01 | 0x29 | 0x39 | 0x85 | 0x89 | 0xd1, 0xc0 | 0xc6 | 0xf0 | 0xf8 | 0xfe, ..] => {
+            (3, Effect::None)
+        }
+        _ => return None,
+    })
+}

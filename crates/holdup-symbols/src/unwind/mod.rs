@@ -4,12 +4,14 @@
 //! whole only if it ends in a frame that says it has no caller.
 
 mod machine;
+mod stubs;
 #[cfg(test)]
 mod tests;
 
 use holdup_model::Gap;
 
 use self::machine::{Machine, Stop, Value};
+use self::stubs::StubFrame;
 use crate::cfi::Table;
 use crate::elf::Elf;
 use crate::x86_64::{self, Register, Registers};
@@ -197,6 +199,10 @@ impl<S: AddressSpace> Walker<'_, S> {
                     true => Step::Caller,
                 });
             }
+            let stub = code.elf.filter(|_| !frame.is_return_address);
+            if let Some(stub) = stub.and_then(|elf| stubs::frame_at(elf, exact)) {
+                return self.leave_stub(stub);
+            }
         }
         if code.unreadable && self.method == Method::Tables {
             return Err(Stop::NoWayUp);
@@ -208,6 +214,17 @@ impl<S: AddressSpace> Walker<'_, S> {
             return Ok(Step::Interrupted);
         }
         self.follow_frame_pointer(frame)
+    }
+
+    fn leave_stub(&mut self, stub: StubFrame) -> Result<Step, Stop> {
+        let sp = self.machine.get(Register::SP)?;
+        if let Some(above) = stub.frame_pointer {
+            self.machine.set(Register::BP, Value::Slot(sp.wrapping_add(above)));
+        }
+        let slot = sp.wrapping_add(stub.return_address);
+        self.machine.set(Register::IP, Value::Slot(slot));
+        self.machine.set(Register::SP, Value::Known(slot.wrapping_add(8)));
+        Ok(Step::Caller)
     }
 
     fn follow_frame_pointer(&mut self, frame: Frame) -> Result<Step, Stop> {

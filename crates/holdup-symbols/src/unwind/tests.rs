@@ -163,6 +163,33 @@ fn a_function_without_a_frame_does_not_hide_its_caller() {
 }
 
 #[test]
+fn a_stub_of_the_c_runtime_is_left_from_each_of_its_instructions() {
+    // The shape of `__do_global_dtors_aux`, with how many words it has pushed before each step.
+    let steps: [(&[u8], usize); 8] = [
+        (&[0x80, 0x3d, 0, 0, 0, 0, 0], 0),
+        (&[0x75, 17], 0),
+        (&[0x55], 0),
+        (&[0x48, 0x89, 0xe5], 1),
+        (&[0xe8, 0, 0, 0, 0], 1),
+        (&[0xc6, 0x05, 0, 0, 0, 0, 1], 1),
+        (&[0x5d], 1),
+        (&[0xc3], 0),
+    ];
+    let code = steps.map(|step| step.0).concat();
+    let mut program = Program::new(&[None, Some(FROM_BP), Some(OUTERMOST)], &[(at(0), &code)]);
+    let mut address = at(0);
+    for (instruction, pushed) in steps {
+        let callers_bp = SP + 8 * (pushed as u64 + 2);
+        let walk = program.walk(&[callers_bp, at(1), 7, 7, at(2)][1 - pushed..], |snapshot| {
+            set(snapshot, Register::IP, address);
+            set(snapshot, Register::BP, if pushed == 0 { callers_bp } else { 7 });
+        });
+        assert_eq!(found(&walk), (vec![0, 1, 2], None), "{instruction:x?}");
+        address += instruction.len() as u64;
+    }
+}
+
+#[test]
 fn a_signal_frame_leads_to_the_very_instruction_that_was_interrupted() {
     let functions = [Some(LEAF), None, Some(LEAF), Some(OUTERMOST)];
     let mut program = Program::new(&functions, &[(at(1), &x86_64::SIGNAL_RETURN)]);

@@ -11,10 +11,11 @@ const JOB: &str = r#"
     for folder in *; do mount -t tmpfs none $folder; done
     export FREE=$(stat -f -c %f deleted)
     cp $1 ended/program; ended/program who
-    cp $1 deleted/program; deleted/program fixed 3; rm deleted/program
+    cp $1 deleted/program; deleted/program confusable
     cp $2 unloaded/library
     $1 unload $3/unloaded/library '
         sleep 2
+        rm deleted/program
         umount ended || exit 1
         umount unloaded || exit 1
         [ $(stat -f -c %f deleted) = $FREE ] || { echo the space is not back >&2; exit 1; }'
@@ -32,7 +33,7 @@ fn after_two_seconds_a_job_can_unmount_what_it_ran_and_has_the_space_of_what_it_
         let job = ["unshare", "--mount", "sh", "-ec", JOB, "sh", &program, &library, folder];
         let (_, stacks) = stacks_of(command, &job);
         // So each of the three files had been opened.
-        for function in ["first_program", "fixed_size", "inside_a"] {
+        for function in ["first_program", "large_outer", "inside_a"] {
             assert!(stacks.contains(function), "{command} lacks {function}");
         }
     }

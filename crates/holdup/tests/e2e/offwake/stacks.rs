@@ -62,6 +62,26 @@ fn a_process_of_three_milliseconds_is_named_inside_a_library_that_it_has_just_op
 }
 
 #[test]
+fn every_instruction_of_the_c_runtimes_stubs_has_a_whole_stack() {
+    if !live_on_host() {
+        return;
+    }
+    for program in ["shapes", "shapes_anonymous"] {
+        let report = offwake(&[], program, &["stubs"]);
+        for stub in ["_init", "register_tm_clones", "__do_global_dtors_aux", "_fini"] {
+            report.under(&["_start", "main", "step_through_stubs", stub, "handler"]);
+        }
+        for row in report.under(&["handler"]) {
+            let frames = functions(&row["stack"]);
+            assert!(
+                is_whole(&row["stack"]) && frames.contains(&"step_through_stubs"),
+                "{frames:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_static_program_has_whole_stacks() {
     if live_on_host() {
         offwake(&[], "shapes_static", &["fixed", "3"]).blocked_under(&[
