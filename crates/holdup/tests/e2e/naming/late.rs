@@ -6,7 +6,7 @@ use super::{COMMANDS, stacks_of};
 use crate::run::live_on_host;
 
 #[test]
-fn a_perf_map_that_is_written_at_exit_names_the_frames_of_a_live_report() {
+fn a_perf_map_that_is_written_at_exit_names_the_frames_of_every_command() {
     if !live_on_host() {
         return;
     }
