@@ -15,7 +15,7 @@ use std::time::Duration;
 use holdup_model::{Cpu, GroupLoss, LiveNote, Nanos, Timestamp};
 
 pub use self::layout::{Layout, default_buffer};
-use self::merge::{Merge, Next};
+use self::merge::{Head, Merge, Next, Ring};
 use self::reader::RingReader;
 use crate::bpf::{self, Mapped, Object};
 use crate::{CaptureError, now};
@@ -30,6 +30,7 @@ pub struct Rings {
     merge: Merge<RingReader>,
     layout: Layout,
     lost_by_ring: Mapped<AtomicU64>,
+    is_first_read: bool,
 }
 
 /// Why `Rings::read` returned.
@@ -70,6 +71,7 @@ impl Rings {
             merge: Merge::new(readers.map_err(CaptureError::of("cannot set up the BPF rings"))?),
             layout,
             lost_by_ring: object.map_array("lost_by_ring")?,
+            is_first_read: true,
         })
     }
 
@@ -79,6 +81,9 @@ impl Rings {
 
     /// Passes on the records that have come, in order. `began` is the present time.
     pub fn read(&mut self, began: Timestamp, mut each: impl FnMut(&[u8])) -> Reading {
+        if std::mem::take(&mut self.is_first_read) {
+            self.read_older_than(began, &mut each);
+        }
         loop {
             for _ in 0..256 {
                 match self.merge.advance() {
@@ -89,6 +94,26 @@ impl Rings {
             }
             if now() - began > LONGEST_READ {
                 return Reading::OutOfTime;
+            }
+        }
+    }
+
+    /// The stacks of the threads that were asleep at the start are read from their memory, and are
+    /// lost once they wake. So all of them are read before the trace is announced, however long
+    /// that takes. What a ring holds is the bound.
+    fn read_older_than(&mut self, limit: Timestamp, each: &mut impl FnMut(&[u8])) {
+        loop {
+            match self.merge.advance() {
+                Next::Record(ring) => {
+                    let is_older =
+                        matches!(ring.head(), Head::Committed { time } if time < limit.0);
+                    each(ring.record());
+                    if !is_older {
+                        return;
+                    }
+                }
+                Next::Waiting if now() - limit < LAST_WAIT => thread::sleep(LAST_WAIT_STEP),
+                Next::Waiting | Next::Empty => return,
             }
         }
     }
