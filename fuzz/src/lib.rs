@@ -5,7 +5,7 @@ pub mod binary;
 use holdup_analysis::calls::Profiler;
 use holdup_analysis::latency::Sections;
 use holdup_analysis::sched::{BlockedTime, History, Span};
-use holdup_analysis::why::Query;
+use holdup_analysis::why::{Focus, Query};
 use holdup_formats::print::{Layout, Options, Printer};
 use holdup_formats::{
     Calls, Chain, Change, Header, LatencySteps, Record, RecordSink, Samples, SchedulerEvents,
@@ -67,6 +67,8 @@ pub fn explain(events: &[Event], stacks: &mut Stacks) {
         waits.event(event, stacks);
     }
     waits.finish(stacks);
-    let query = Query { thread: None, within: None, window: Span::ALL, min: Default::default() };
-    let _ = history.finish(stacks).why(&query, stacks);
+    let schedule = history.finish(stacks);
+    for focus in [Focus::All, Focus::Busy, Focus::Late] {
+        let _ = schedule.why(&Query { focus, min: Default::default(), ..Query::default() }, stacks);
+    }
 }

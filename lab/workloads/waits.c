@@ -30,8 +30,9 @@ FRAME static void *producer(void *unused)
 	for (int round = 0; round < ROUNDS; round++) {
 		sleep_ms(ROUND_MS);
 		if (is_loopback)
-			await_direct_delivery();
-		give_byte();
+			send_directly(give_byte);
+		else
+			give_byte();
 	}
 	return NULL;
 }

@@ -14,6 +14,7 @@ const FOR_TESTS: &[&str] = &[
     "linux-perf trace-cmd strace",
     // Real programs to trace, and the readers of what holdup writes.
     "redis-server chromium golang-go python3-venv",
+    "curl nginx-light nodejs postgresql rt-tests",
 ];
 
 const FOR_THE_REST: &[&str] = &[

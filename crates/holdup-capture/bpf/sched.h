@@ -3,7 +3,8 @@
 
 #include "sched_records.h"
 #include "command_line.h"
-#include "waker.h"
+#include "throttling.h"
+#include "wait_endings.h"
 
 #define SIGNAL_GROUP_EXIT 4
 // Interruptible or not. A stopped thread has other bits, and its call is over.
@@ -135,14 +136,16 @@ GLOBAL int send_resumed(struct task_state *state)
 		return 0;
 	state->own.sched.off_cpu = false;
 	__sync_fetch_and_add(&shared->unseen_switches, 1);
+	// CPU time is brought up to date only at ticks and switches.
+	u64 now = bpf_ktime_get_ns(), counted_until = more_of(task)->se.exec_start + turns->clock_lead;
+	if (!turns->clock_lead || counted_until > now)
+		counted_until = now;
+	u64 since = counted_until - (task->se.sum_exec_runtime - state->own.sched.ran);
+	report_throttling(task, state, since);
 	struct resumed_record *record = reserve(shared, RECORD_RESUMED, sizeof(*record), 0, 0);
 	if (!record)
 		return 0;
-	// CPU time is brought up to date only at ticks and switches.
-	u64 now = record->head.header.time, counted_until = more_of(task)->se.exec_start + turns->clock_lead;
-	if (!turns->clock_lead || counted_until > now)
-		counted_until = now;
-	record->since = counted_until - (task->se.sum_exec_runtime - state->own.sched.ran);
+	record->since = since;
 	identify(&record->head.who, task, state);
 	submit(shared, record);
 	return 0;
@@ -155,6 +158,29 @@ INLINE struct task_state *followed_running(struct task_struct *current)
 	if (state && state->own.sched.off_cpu && tracing())
 		send_resumed(state);
 	return state;
+}
+
+// For the current thread. Returns whether it has been quiet.
+GLOBAL int go_to_sleep(struct sched_state *own, u32 state, struct wait *wait)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct pt_regs *regs = user_registers(task);
+	if (!own)
+		return false;
+	if (!wait)
+		return false;
+	own->multiple.kind = own->object_unread = MULTIPLE_NONE;
+	own->slept_in_fault = (s64)regs->orig_ax < 0;
+	enum waits_on on = waits_on(regs->orig_ax);
+	if (state & TASK_ASLEEP)
+		take_wait(task, 0, &own->multiple, wait);
+	// A poll or a select without descriptors is a way to sleep.
+	u32 first = regs->di, second = regs->si;
+	barrier_var(first);
+	barrier_var(second);
+	bool quiet = !own->traffic.has_sent && !(on == ON_POLL && !second) && !(on == ON_SELECT && !first);
+	begin_sleep(own, on);
+	return quiet;
 }
 
 HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
@@ -177,16 +203,18 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 	}
 	u32 user = STACK_NONE, kernel = STACK_NONE, state = (u8)ctx[0] ? TASK_RUNNING : prev->__state;
 	struct wait wait = {};
-	if (arriving)
+	bool quiet = false;
+	if (arriving) {
 		arriving->own.sched.off_cpu = false;
+		report_throttling(next, arriving, 0);
+	}
 	if (leaving && !(state & TASK_DEAD)) {
 		struct sched_state *own = &leaving->own.sched;
 		own->off_cpu = true;
 		own->ran = prev->se.sum_exec_runtime;
+		note_throttling_start(prev);
 		if (state != TASK_RUNNING)
-			own->multiple.kind = own->object_unread = MULTIPLE_NONE;
-		if (state & TASK_ASLEEP)
-			take_wait(prev, 0, &own->multiple, &wait);
+			quiet = go_to_sleep(own, state, &wait);
 		if (wanted.commands)
 			check_command(leaving, turns->since);
 		kernel = kernel_stack(ctx, leaving, SITE_SWITCH);
@@ -204,10 +232,13 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 	identify(&record->next, next, arriving);
 	record->state = state;
 	record->wait = wait;
+	record->quiet = quiet;
 	record->process_lives = state & TASK_DEAD && more_of(prev)->signal->live.counter > 0 &&
 				!(more_of(prev)->signal->flags & SIGNAL_GROUP_EXIT);
-	if (leaving)
+	if (leaving) {
+		leaving->own.sched.waiting_since = turns->since;
 		turns->clock_lead = turns->since - more_of(prev)->se.exec_start;
+	}
 	submit(shared, record);
 	return 0;
 }
@@ -224,12 +255,8 @@ HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 	struct waker waker = {};
 	take_waker(ctx, SITE_WAKING, &waker);
 	struct task_state *state = followed_running(current);
-	struct multiple_wait *multiple = &target->own.sched.multiple;
-	u64 ready = 0;
-	if (multiple->kind == MULTIPLE_EPOLL) {
-		multiple->kind = MULTIPLE_NONE;
-		ready = id_of_file(number_from(task), ready_file(file_of_descriptor(task, multiple->count)));
-	}
+	report_ready_file(shared, task, target, waker.kind == WAKER_THREAD);
+	report_due_timer(ctx, shared, task, target);
 	if (wanted.follow && !state && waker.tid && !(current->flags & PF_KTHREAD)) {
 		u32 tid = current->pid;
 		u8 yes = true;
@@ -241,54 +268,9 @@ HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 	identify(&record->head.who, current, state);
 	identify(&record->target, task, target);
 	record->waker_kind = waker.kind;
-	record->ready = ready;
+	record->intake = state && waker.kind == WAKER_THREAD ? state->own.sched.traffic.intake : INTAKE_UNKNOWN;
+	target->own.sched.waiting_since = record->head.header.time;
 	submit(shared, record);
-	return 0;
-}
-
-INLINE void send_waited_on(struct shared *shared, struct task_struct *task, struct task_state *state, u64 file)
-{
-	struct waited_on_record *record = file ? reserve(shared, RECORD_WAITED_ON, sizeof(*record), 0, 0) : NULL;
-	if (!record)
-		return;
-	identify(&record->head.who, task, state);
-	record->file = file;
-	submit(shared, record);
-}
-
-// For every system call of every thread. The one after a poll or a select finds what that reported.
-INLINE void sched_on_call(long call)
-{
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct task_state *state = state_of(task);
-	if (!state || state->own.sched.multiple.kind <= MULTIPLE_EPOLL)
-		return;
-	struct multiple_wait *multiple = &state->own.sched.multiple;
-	struct shared *shared = tracing();
-	// Another select has filled the sets in afresh.
-	bool is_refilled = multiple->kind == MULTIPLE_SELECT && waits_on(call) == ON_SELECT;
-	s32 fd = is_refilled ? -1 : end_multiple_wait(multiple);
-	multiple->kind = MULTIPLE_NONE;
-	if (shared && fd >= 0)
-		send_waited_on(shared, task, state, id_of_descriptor(task, 0, fd));
-}
-
-// Runs over all threads once, if one that was found asleep has its object in its own memory.
-SEC("iter.s/task")
-int sched_read_waits(struct bpf_iter__task *ctx)
-{
-	struct task_struct *task = ctx->task;
-	struct shared *shared = shared_state();
-	if (!task)
-		return 0;
-	struct task_state *state = state_of(task);
-	if (!shared || !state || !state->own.sched.object_unread || !state->own.sched.off_cpu)
-		return 0;
-	u64 file = take_unread_wait(task, &state->own.sched.multiple);
-	// Unless it has moved on meanwhile.
-	if (state->own.sched.object_unread && state->own.sched.off_cpu)
-		send_waited_on(shared, task, state, file);
-	state->own.sched.object_unread = false;
 	return 0;
 }
 
@@ -374,6 +356,8 @@ INLINE void sched_on_existing(struct shared *shared, struct task_struct *task, s
 			take_wait(task, number_from(task), &own->multiple, &wait);
 		own->object_unread = wait.kind == WAIT_UNREAD;
 		own->off_cpu = true;
+		if (own->multiple.kind == MULTIPLE_EPOLL || own->multiple.count > 1)
+			own->traffic.intake = INTAKE_NOTHING;
 		kernel = sleeping_kernel_stack(task, state);
 		user = sleeping_user_stack(shared, task);
 	}

@@ -3,7 +3,7 @@
 
 #define FIRST_SCHED_RECORD 32
 
-#include "wait_object.h"
+#include "traffic.h"
 
 #define ON_CPU 0xffffffff
 // Marks the id of a thread outside holdup's PID namespace.
@@ -29,16 +29,18 @@ struct switch_record {
 	struct who next;
 	u32 state;
 	// For a thread that has died: other threads keep its process alive.
-	u32 process_lives;
+	u16 process_lives;
+	// It has sent nothing since its last sleep, and this is no plain sleep.
+	u16 quiet;
 	struct wait wait;
 };
 
 struct waking_record {
 	struct sched_head head;
 	struct who target;
-	u32 waker_kind, unused;
-	// The file that ended a wait in epoll.
-	u64 ready;
+	u32 waker_kind;
+	// The waker's.
+	u32 intake;
 };
 
 struct fork_record {
@@ -64,6 +66,14 @@ struct found_record {
 struct waited_on_record {
 	struct sched_head head;
 	u64 file;
+	struct asked asked;
+};
+
+// Its kernel stack, if it has one, goes on beneath the timer's interrupt.
+struct timer_record {
+	struct sched_head head;
+	u64 due;
+	u32 behind_timer, unused;
 };
 
 struct resumed_record {
@@ -90,6 +100,7 @@ RECORD(RECORD_FOUND, FIRST_SCHED_RECORD + 5, struct found_record)
 RECORD(RECORD_RAN, FIRST_SCHED_RECORD + 6, struct ran_record)
 RECORD(RECORD_WAITED_ON, FIRST_SCHED_RECORD + 10, struct waited_on_record)
 RECORD(RECORD_RESUMED, FIRST_SCHED_RECORD + 11, struct resumed_record)
+RECORD(RECORD_TIMER_DUE, FIRST_SCHED_RECORD + 13, struct timer_record)
 
 // `state` is null unless the thread is traced.
 INLINE void identify(struct who *who, struct task_struct *task, struct task_state *state)

@@ -12,6 +12,30 @@ struct multiple_wait {
 	u64 at[2];
 	// What was asked for: a hash of the array, or the union of the sets. Zero if it was not read.
 	u64 asked;
+	// One more than the descriptor of a client's connection, or zero.
+	u32 connection;
+};
+
+// As holdup_model::Intake has them.
+enum { INTAKE_UNKNOWN, INTAKE_NOTHING, INTAKE_ONE, INTAKE_MORE };
+
+#define ASKED_SLOTS 32
+
+// An event loop's latest send on a descriptor.
+struct asked {
+	u64 time;
+	u32 fd, intake;
+};
+
+// What a thread has read and sent between its waits.
+struct traffic {
+	// Since it last slept at all.
+	u32 has_sent;
+	// Since it last slept on several descriptors, with the first that it read.
+	u32 intake, intake_fd;
+	u32 has_answered;
+	// Each at its descriptor's remainder.
+	struct asked asked[ASKED_SLOTS];
 };
 
 struct sched_state {
@@ -25,7 +49,12 @@ struct sched_state {
 	u32 object_unread;
 	// Its CPU time when it left.
 	u64 ran;
+	// When it last left a CPU or was woken.
+	u64 waiting_since;
+	// Its latest sleep was in a page fault.
+	u64 slept_in_fault;
 	struct multiple_wait multiple;
+	struct traffic traffic;
 	// The hash of the command line that user space knows, and when and how often that was confirmed.
 	u64 command, command_checked, command_unchanged;
 };

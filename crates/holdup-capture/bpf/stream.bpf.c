@@ -20,7 +20,7 @@ HOOK("tp_btf/sys_enter", engine_watch_calls, u64 *ctx)
 {
 	watch_address_space((struct pt_regs *)ctx[0], ctx[1]);
 	if (wanted.events)
-		sched_on_call(ctx[1]);
+		sched_on_call((struct pt_regs *)ctx[0], ctx[1]);
 	return 0;
 }
 

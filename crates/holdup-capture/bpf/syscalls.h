@@ -84,7 +84,7 @@ HOOK("tp_btf/sys_enter", trace_enter, u64 *ctx)
 	if (settings.user_stacks)
 		watch_address_space(regs, number);
 	if (wanted.events)
-		sched_on_call(number);
+		sched_on_call(regs, number);
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct task_state *state = state_of(task);
 	// A launched command is seen from the exec that starts it, unless that fails.

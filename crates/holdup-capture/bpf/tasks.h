@@ -40,7 +40,7 @@ struct {
 	__type(value, struct task_state);
 } task_states SEC(".maps");
 
-// The processes or threads that were asked for.
+// The processes or threads that were asked for, each with its mark.
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 1);
@@ -109,9 +109,8 @@ INLINE enum mark mark_by_target(struct ids ids)
 	if (settings.target == TARGET_ALL || settings.target == TARGET_CGROUP)
 		return TRACED;
 	u32 id = settings.target == TARGET_THREADS ? ids.tid : ids.pid;
-	if (!bpf_map_lookup_elem(&listed, &id))
-		return UNTRACED;
-	return settings.target == TARGET_LAUNCHED ? TRACED_FROM_EXEC : TRACED;
+	u8 *mark = bpf_map_lookup_elem(&listed, &id);
+	return mark ? *mark : UNTRACED;
 }
 
 // Gives a thread state and a mark. Not for hooks that hold the scheduler's locks.

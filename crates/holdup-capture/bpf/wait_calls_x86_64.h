@@ -1,4 +1,4 @@
-// Which argument of a system call says what it waits on.
+// Which argument of a system call says what it waits on, and what it does to its descriptor.
 #pragma once
 
 #include "kernel.h"
@@ -44,4 +44,21 @@ static const u8 waits_by_call[448] = {
 GLOBAL enum waits_on waits_on(u64 call)
 {
 	return call < sizeof(waits_by_call) ? waits_by_call[call] : ON_NOTHING;
+}
+
+enum call_traffic { NO_TRAFFIC, READS, SENDS, CLOSES };
+
+static const u8 traffic_by_call[448] = {
+	// read, readv, accept, recvfrom, recvmsg, accept4, recvmmsg
+	[0] = READS, [19] = READS, [43] = READS, [45] = READS, [47] = READS, [288] = READS, [299] = READS,
+	// write, pwrite64, writev, sendfile, connect, sendto, sendmsg; fsync, fdatasync; pwritev, sendmmsg, pwritev2
+	[1] = SENDS, [18] = SENDS, [20] = SENDS, [40] = SENDS, [42] = SENDS, [44] = SENDS, [46] = SENDS,
+	[74 ... 75] = SENDS, [296] = SENDS, [307] = SENDS, [328] = SENDS,
+	[3] = CLOSES,
+};
+
+INLINE enum call_traffic traffic_of(u64 call)
+{
+	barrier_var(call);
+	return call < sizeof(traffic_by_call) ? traffic_by_call[call] : NO_TRAFFIC;
 }

@@ -7,6 +7,7 @@
 #define KNOWN_FILES 4096
 #define SOCKFS_MAGIC 0x534f434b
 #define AF_UNIX 1
+#define AF_INET 2
 #define AF_INET6 10
 #define IPPROTO_TCP 6
 #define MAX_UNIX_PATH 108

@@ -10,6 +10,7 @@
 // A longer array is not looked at, and neither are select's descriptors from 64 on.
 #define MAX_POLLED 256
 #define POLL_ALWAYS_REPORTED 0x38
+#define CLIENT_POLL 3
 #define P_PID 1
 
 enum { WAIT_NONE, WAIT_FILE, WAIT_FUTEX, WAIT_CHILD, WAIT_UNREAD };
@@ -47,6 +48,7 @@ struct eventpoll {
 
 struct epoll_filefd {
 	struct file *file;
+	int fd;
 };
 
 struct epitem {
@@ -124,6 +126,35 @@ GLOBAL int only_bit(u64 bits)
 	return index;
 }
 
+GLOBAL int is_internet_socket(u32 fd)
+{
+	struct file *file = (void *)file_of_descriptor(bpf_get_current_task_btf(), fd);
+	if (BPF_CORE_READ(file, f_inode, i_sb, s_magic) != SOCKFS_MAGIC)
+		return false;
+	struct socket *socket = BPF_CORE_READ(file, private_data);
+	struct sock_common *sock = BPF_CORE_READ(socket, sk);
+	u16 family = BPF_CORE_READ(sock, skc_family);
+	return family == AF_INET || family == AF_INET6;
+}
+
+// A client library polls its connection together with a descriptor or two that can interrupt it.
+INLINE int only_connection(struct multiple_wait *multiple)
+{
+	struct poll_entry entries[CLIENT_POLL] = {};
+	u64 count = multiple->count;
+	barrier_var(count);
+	if (count > CLIENT_POLL || bpf_probe_read_user(entries, count * sizeof(*entries), (void *)multiple->at[0]))
+		return -1;
+	int found = -1, connections = 0;
+	for (u32 i = 0; i < CLIENT_POLL && i < count; i++) {
+		if (entries[i].fd >= 0 && is_internet_socket(entries[i].fd)) {
+			connections++;
+			found = entries[i].fd;
+		}
+	}
+	return connections == 1 ? found : -1;
+}
+
 // If the current thread's poll or select is on one descriptor, gives that. Otherwise -1.
 GLOBAL int begin_multiple_wait(struct multiple_wait *multiple)
 {
@@ -137,7 +168,10 @@ GLOBAL int begin_multiple_wait(struct multiple_wait *multiple)
 		return -1;
 	}
 	multiple->asked = polled.hash;
-	return polled.open == 1 ? polled.open_fd : -1;
+	if (polled.open == 1)
+		return polled.open_fd;
+	multiple->connection = only_connection(multiple) + 1;
+	return -1;
 }
 
 // The one descriptor that the current thread's poll or select has reported, or -1.
@@ -159,13 +193,16 @@ GLOBAL int end_multiple_wait(struct multiple_wait *multiple)
 }
 
 // The file that an epoll instance has last put on its ready list, which is done before the wakeup.
-GLOBAL u64 ready_file(u64 epoll_file_at)
+GLOBAL u64 ready_file(u64 epoll_file_at, u32 *fd)
 {
 	struct eventpoll *epoll = BPF_CORE_READ((struct file *)epoll_file_at, private_data);
 	u64 last = (u64)BPF_CORE_READ(epoll, rdllist.prev);
 	struct epitem *item = (void *)(last - bpf_core_field_offset(((struct epitem *)0)->rdllink));
+	if (!fd)
+		return 0;
 	if (!epoll || last == (u64)epoll + bpf_core_field_offset(epoll->rdllist) || BPF_CORE_READ(item, ep) != epoll)
 		return 0;
+	*fd = BPF_CORE_READ(item, ffd.fd);
 	return (u64)BPF_CORE_READ(item, ffd.file);
 }
 

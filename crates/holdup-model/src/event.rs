@@ -18,10 +18,24 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EventKind {
     /// `tid` left the CPU to `next`. The stack is `tid`'s, and the object is what it waits on.
-    Switch { next: Tid, state: TaskState, stack: StackId, object: Option<Arc<WaitObject>> },
+    /// It is `quiet` if it is known to have sent and written nothing since its last wait.
+    Switch {
+        next: Tid,
+        state: TaskState,
+        stack: StackId,
+        object: Option<Arc<WaitObject>>,
+        quiet: bool,
+    },
     /// `tid`, or an interrupt that landed on it, began to wake `target`.
     /// This can come just before the target's own switch-out.
-    Waking { target: Tid, context: WakeContext, stack: StackId },
+    Waking { target: Tid, context: WakeContext, stack: StackId, intake: Intake },
+    /// The timer that is about to wake `tid` was due then. After a long delay, the stack is that of
+    /// the timer's interrupt with the code beneath it, unless another timer's handler took the time.
+    TimerDue { due: Timestamp, stack: StackId, behind_timer: bool },
+    /// When `tid` last sent on the descriptor that ends its open or latest wait, and its intake then.
+    Asked { at: Timestamp, intake: Intake },
+    /// `tid` is about to get a CPU. Its cgroup's quota held it back for this time, or a part of it.
+    Throttled { from: Timestamp, to: Timestamp, cgroup: Arc<WaitObject> },
     /// `tid` made a thread or process, which is runnable from now on.
     Fork { child: Tid },
     /// What `tid` is called from now on. Sent before its first event, and on every change.
@@ -60,6 +74,7 @@ impl EventKind {
         match self {
             Self::Switch { stack, .. }
             | Self::Waking { stack, .. }
+            | Self::TimerDue { stack, .. }
             | Self::Sample { stack, .. }
             | Self::Traced { stack, .. }
             | Self::IrqsOff { stack, .. } => Some(stack),
@@ -80,6 +95,24 @@ pub struct EndedCall {
     /// Cut by an end of the trace.
     pub partial: bool,
     pub stack: StackId,
+}
+
+/// What an event loop has taken in since it last slept. It shows whether that wakeup can be the
+/// reason for what the loop does now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Intake {
+    /// The thread is no event loop, or the source does not say.
+    #[default]
+    Unknown,
+    Nothing,
+    OneDescriptor,
+    /// It has read from several descriptors, or has answered the one that it read from.
+    More,
+}
+
+impl Intake {
+    /// In the order of their numbers in the hooks and in recordings.
+    pub const ALL: [Self; 4] = [Self::Unknown, Self::Nothing, Self::OneDescriptor, Self::More];
 }
 
 /// Where a wakeup came from, as far as the source says. The waker's stack may say more.

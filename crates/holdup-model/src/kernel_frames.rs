@@ -32,6 +32,19 @@ pub enum FrameRole {
     Exit,
     /// A wait for the other end of a FIFO to be opened.
     FifoOpen,
+    Epoll,
+    /// poll and select.
+    Poll,
+    Accept,
+    /// A wait for nothing but a signal.
+    SignalWait,
+    /// A cgroup is over its memory limit, and its thread must reclaim or is made to sleep.
+    MemoryLimit,
+    Compaction,
+    Reclaim,
+    /// A writer is held back until dirty pages have gone to the disk.
+    DirtyThrottle,
+    PageFault,
 }
 
 impl FrameRole {
@@ -142,6 +155,37 @@ impl FrameRole {
                 "sys_exit_group",
             ],
             Self::FifoOpen => &["fifo_open"],
+            Self::Epoll => &["ep_poll", "do_epoll_wait"],
+            Self::Poll => &["do_sys_poll", "do_select", "core_sys_select"],
+            Self::Accept => &["inet_csk_accept", "unix_accept", "do_accept", "__sys_accept4"],
+            Self::SignalWait => &[
+                "sigsuspend",
+                "do_sigtimedwait",
+                "__do_sys_pause",
+                "__x64_sys_pause",
+                "__ia32_sys_pause",
+                "__x64_sys_rt_sigsuspend",
+            ],
+            Self::MemoryLimit => &[
+                "mem_cgroup_handle_over_high",
+                "__mem_cgroup_handle_over_high",
+                "try_to_free_mem_cgroup_pages",
+                "mem_cgroup_oom_synchronize",
+            ],
+            Self::Compaction => {
+                &["try_to_compact_pages", "__alloc_pages_direct_compact", "compact_zone"]
+            }
+            Self::Reclaim => &[
+                "try_to_free_pages",
+                "do_try_to_free_pages",
+                "node_reclaim",
+                "shrink_node",
+                "reclaim_throttle",
+            ],
+            Self::DirtyThrottle => &["balance_dirty_pages"],
+            Self::PageFault => {
+                &["filemap_fault", "do_swap_page", "shmem_swapin_folio", "__do_fault"]
+            }
         }
     }
 

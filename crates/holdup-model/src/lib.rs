@@ -22,7 +22,7 @@ mod timeline;
 mod wait;
 
 pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
-pub use event::{EndedCall, Event, EventKind, Sink, WakeContext};
+pub use event::{EndedCall, Event, EventKind, Intake, Sink, WakeContext};
 pub use flags::Flags;
 pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
 pub use histogram::{Bucket, Histogram};

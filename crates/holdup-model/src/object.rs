@@ -24,6 +24,8 @@ pub enum ObjectKind {
     Thread,
     /// All the other threads of a process whose main thread has exited.
     OtherThreads,
+    /// A cgroup whose CPU quota is used up.
+    Cgroup,
 }
 
 impl ObjectKind {
@@ -37,6 +39,7 @@ impl ObjectKind {
             Self::Lock => "lock",
             Self::Condition => "condition",
             Self::Child => "child",
+            Self::Cgroup => "cgroup",
             Self::Thread | Self::OtherThreads => "thread",
         }
     }
@@ -69,5 +72,13 @@ pub struct CommandLine {
 impl fmt::Display for CommandLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.text, if self.cut { " [cut]" } else { "" })
+    }
+}
+
+impl WaitObject {
+    /// Whether it is the descriptor of a timer, or of signals: `timerfd` or `signalfd`.
+    pub fn is_anonymous(&self, sort: &str) -> bool {
+        self.name.as_str().strip_prefix("anon_inode:[").and_then(|rest| rest.strip_suffix(']'))
+            == Some(sort)
     }
 }

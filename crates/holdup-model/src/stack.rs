@@ -112,6 +112,17 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    /// The function's name, else `[libc.so.6]`: what to add up by, and to say in a sentence.
+    pub fn function_or_module(&self) -> Name {
+        match (self.symbol, self.module) {
+            (None, Some(module)) => {
+                let file = module.path.as_str().rsplit('/').next().unwrap_or_default();
+                format!("[{}]", file.trim_matches(['[', ']'])).into()
+            }
+            _ => self.function().into_owned(),
+        }
+    }
+
     /// The function's name, else `libc.so.6+0x1234`, else `[unknown]`.
     pub fn function(&self) -> Cow<'a, Name> {
         match (self.symbol, self.module, self.location.offset) {

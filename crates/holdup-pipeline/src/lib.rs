@@ -7,6 +7,7 @@ pub mod latency;
 pub mod live;
 mod messages;
 pub mod output;
+pub mod print;
 pub mod sched;
 pub mod trace;
 

@@ -4,7 +4,7 @@ type Row = Record<string, unknown>;
 
 interface Frame { function: string; file?: string; line?: number; kernel?: boolean }
 interface Link { comm: string; tid?: number; command?: string; summary: string; stack: Frame[] }
-interface Cause { ns: number; kind: string; summary: string; via: string[]; chain: Link[] }
+interface Cause { ns: number; kind: string; idle?: boolean; summary: string; via: string[]; chain: Link[] }
 interface Stall {
   ns: number;
   start_ns: number;

@@ -47,7 +47,7 @@ function causeList(causes, total) {
 
 /** @param {WhyReport} report */
 export function causesSection(report) {
-  return section("causes", "Causes", [], causeList(report.causes, report.total_ns));
+  return section("causes", "Causes", [], causeList(report.causes.toSorted((a, b) => Number(a.idle ?? false) - Number(b.idle ?? false)), report.total_ns));
 }
 
 /**

@@ -15,7 +15,7 @@ pub struct TableArgs {
 
     /// Show only the first N rows; 0 is all [default: 50 in text, all in JSON]
     #[arg(long, value_name = "N")]
-    top: Option<usize>,
+    pub top: Option<usize>,
 
     /// Add a table for each CPU. A call counts where it returned
     #[arg(long, conflicts_with = "per_thread")]
@@ -63,7 +63,7 @@ impl TableArgs {
     }
 
     pub fn is_given(&self) -> bool {
-        self.sort.is_some() || self.top.is_some() || self.per_cpu || self.needs_calls().is_some()
+        self.sort.is_some() || self.per_cpu || self.needs_calls().is_some()
     }
 
     /// The first flag given that needs single calls, which a table of sums does not have.

@@ -1,7 +1,7 @@
 //! What `why` is asked, on the command line of a live run or of `report`.
 
 use holdup_analysis::sched::Span;
-use holdup_analysis::why::Query;
+use holdup_analysis::why::{Focus, Query};
 use holdup_model::Nanos;
 
 #[derive(clap::Args, Default)]
@@ -15,6 +15,14 @@ pub struct Question {
     #[arg(long, value_name = "FUNCTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub within: Option<String>,
 
+    /// Leave out waiting for new work. Each stretch of work is a stall, on the CPU or off it
+    #[arg(long, conflicts_with_all = ["within", "late"])]
+    pub busy: bool,
+
+    /// Keep only the time from when a thread's timer was due until it ran. Each is a stall
+    #[arg(long, conflicts_with = "within")]
+    pub late: bool,
+
     /// List only stalls of at least this length [default: 1ms]
     #[arg(long, value_name = "DURATION")]
     pub min: Option<Nanos>,
@@ -22,11 +30,31 @@ pub struct Question {
 
 impl Question {
     pub fn is_asked(&self) -> bool {
-        self.thread.is_some() || self.within.is_some() || self.min.is_some()
+        self.thread.is_some()
+            || self.within.is_some()
+            || self.busy
+            || self.late
+            || self.min.is_some()
     }
 
     pub fn query(&self, window: Span) -> Query {
         let min = self.min.unwrap_or(Query::default().min);
-        Query { thread: self.thread.clone(), within: self.within.clone(), min, window }
+        Query {
+            thread: self.thread.clone(),
+            focus: focus(self.within.as_ref(), self.busy, self.late),
+            min,
+            window,
+            ..Query::default()
+        }
+    }
+}
+
+/// The parser lets only one of the three through.
+pub fn focus(within: Option<&String>, busy: bool, late: bool) -> Focus {
+    match within {
+        Some(function) => Focus::Within(function.clone()),
+        None if busy => Focus::Busy,
+        None if late => Focus::Late,
+        None => Focus::All,
     }
 }

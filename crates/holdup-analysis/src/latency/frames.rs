@@ -78,13 +78,13 @@ pub(super) fn without_tracer(stacks: &Stacks, stack: StackId) -> StackId {
 }
 
 /// The innermost function that acted for itself.
-pub(super) fn culprit(stacks: &Stacks, stack: StackId) -> Option<Name> {
+pub(crate) fn culprit(stacks: &Stacks, stack: StackId) -> Option<Name> {
     let frames = stacks.frames(stack).rev().filter(|frame| frame.location.gap.is_none());
     frames.map(|frame| frame.function().into_owned()).find(|function| !is_helper(function))
 }
 
 /// What a timer interrupt found beneath it: empty for user code. `None` if the stack has no interrupt.
-pub(super) fn interrupted(stacks: &Stacks, stack: StackId) -> Option<StackId> {
+pub(crate) fn interrupted(stacks: &Stacks, stack: StackId) -> Option<StackId> {
     let functions = kernel_functions(stacks, stack);
     let entry = |from: usize| functions[from..].iter().position(is_irq_entry);
     let mut depth = entry(0)? + 1;

@@ -22,7 +22,8 @@ use rustc_hash::FxHashMap;
 use events::CpuEvents;
 pub use explain::{Explained, Pause};
 pub use frames::place_tick;
-use frames::{culprit, is_helper, without_tracer};
+pub(crate) use frames::{culprit, interrupted};
+use frames::{is_helper, without_tracer};
 pub use interrupts::Nested;
 
 /// The sections of one kind that started in one function and ended in one.

@@ -34,7 +34,7 @@ pub struct BlockedTime {
     tracker: Tracker,
     window: Span,
     /// What woke each thread that has not run since. Its wait for a CPU counts with that wait.
-    woken: FxHashMap<ThreadId, WakeId>,
+    woken: Vec<Option<WakeId>>,
     sums: FxHashMap<Key, (Nanos, u64)>,
     unpaired: Nanos,
 }
@@ -45,7 +45,7 @@ impl BlockedTime {
         Self {
             tracker: Tracker::default(),
             window,
-            woken: FxHashMap::default(),
+            woken: Vec::new(),
             sums: FxHashMap::default(),
             unpaired: Nanos::ZERO,
         }
@@ -61,7 +61,7 @@ impl BlockedTime {
             None => label(WaitEnd::PREEMPTED),
             Some(Wake::Pending) => label(WaitEnd::OPEN),
             Some(Wake::Unseen) => label(WaitEnd::UNSEEN),
-            Some(&Wake::By { thread, name, ref context, stack }) => {
+            Some(&Wake::By { thread, name, ref context, stack, .. }) => {
                 let on_cpu =
                     Waker { comm: comm(name), tid: Some(roster.thread(thread).tid), stack };
                 waker::attribute(stacks, on_cpu, context)
@@ -90,22 +90,23 @@ impl BlockedTime {
     }
 
     fn collect(&mut self) {
-        for (thread, stretch) in self.tracker.ended.drain(..) {
+        self.woken.resize(self.tracker.open.len(), None);
+        for &(thread, ref stretch) in &self.tracker.ended {
             let (roster, segment) = (&self.tracker.roster, stretch.segment);
             let kind = segment.object.map(|id| roster.object(id).object.kind);
             let (wake, starts_a_wait) = match segment.state {
                 // The thread has exited, and only stands for its process.
                 _ if kind == Some(ObjectKind::OtherThreads) => continue,
                 State::Running => {
-                    self.woken.remove(&thread);
+                    self.woken[thread.index()] = None;
                     continue;
                 }
                 State::Blocked(_, wake) => {
-                    self.woken.insert(thread, wake);
+                    self.woken[thread.index()] = Some(wake);
                     (Some(wake), true)
                 }
                 State::Runnable(_) => {
-                    let wake = self.woken.remove(&thread);
+                    let wake = self.woken[thread.index()].take();
                     (wake, wake.is_none())
                 }
             };
@@ -115,11 +116,15 @@ impl BlockedTime {
                 self.unpaired += span.length();
             } else if born != Some(stretch.span.start) || wake.is_some() {
                 let name = roster.thread(thread).last_name();
-                let sum =
-                    self.sums.entry(Key { thread, name, stack: segment.stack, wake }).or_default();
+                let key = Key { thread, name, stack: segment.stack, wake };
+                let sum = match self.sums.get_mut(&key) {
+                    Some(sum) => sum,
+                    None => self.sums.entry(key).or_default(),
+                };
                 *sum = (sum.0 + span.length(), sum.1 + u64::from(starts_a_wait));
             }
         }
+        self.tracker.ended.clear();
     }
 }
 

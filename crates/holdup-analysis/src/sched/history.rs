@@ -2,15 +2,17 @@
 
 use std::io;
 
-use holdup_model::{Cpu, Event, EventKind, Sink, Stacks, Timestamp};
+use holdup_model::{Cpu, Event, EventKind, Name, Sink, Stacks, Timestamp};
 
 use super::families::Families;
 use super::page::Entry;
-use super::roster::{ObjectId, ThreadId};
-use super::schedule::{Index, IrqsOff, Life, NOBODY, Schedule};
+use super::roster::{ObjectId, ThreadId, WakeId};
+use super::schedule::{Index, IrqsOff, Life, NOBODY, Schedule, halves};
 use super::series::{Budget, SeriesId, Spool, Store};
-use super::tracker::Tracker;
+use super::slices::Slices;
+use super::tracker::{Part, Stretch, Tracker};
 use super::{Segment, Span, State};
+use crate::waker::Source;
 
 pub struct History {
     tracker: Tracker,
@@ -19,10 +21,25 @@ pub struct History {
     index: Index,
     irqs_off: Vec<IrqsOff>,
     families: Families,
+    slices: Slices,
 }
 
 fn entry(time: Timestamp, number: u32) -> Entry {
     Entry { time, value: [number, 0, 0, 0] }
+}
+
+/// The part of a stretch that is a segment of its own.
+fn set_apart(stretch: &Stretch, is_timer: impl FnOnce(WakeId) -> bool) -> Option<(Span, Segment)> {
+    let (span, segment) = (stretch.span, stretch.segment);
+    match (stretch.part?, segment.state) {
+        (Part::Late(due, _), State::Blocked(_, wake)) if is_timer(wake) => {
+            Some((span.overlap(Span { start: due, ..span })?, Segment { late: true, ..segment }))
+        }
+        (Part::Throttled(part, object), State::Runnable(_)) => {
+            Some((span.overlap(part)?, Segment { object, ..segment }))
+        }
+        _ => None,
+    }
 }
 
 impl History {
@@ -39,6 +56,7 @@ impl History {
             index: Index::default(),
             irqs_off: Vec::new(),
             families: Families::default(),
+            slices: Slices::default(),
         }
     }
 
@@ -55,16 +73,24 @@ impl History {
     pub fn finish(mut self, stacks: &Stacks) -> Schedule {
         self.tracker.finish();
         self.collect(stacks);
+        self.slices.finish();
+        self.collect(stacks);
         let Tracker { roster, span, subject, uncounted, .. } = self.tracker;
-        let Self { irqs_off, families, index, .. } = self;
+        let Self { irqs_off, families, index, window, .. } = self;
         let archive = self.store.finish();
-        Schedule { roster, span, subject, irqs_off, families, uncounted, index, archive }
+        Schedule { roster, span, subject, irqs_off, families, uncounted, window, index, archive }
     }
 
     fn collect(&mut self, stacks: &Stacks) {
-        let Self { tracker, store, index, families, .. } = self;
+        let Self { tracker, store, index, families, slices, .. } = self;
         while index.lives.len() < tracker.roster.threads.len() {
-            index.lives.push(Life { span: None, segments: store.add(), samples: store.add() });
+            index.lives.push(Life {
+                span: None,
+                segments: store.add(),
+                samples: store.add(),
+                sliced_waits: store.add(),
+                asks: store.add(),
+            });
         }
         for (id, stretch) in &tracker.ended {
             let (span, segment) = (stretch.span, stretch.segment);
@@ -77,21 +103,50 @@ impl History {
             if span.start < span.end {
                 let life = &mut index.lives[id.index()];
                 life.span.get_or_insert(span).end = span.end;
-                store.push(life.segments, Entry { time: span.start, value: segment.pack() });
+                let mut push = |time, segment: Segment| {
+                    store.push(life.segments, Entry { time, value: segment.pack() })
+                };
+                match set_apart(stretch, |wake| slices.is_timer(wake, &tracker.roster, stacks)) {
+                    None => push(span.start, segment),
+                    Some((part, own)) => {
+                        let pieces = [
+                            (span.start, part.start, segment),
+                            (part.start, part.end, own),
+                            (part.end, span.end, segment),
+                        ];
+                        pieces
+                            .into_iter()
+                            .filter(|piece| piece.0 < piece.1)
+                            .for_each(|piece| push(piece.0, piece.2));
+                    }
+                }
+                slices.add(*id, stretch, &tracker.roster, stacks);
                 families.add(*id, stretch, &tracker.roster, stacks);
             }
         }
         tracker.ended.clear();
+        for (id, wait) in slices.ended.drain(..) {
+            let ([low, high], object) =
+                (halves(wait.span.end), wait.object.map_or(0, |id| id.0.get()));
+            let entry = Entry { time: wait.span.start, value: [low, high, wait.wake.0, object] };
+            store.push(index.lives[id.index()].sliced_waits, entry);
+        }
     }
 
     /// Gives an object to a wait that has ended already.
     fn narrow(&mut self, thread: ThreadId, began: Timestamp, object: ObjectId) {
-        let recent = self.store.recent(self.index.lives[thread.index()].segments).iter_mut();
-        let mut since = recent.rev().take_while(|entry| entry.time >= began);
-        if let Some(wait) = since.find(|entry| entry.time == began) {
-            let segment = Segment::unpack(wait.value);
+        self.slices.narrow(thread, object);
+        let recent = self.store.recent(self.index.lives[thread.index()].segments);
+        let first = recent.partition_point(|entry| entry.time < began);
+        // Its late end is a segment of its own.
+        for (entry, place) in recent[first..].iter_mut().zip(0..2) {
+            let segment = Segment::unpack(entry.value);
+            let is_the_wait = if place == 0 { entry.time == began } else { segment.late };
+            if !is_the_wait {
+                break;
+            }
             if matches!(segment.state, State::Blocked(..)) {
-                wait.value = Segment { object: Some(object), ..segment }.pack();
+                entry.value = Segment { object: Some(object), ..segment }.pack();
             }
         }
     }
@@ -128,6 +183,23 @@ impl Sink for History {
                 let owners = self.owners(event.cpu);
                 self.confirm(owners, thread);
                 self.take_over(owners, now, Some(self.tracker.arrived));
+            }
+            EventKind::Fork { .. } => self.slices.end(thread),
+            // An interrupt that lands on the thread is not its doing.
+            EventKind::Waking { ref context, stack, .. }
+                if self.slices.is_between_slices(thread)
+                    && Source::of(stacks, stack, context, &Name::default()) == Source::Thread =>
+            {
+                self.slices.end(thread)
+            }
+            EventKind::Asked { at, intake } => {
+                if let Some(time) = self.tracker.latest_wait(thread) {
+                    let [low, high] = halves(at);
+                    self.store.push(
+                        self.index.lives[thread.index()].asks,
+                        Entry { time, value: [low, high, intake as u32, 0] },
+                    );
+                }
             }
             EventKind::Resumed { since } => {
                 let owners = self.owners(event.cpu);

@@ -8,19 +8,22 @@ mod roster;
 mod schedule;
 mod segment;
 mod series;
+mod slices;
 mod snapshot;
 mod tracker;
 
 pub use blocked::{BlockedTime, OffCpu};
 pub use history::History;
-pub(crate) use roster::{CommandId, NameId, ObjectId, Origin, ThreadId, Waited, Wake, WakeId};
+pub(crate) use roster::{
+    CommandId, Delay, NameId, ObjectId, Origin, ThreadId, Waited, Wake, WakeId,
+};
 pub use schedule::Schedule;
 pub(crate) use segment::{Segment, State};
 #[cfg(test)]
 pub(crate) use series::Budget;
 pub use series::Spool;
 pub use snapshot::ThreadStates;
-pub(crate) use tracker::{Phase, Tracker};
+pub(crate) use tracker::{Part, Phase, Tracker};
 
 use holdup_model::{Nanos, Timestamp};
 

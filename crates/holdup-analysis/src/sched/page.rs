@@ -64,5 +64,6 @@ pub(super) fn unpack(mut bytes: &[u8]) -> Option<Vec<Entry>> {
         }
         entries.push(Entry { time: Timestamp(time), value: *value });
     }
+    entries.shrink_to_fit();
     Some(entries)
 }

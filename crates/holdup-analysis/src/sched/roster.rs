@@ -6,7 +6,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use holdup_model::{
-    CommandLine, Name, ObjectKind, Pid, StackId, Stacks, Tid, Timestamp, WaitObject, WakeContext,
+    CommandLine, Intake, Name, ObjectKind, Pid, StackId, Stacks, Tid, Timestamp, WaitObject,
+    WakeContext,
 };
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
@@ -70,8 +71,13 @@ impl Thread {
         self.names[later.saturating_sub(1)].1
     }
 
+    /// Whether it is its process's first thread, as far as the trace says.
+    pub fn is_main(&self) -> bool {
+        self.pid.is_none_or(|pid| pid.0 == self.tid.0)
+    }
+
     pub fn last_name(&self) -> NameId {
-        self.name_at(Timestamp(u64::MAX))
+        self.names[self.names.len() - 1].1
     }
 
     /// Whether it changed its name in the trace, as a process does at exec.
@@ -97,7 +103,16 @@ pub(crate) enum Wake {
         name: NameId,
         context: WakeContext,
         stack: StackId,
+        intake: Intake,
+        delay: Delay,
     },
+}
+
+/// What is known about a timer's long delay, as `EventKind::TimerDue` has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Delay {
+    pub stack: StackId,
+    pub behind_timer: bool,
 }
 
 /// A `Wake`, with bystanders told from wakers.
@@ -107,6 +122,12 @@ pub(crate) enum Origin {
     Unseen,
     Thread { thread: ThreadId, name: NameId, stack: StackId },
     Interrupt { source: Source, label: Name },
+}
+
+impl Origin {
+    pub fn is_timer(&self) -> bool {
+        matches!(self, Self::Interrupt { source: Source::Timer, .. })
+    }
 }
 
 pub(crate) struct Roster {
@@ -239,10 +260,14 @@ impl Roster {
 
     /// In the order of the wakes' ids.
     pub fn origins(&self, stacks: &Stacks) -> Vec<Origin> {
-        let origin = |wake: &Wake| match *wake {
+        (0..self.wakes.len() as u32).map(|id| self.origin(WakeId(id), stacks)).collect()
+    }
+
+    pub fn origin(&self, id: WakeId, stacks: &Stacks) -> Origin {
+        match *self.wake(id) {
             Wake::Pending => Origin::Pending,
             Wake::Unseen => Origin::Unseen,
-            Wake::By { thread, name, ref context, stack } => {
+            Wake::By { thread, name, ref context, stack, .. } => {
                 let source = match Source::of(stacks, stack, context, self.name(name)) {
                     // An idle CPU wakes nobody of its own accord.
                     Source::Thread if thread == ThreadId::IDLE => Source::Irq(Name::default()),
@@ -253,8 +278,7 @@ impl Roster {
                     None => Origin::Thread { thread, name, stack },
                 }
             }
-        };
-        self.wakes.iter().map(origin).collect()
+        }
     }
 }
 

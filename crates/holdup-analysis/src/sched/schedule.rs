@@ -2,13 +2,15 @@
 //! and each CPU's owners.
 
 use std::io;
+use std::num::NonZeroU32;
 
-use holdup_model::{Cpu, StackId, Timestamp};
+use holdup_model::{Cpu, Intake, StackId, Timestamp};
 use rustc_hash::FxHashMap;
 
 use super::families::Families;
 use super::roster::{ObjectId, Roster, ThreadId, WakeId};
 use super::series::{Archive, SeriesId};
+use super::slices::SlicedWait;
 use super::{Segment, Span};
 
 /// A CPU's owner where the trace does not say.
@@ -20,6 +22,9 @@ pub(super) struct Life {
     /// Each lasts until the next one starts.
     pub segments: SeriesId,
     pub samples: SeriesId,
+    pub sliced_waits: SeriesId,
+    /// By the start of a wait: when the thread had last sent on the descriptor that ended it.
+    pub asks: SeriesId,
 }
 
 pub(crate) struct IrqsOff {
@@ -47,6 +52,8 @@ pub struct Schedule {
     pub(crate) families: Families,
     /// How many events the trace turned out to lack, besides those that it counts itself.
     pub(crate) uncounted: u64,
+    /// Little is known beyond this.
+    pub(crate) window: Span,
     pub(super) index: Index,
     pub(super) archive: Archive,
 }
@@ -95,6 +102,29 @@ impl Schedule {
         })
     }
 
+    /// The segment that ends at `time` or goes on through it, with all of its own time.
+    pub(crate) fn before(&self, id: ThreadId, time: Timestamp) -> Option<(Span, Segment)> {
+        let moment = Span { start: Timestamp(time.0.checked_sub(1)?), end: time };
+        self.whole_during(id, moment).find(|(whole, _)| whole.overlap(moment).is_some())
+    }
+
+    pub(crate) fn sliced_wait(&self, id: ThreadId, time: Timestamp) -> Option<SlicedWait> {
+        let entry = self.archive.from(self.index.lives[id.index()].sliced_waits, time).next()?;
+        let [low, high, wake, object] = entry.value;
+        let span = Span { start: entry.time, end: joined(low, high) };
+        let wait =
+            SlicedWait { span, wake: WakeId(wake), object: NonZeroU32::new(object).map(ObjectId) };
+        (span.start..span.end).contains(&time).then_some(wait)
+    }
+
+    /// For the wait that began then: when the thread had last sent on the descriptor that ended it, and
+    /// what it had taken in at that moment.
+    pub(crate) fn asked(&self, id: ThreadId, began: Timestamp) -> Option<(Timestamp, Intake)> {
+        let entry = self.archive.from(self.index.lives[id.index()].asks, began).next()?;
+        let [low, high, intake, _] = entry.value;
+        (entry.time == began).then(|| (joined(low, high), Intake::ALL[intake as usize]))
+    }
+
     /// The thread's samples after `time`.
     pub(crate) fn samples(
         &self,
@@ -132,4 +162,13 @@ impl Schedule {
         let later = series.flat_map(move |&series| self.archive.after(series, time));
         later.map(|entry| (entry.time, WakeId(entry.value[0])))
     }
+}
+
+/// A time as two of an entry's words.
+pub(super) fn halves(time: Timestamp) -> [u32; 2] {
+    [time.0 as u32, (time.0 >> 32) as u32]
+}
+
+fn joined(low: u32, high: u32) -> Timestamp {
+    Timestamp(u64::from(high) << 32 | u64::from(low))
 }

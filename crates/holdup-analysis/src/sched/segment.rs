@@ -19,11 +19,13 @@ pub(crate) struct Segment {
     pub state: State,
     /// Where the thread last left the CPU.
     pub stack: StackId,
-    /// What it is blocked on.
+    /// What it is blocked on, or the cgroup that keeps it from running.
     pub object: Option<ObjectId>,
     pub command: Option<CommandId>,
     /// Events are missing, so the state may have changed meanwhile.
     pub suspect: bool,
+    /// The timer that ended this wait was due already.
+    pub late: bool,
 }
 
 const BLOCKED: [TaskState; 4] =
@@ -40,7 +42,8 @@ impl Segment {
             State::Runnable(cpu) => (4, cpu.0),
             State::Running => (5, 0),
         };
-        let flags = (kind << 1 | u32::from(self.suspect)) << COMMAND_BITS;
+        let flags =
+            (kind << 2 | u32::from(self.late) << 1 | u32::from(self.suspect)) << COMMAND_BITS;
         let command = self.command.map_or(0, |id| id.0.get());
         [flags | command, detail, self.stack.0, self.object.map_or(0, |id| id.0.get())]
     }
@@ -49,7 +52,7 @@ impl Segment {
     pub(super) fn unpack([first, detail, stack, object]: [u32; 4]) -> Self {
         let flags = first >> COMMAND_BITS;
         Self {
-            state: match flags >> 1 {
+            state: match flags >> 2 {
                 kind @ 0..4 => State::Blocked(BLOCKED[kind as usize], WakeId(detail)),
                 4 => State::Runnable(Cpu(detail)),
                 _ => State::Running,
@@ -58,6 +61,7 @@ impl Segment {
             object: NonZeroU32::new(object).map(ObjectId),
             command: NonZeroU32::new(first % (1 << COMMAND_BITS)).map(CommandId),
             suspect: flags & 1 != 0,
+            late: flags & 2 != 0,
         }
     }
 }

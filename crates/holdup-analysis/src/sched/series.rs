@@ -98,6 +98,7 @@ impl Store {
         &mut self.all[id.0 as usize].recent
     }
 
+    #[inline]
     pub fn push(&mut self, id: SeriesId, entry: Entry) {
         let recent = &mut self.all[id.0 as usize].recent;
         let before = recent.len();
@@ -156,6 +157,7 @@ impl Store {
     pub fn finish(self) -> Archive {
         let Self { all, spool, budget, .. } = self;
         Archive {
+            bookmarks: all.iter().map(|_| RefCell::default()).collect(),
             all,
             spool,
             budget,
@@ -166,13 +168,39 @@ impl Store {
     }
 }
 
+/// Where a list was last looked up. The next place is usually close by.
+#[derive(Default)]
+struct Bookmark {
+    page: usize,
+    /// That page's entries, unless the cache has been emptied since.
+    entries: Option<Arc<Vec<Entry>>>,
+    index: usize,
+}
+
+/// The index of the last entry at or before `time`, or else 0.
+#[inline]
+fn find(entries: &[Entry], time: Timestamp, near: usize) -> usize {
+    const STEPS: usize = 8;
+    let mut at = near;
+    for _ in 0..STEPS {
+        match entries.get(at..) {
+            Some([this, ..]) if this.time > time && at > 0 => at -= 1,
+            Some([_, next, ..]) if next.time <= time => at += 1,
+            Some([_, ..]) => return at,
+            _ => break,
+        }
+    }
+    entries.partition_point(|entry| entry.time <= time).saturating_sub(1)
+}
+
 /// All the lists, once they are complete.
 pub(super) struct Archive {
     all: Vec<Series>,
+    bookmarks: Vec<RefCell<Bookmark>>,
     spool: Option<Box<dyn Spool>>,
     budget: Budget,
     /// By the page's offset.
-    cache: RefCell<FxHashMap<u64, Arc<[Entry]>>>,
+    cache: RefCell<FxHashMap<u64, Arc<Vec<Entry>>>>,
     cached: Cell<usize>,
     /// A page could not be read back, so a cursor has ended early.
     pub failure: RefCell<Option<io::Error>>,
@@ -180,17 +208,32 @@ pub(super) struct Archive {
 
 impl Archive {
     /// The entries from the last one at or before `time`, or else all of them.
+    #[inline]
     pub fn from(&self, id: SeriesId, time: Timestamp) -> Cursor<'_> {
         let Series { pages, recent } = &self.all[id.0 as usize];
         let mut cursor = Cursor { archive: self, page: None, later: &[], recent, index: 0 };
+        let bookmark = &self.bookmarks[id.0 as usize];
         if !pages.is_empty() && recent[0].time > time {
-            cursor.later =
-                &pages[pages.partition_point(|page| page.first <= time).saturating_sub(1)..];
-            cursor.turn_page();
+            let marked = bookmark.borrow().page;
+            let is_there = pages[marked].first <= time
+                && pages.get(marked + 1).is_none_or(|next| time < next.first);
+            if !is_there || bookmark.borrow().entries.is_none() {
+                self.move_bookmark(bookmark, pages, time);
+            }
+            let bookmark = bookmark.borrow();
+            (cursor.page, cursor.later) = (bookmark.entries.clone(), &pages[bookmark.page + 1..]);
         }
-        cursor.index =
-            cursor.entries().partition_point(|entry| entry.time <= time).saturating_sub(1);
+        let near = &mut bookmark.borrow_mut().index;
+        *near = find(cursor.entries(), time, *near);
+        cursor.index = *near;
         cursor
+    }
+
+    #[cold]
+    fn move_bookmark(&self, bookmark: &RefCell<Bookmark>, pages: &[Page], time: Timestamp) {
+        let page = pages.partition_point(|page| page.first <= time).saturating_sub(1);
+        let entries = Some(self.load(&pages[page]));
+        bookmark.replace(Bookmark { page, entries, index: 0 });
     }
 
     /// The entries later than `time`.
@@ -198,7 +241,7 @@ impl Archive {
         self.from(id, time).skip_while(move |entry| entry.time <= time)
     }
 
-    fn load(&self, page: &Page) -> Arc<[Entry]> {
+    fn load(&self, page: &Page) -> Arc<Vec<Entry>> {
         let mut cache = self.cache.borrow_mut();
         if let Some(entries) = cache.get(&page.offset) {
             return Arc::clone(entries);
@@ -206,12 +249,13 @@ impl Archive {
         // Walks move through time, so the pages that are still wanted are soon back.
         if self.cached.get() > self.budget.memory {
             cache.clear();
+            self.bookmarks.iter().for_each(|bookmark| bookmark.borrow_mut().entries = None);
             self.cached.set(0);
         }
         let mut bytes = vec![0; page.size as usize];
         let read = self.spool.iter().try_for_each(|spool| spool.read(page.offset, &mut bytes));
         let unpacked = || page::unpack(&bytes).ok_or_else(|| io::ErrorKind::InvalidData.into());
-        let entries: Arc<[Entry]> = read.and_then(|()| unpacked()).map_or_else(
+        let entries: Arc<Vec<Entry>> = read.and_then(|()| unpacked()).map_or_else(
             |error| {
                 self.failure.replace(Some(error));
                 Arc::default()
@@ -227,7 +271,7 @@ impl Archive {
 pub(super) struct Cursor<'a> {
     archive: &'a Archive,
     /// The page that `index` is in. Without one, it is in `recent`.
-    page: Option<Arc<[Entry]>>,
+    page: Option<Arc<Vec<Entry>>>,
     later: &'a [Page],
     recent: &'a [Entry],
     index: usize,
@@ -235,7 +279,7 @@ pub(super) struct Cursor<'a> {
 
 impl Cursor<'_> {
     fn entries(&self) -> &[Entry] {
-        self.page.as_deref().unwrap_or(self.recent)
+        self.page.as_deref().map_or(self.recent, Vec::as_slice)
     }
 
     fn turn_page(&mut self) {

@@ -7,17 +7,29 @@
 use std::sync::Arc;
 
 use holdup_model::{
-    Cpu, Event, EventKind, ObjectKind, StackId, TaskState, Tid, Timestamp, WaitObject, WakeContext,
+    Cpu, Event, EventKind, Intake, ObjectKind, StackId, TaskState, Tid, Timestamp, WaitObject,
+    WakeContext,
 };
 use rustc_hash::FxHashMap;
 
-use super::roster::{ObjectId, Roster, ThreadId, Waited, Wake};
+use super::roster::{Delay, ObjectId, Roster, ThreadId, Waited, Wake, WakeId};
 use super::{Segment, Span, State};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stretch {
     pub span: Span,
     pub segment: Segment,
+    /// For a wait: the thread had sent nothing since the one before.
+    pub quiet: bool,
+    pub part: Option<Part>,
+}
+
+/// A part of a stretch that has a cause of its own. It may reach beyond the stretch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Part {
+    /// The end of a wait, from when its timer was due.
+    Late(Timestamp, Delay),
+    Throttled(Span, Option<ObjectId>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +58,10 @@ pub(crate) struct Open {
     wait_began: Option<Timestamp>,
     /// When its name was last given.
     pub named: Timestamp,
+    quiet: bool,
+    part: Option<Part>,
+    /// How its latest wait ended, which is usually how the next one does.
+    last_wake: Option<WakeId>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +83,8 @@ pub(crate) struct Tracker {
     pub uncounted: u64,
     pub open: Vec<Open>,
     living: FxHashMap<Tid, ThreadId>,
+    /// The objects of the latest waits, by their addresses.
+    recent_objects: [Option<(Arc<WaitObject>, ObjectId)>; 16],
     cpus: FxHashMap<Cpu, Processor>,
     /// The stretches that the latest event ended. The owner takes them away.
     pub ended: Vec<(ThreadId, Stretch)>,
@@ -100,7 +118,7 @@ impl Tracker {
             id = self.replace(event.tid);
         }
         match event.kind {
-            EventKind::Switch { next, state, stack, ref object } => {
+            EventKind::Switch { next, state, stack, ref object, quiet } => {
                 self.seen_running(id, event.cpu, true);
                 let phase = match state {
                     TaskState::Runnable => Phase::Runnable(Some(event.cpu)),
@@ -112,13 +130,27 @@ impl Tracker {
                     if matches!(phase, Phase::Blocked(..)) {
                         self.open[id.index()].wait_began = None;
                     }
-                    self.open[id.index()].stack = stack;
+                    let open = &mut self.open[id.index()];
+                    (open.stack, open.quiet) = (stack, quiet);
                 }
                 self.switch_in(next, event.cpu);
             }
-            EventKind::Waking { target, ref context, stack } => {
+            EventKind::Waking { target, ref context, stack, intake } => {
                 self.seen_running(id, event.cpu, false);
-                self.waking(id, target, context, stack);
+                self.waking(id, target, context, (stack, intake));
+            }
+            EventKind::TimerDue { due, stack, behind_timer } => {
+                let open = &mut self.open[id.index()];
+                if matches!(open.phase, Phase::Blocked(..)) {
+                    open.part = Some(Part::Late(due, Delay { stack, behind_timer }));
+                }
+            }
+            EventKind::Throttled { from, to, ref cgroup } => {
+                if matches!(self.open[id.index()].phase, Phase::Runnable(_)) {
+                    let part =
+                        Part::Throttled(Span { start: from, end: to }, self.object(Some(cgroup)));
+                    self.open[id.index()].part = Some(part);
+                }
             }
             EventKind::Fork { child } if child != Tid::IDLE && child != event.tid => {
                 self.seen_running(id, event.cpu, false);
@@ -176,6 +208,12 @@ impl Tracker {
         id
     }
 
+    /// When the thread's open or latest wait began.
+    pub fn latest_wait(&self, id: ThreadId) -> Option<Timestamp> {
+        let open = &self.open[id.index()];
+        if matches!(open.phase, Phase::Blocked(..)) { Some(open.since) } else { open.wait_began }
+    }
+
     /// Ends every stretch that is still open.
     pub fn finish(&mut self) {
         for id in self.roster.ids() {
@@ -183,6 +221,7 @@ impl Tracker {
         }
     }
 
+    #[inline(always)]
     pub fn id(&mut self, tid: Tid) -> ThreadId {
         match self.living.get(&tid) {
             Some(&id) => id,
@@ -191,16 +230,28 @@ impl Tracker {
     }
 
     fn object(&mut self, object: Option<&Arc<WaitObject>>) -> Option<ObjectId> {
-        let object = Arc::clone(object?);
+        let object = object?;
+        let slot = Arc::as_ptr(object).addr() / 16 % self.recent_objects.len();
+        if let Some((known, id)) = &self.recent_objects[slot]
+            && Arc::ptr_eq(known, object)
+        {
+            return Some(*id);
+        }
         let thread = match (object.kind, u32::try_from(object.key)) {
             (ObjectKind::Child | ObjectKind::Thread, Ok(tid @ 1..)) => {
                 self.living.get(&Tid(tid)).copied()
             }
             _ => None,
         };
-        self.roster.add_object(Waited { object, thread })
+        let id = self.roster.add_object(Waited { object: Arc::clone(object), thread })?;
+        // An id may stand for another thread by the next wait.
+        if !matches!(object.kind, ObjectKind::Child | ObjectKind::Thread) {
+            self.recent_objects[slot] = Some((Arc::clone(object), id));
+        }
+        Some(id)
     }
 
+    #[cold]
     fn replace(&mut self, tid: Tid) -> ThreadId {
         let id = if tid == Tid::IDLE { ThreadId::IDLE } else { self.roster.add(tid) };
         let untraced = Open {
@@ -212,6 +263,9 @@ impl Tracker {
             has_acted: false,
             wait_began: None,
             named: Timestamp(0),
+            quiet: false,
+            part: None,
+            last_wake: None,
         };
         self.open.resize(self.roster.threads.len(), untraced);
         self.living.insert(tid, id);
@@ -299,7 +353,13 @@ impl Tracker {
         }
     }
 
-    fn waking(&mut self, thread: ThreadId, target: Tid, context: &WakeContext, stack: StackId) {
+    fn waking(
+        &mut self,
+        thread: ThreadId,
+        target: Tid,
+        context: &WakeContext,
+        (stack, intake): (StackId, Intake),
+    ) {
         let target = self.id(target);
         // Where all threads are traced, one that is first seen being woken has slept since the start.
         if let Some(span) = self.span.filter(|_| !self.selective) {
@@ -310,7 +370,16 @@ impl Tracker {
             Phase::Running => self.open[target.index()].woken_early = true,
             Phase::Blocked(how, _) => {
                 let (name, context) = (self.roster.thread(thread).last_name(), context.clone());
-                let wake = self.roster.add_wake(Wake::By { thread, name, context, stack });
+                let delay = match self.open[target.index()].part {
+                    Some(Part::Late(_, delay)) => delay,
+                    _ => Delay::default(),
+                };
+                let wake = Wake::By { thread, name, context, stack, intake, delay };
+                let last = &mut self.open[target.index()].last_wake;
+                let wake = match *last {
+                    Some(id) if *self.roster.wake(id) == wake => id,
+                    _ => *last.insert(self.roster.add_wake(wake)),
+                };
                 self.end(target, State::Blocked(how, wake), false, Phase::Runnable(None));
             }
             Phase::Untraced | Phase::Runnable(_) | Phase::Gone => {}
@@ -343,11 +412,13 @@ impl Tracker {
         self.end(id, state, suspect, Phase::Gone);
     }
 
+    #[inline(always)]
     fn end(&mut self, id: ThreadId, state: State, suspect: bool, next: Phase) {
         self.end_at(self.now(), id, state, suspect, next);
     }
 
     /// `unreported` says that the event which should have ended the stretch never came.
+    #[inline(always)]
     fn end_at(
         &mut self,
         time: Timestamp,
@@ -368,8 +439,8 @@ impl Tracker {
             _ => None,
         };
         let (command, suspect) = (self.roster.thread(id).command, unreported || after_loss);
-        let segment = Segment { state, stack: open.stack, object, command, suspect };
-        self.ended.push((id, Stretch { span, segment }));
+        let segment = Segment { state, stack: open.stack, object, command, suspect, late: false };
+        self.ended.push((id, Stretch { span, segment, quiet: open.quiet, part: open.part.take() }));
         (open.phase, open.since, open.losses) = (next, time, self.losses);
     }
 }

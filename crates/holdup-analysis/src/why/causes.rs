@@ -1,36 +1,26 @@
-//! A ledger's sums as a short list of causes, and as stacks for a flame graph.
+//! A ledger's sums as a short list of causes.
 //!
 //! One cause is one chain of thread names, one kind, and one place in the user's own code.
 
 use std::cmp::Reverse;
 
-use holdup_model::{
-    Location, Name, Nanos, Profile, Space, StackId, Stacks, Unit, Waker, WeightedStack,
-};
-use indexmap::{IndexMap, IndexSet};
-use rustc_hash::FxHashMap;
+use holdup_model::{Name, Nanos, Profile, StackId, Stacks};
+use indexmap::IndexMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ledger::{ChainId, Ledger, Reason};
+use super::entries::{self, Entry};
+use super::ledger::Ledger;
 use super::walk::Walker;
-use super::{Cause, CauseKind, Unknown, frames, hot, links, objects};
-use crate::sched::{Origin, ThreadId};
-use crate::waker::Source;
+use super::{Cause, CauseKind, Detail, frames, hot, links, objects, profile};
 
 /// An object is a cause of its own from this fraction of its place's time on.
 const OBJECT_SHARE: u64 = 4;
-
-/// Time that ends in one exact stack.
-struct Entry {
-    chain: ChainId,
-    time: Nanos,
-    kind: CauseKind,
-    stack: StackId,
-    by: Option<Waker>,
-}
+/// A program that runs this often is one cause, whatever functions it runs.
+const MANY_RUNS: usize = 5;
 
 pub(super) fn of(walker: &Walker<'_>, ledger: &Ledger, stacks: &mut Stacks) -> Vec<Cause> {
-    let routes = routes(ledger);
-    summarise(walker, ledger, &routes, &entries(walker, ledger, &routes), stacks)
+    let routes = entries::routes(ledger);
+    summarise(walker, ledger, &routes, &entries::of(walker, ledger, &routes, stacks), stacks)
 }
 
 pub(super) fn with_profile(
@@ -38,100 +28,26 @@ pub(super) fn with_profile(
     ledger: &Ledger,
     stacks: &mut Stacks,
 ) -> (Vec<Cause>, Profile) {
-    let routes = routes(ledger);
-    let entries = entries(walker, ledger, &routes);
+    let routes = entries::routes(ledger);
+    let entries = entries::of(walker, ledger, &routes, stacks);
     let causes = summarise(walker, ledger, &routes, &entries, stacks);
-    (causes, profile(walker, ledger, &entries, stacks))
+    (causes, profile::of(walker, ledger, &entries, stacks))
 }
 
-/// For each chain, a number that it shares with the chains through threads of the same names.
-fn routes(ledger: &Ledger) -> Vec<usize> {
-    let (mut routes, mut known) = (Vec::new(), IndexSet::new());
-    for hop in ledger.hops() {
-        let parent = hop.parent.map(|parent| routes[parent.0 as usize]);
-        routes.push(known.insert_full((parent, hop.name)).0);
-    }
-    routes
-}
-
-fn entries(walker: &Walker<'_>, ledger: &Ledger, routes: &[usize]) -> Vec<Entry> {
-    let route = |chain: ChainId| routes[chain.0 as usize];
-    let mut samples = FxHashMap::<usize, Vec<_>>::default();
-    for (&(chain, stack), &count) in &ledger.samples {
-        samples.entry(route(chain)).or_default().push((chain, stack, count));
-    }
-    let mut times: Vec<_> = ledger.times.iter().map(|(&key, &time)| (key, time)).collect();
-    times.sort_unstable();
-    let (mut entries, mut sampled) = (Vec::new(), IndexMap::<usize, Nanos>::new());
-    for ((chain, reason), time) in times {
-        if reason == Reason::Running && samples.contains_key(&route(chain)) {
-            *sampled.entry(route(chain)).or_default() += time;
-        } else {
-            let stack = ledger.hop(chain).0.stack;
-            let (kind, by) = interpret(walker, reason, stack);
-            entries.push(Entry { chain, time, kind, stack, by });
-        }
-    }
-    // The time is measured, and the samples only say how to share it out.
-    for (route, time) in sampled {
-        let mut samples = samples.remove(&route).unwrap_or_default();
-        samples.sort_unstable();
-        let all: u64 = samples.iter().map(|sample| sample.2).sum();
-        let (mut seen, mut given) = (0, Nanos::ZERO);
-        for (chain, stack, count) in samples {
-            seen += count;
-            let due = Nanos((u128::from(time.0) * u128::from(seen) / u128::from(all)) as u64);
-            entries.push(Entry {
-                chain,
-                time: due - given,
-                kind: CauseKind::Running,
-                stack,
-                by: None,
-            });
-            given = due;
-        }
-    }
-    entries.retain(|entry| entry.time > Nanos::ZERO);
-    entries
-}
-
-/// `stack` is where the last thread of the chain waited.
-fn interpret(walker: &Walker<'_>, reason: Reason, stack: StackId) -> (CauseKind, Option<Waker>) {
-    let roster = &walker.schedule.roster;
-    let outside = |id: ThreadId, name, stack| {
-        let (comm, tid) = (roster.name(name).clone(), Some(roster.thread(id).tid));
-        (CauseKind::Outside, Some(Waker { comm, tid, stack }))
+/// By route: how many processes that began in the trace have taken it.
+fn runs(walker: &Walker<'_>, ledger: &Ledger, routes: &[usize]) -> FxHashMap<usize, usize> {
+    let is_a_run = |&(_, id): &(_, _)| {
+        let thread = walker.schedule.roster.thread(id);
+        thread.is_main() && thread.birth.is_some()
     };
-    match reason {
-        Reason::Running => (CauseKind::Running, None),
-        Reason::Lost => (CauseKind::Unknown(Unknown::Lost), None),
-        Reason::Runnable(by) => {
-            let comm = by.map_or_else(|| "[unknown]".into(), |by| roster.name(by).clone());
-            (CauseKind::Runnable, Some(Waker { comm, tid: None, stack: StackId::EMPTY }))
-        }
-        Reason::Unborn(parent) => {
-            outside(parent, roster.thread(parent).last_name(), StackId::EMPTY)
-        }
-        Reason::Woken(_) if walker.disk_waits.has(stack) => (CauseKind::Disk, None),
-        Reason::Woken(wake) => match *walker.origin(wake) {
-            Origin::Pending | Origin::Unseen if walker.sleeps.has(stack) => {
-                (CauseKind::Timer, None)
-            }
-            Origin::Pending => (CauseKind::Unknown(Unknown::StillBlocked), None),
-            Origin::Unseen => (CauseKind::Unknown(Unknown::NoWakeup), None),
-            Origin::Thread { thread, name, stack } => outside(thread, name, stack),
-            Origin::Interrupt { ref source, ref label } => match source {
-                Source::Timer => (CauseKind::Timer, None),
-                Source::Disk => (CauseKind::Disk, None),
-                Source::Net => (CauseKind::Net, None),
-                _ if walker.sleeps.has(stack) => (CauseKind::Timer, None),
-                _ => (
-                    CauseKind::Irq,
-                    Some(Waker { comm: label.clone(), tid: None, stack: StackId::EMPTY }),
-                ),
-            },
-        },
-    }
+    let takers: FxHashSet<_> = ledger
+        .takers()
+        .filter(is_a_run)
+        .map(|(chain, id)| (routes[chain.0 as usize], id))
+        .collect();
+    let mut runs = FxHashMap::default();
+    takers.into_iter().for_each(|(route, _)| *runs.entry(route).or_default() += 1);
+    runs
 }
 
 fn summarise(
@@ -143,37 +59,88 @@ fn summarise(
 ) -> Vec<Cause> {
     let mut groups = IndexMap::<_, Vec<&Entry>>::new();
     for entry in entries {
-        let place = match entry.kind {
-            CauseKind::Running | CauseKind::Runnable => StackId::EMPTY,
-            _ => frames::own_part(stacks, entry.stack),
-        };
+        // What the kernel does to a thread is one cause wherever it finds the thread.
+        let has_place = !matches!(entry.kind, CauseKind::Running | CauseKind::Runnable)
+            && matches!(entry.detail, None | Some(Detail::Timeout));
+        let place = if has_place { frames::place(stacks, entry.stack) } else { Vec::new() };
         let by = entry.by.as_ref().map(|by| &by.comm);
         groups
-            .entry((routes[entry.chain.0 as usize], entry.kind, by, place))
+            .entry((routes[entry.chain.0 as usize], entry.kind, entry.detail, by, place))
             .or_default()
             .push(entry);
     }
+    let runs = runs(walker, ledger, routes);
     let mut causes = Vec::new();
     for members in groups.into_values().flat_map(|members| by_object(walker, ledger, members)) {
-        let cause = |entry: &Entry, stack, hottest, part: &mut dyn Iterator<Item = &Entry>| {
-            let mut shares = IndexMap::<_, Nanos>::new();
-            part.for_each(|entry| *shares.entry(entry.chain).or_default() += entry.time);
-            let chain = links::of(walker, ledger, (entry.chain, stack), &shares);
-            let time = shares.into_values().sum();
-            Cause { time, kind: entry.kind, chain, by: entry.by.clone(), hottest }
+        let runs = runs
+            .get(&routes[members[0].chain.0 as usize])
+            .copied()
+            .filter(|&runs| runs >= MANY_RUNS);
+        if members[0].kind != CauseKind::Running || members[0].detail.is_some() {
+            let usual = usual(ledger, &members);
+            causes.push(Cause {
+                runs,
+                ..cause(walker, ledger, &members, (usual, usual.stack), Vec::new())
+            });
+            continue;
+        }
+        let samples: Vec<_> = members.iter().map(|entry| (entry.stack, entry.time)).collect();
+        let hot = if runs.is_some() {
+            vec![hot::whole(&samples, stacks)]
+        } else {
+            hot::group(&samples, stacks)
         };
-        if members[0].kind == CauseKind::Running {
-            let samples: Vec<_> = members.iter().map(|entry| (entry.stack, entry.time)).collect();
-            causes.extend(hot::group(&samples, stacks).into_iter().map(|hot| {
-                let part = &mut hot.members.iter().map(|&index| members[index]);
-                cause(members[hot.heaviest], hot.stack, hot.hottest, part)
-            }));
-        } else if let Some(heaviest) = members.iter().max_by_key(|entry| entry.time) {
-            causes.push(cause(heaviest, heaviest.stack, Vec::new(), &mut members.iter().copied()));
+        for hot in hot {
+            let part: Vec<_> = hot.members.iter().map(|&index| members[index]).collect();
+            causes.push(Cause {
+                runs,
+                ..cause(walker, ledger, &part, (usual(ledger, &part), hot.stack), hot.hottest)
+            });
         }
     }
     causes.sort_by_key(|cause| Reverse(cause.time));
     causes
+}
+
+/// An entry whose stacks, all along its chain, are those with most of the time.
+fn usual<'a>(ledger: &Ledger, members: &[&'a Entry]) -> &'a Entry {
+    let mut sums = IndexMap::<Vec<StackId>, (Nanos, &Entry)>::new();
+    for &entry in members {
+        let own =
+            (entry.kind != CauseKind::Running || entry.detail.is_some()).then_some(entry.stack);
+        let along = ledger.back_from(entry.chain).map(|id| ledger.hop(id).0.stack).chain(own);
+        sums.entry(along.collect()).or_insert((Nanos::ZERO, entry)).0 += entry.time;
+    }
+    sums.into_values().max_by_key(|sum| sum.0).map_or(members[0], |sum| sum.1)
+}
+
+fn cause(
+    walker: &Walker<'_>,
+    ledger: &Ledger,
+    members: &[&Entry],
+    (shown, stack): (&Entry, StackId),
+    hottest: Vec<(Name, Nanos)>,
+) -> Cause {
+    let mut shares = IndexMap::<_, Nanos>::new();
+    members.iter().for_each(|entry| *shares.entry(entry.chain).or_default() += entry.time);
+    let hops = |&chain| ledger.back_from(chain).map(|id| ledger.hop(id).0);
+    let timeouts = shares
+        .keys()
+        .filter(|_| shown.detail == Some(Detail::Timeout))
+        .filter_map(|chain| ledger.timeouts.get(chain));
+    Cause {
+        time: shares.values().copied().sum(),
+        kind: shown.kind,
+        detail: shown.detail,
+        idle: hops(&shown.chain).any(|hop| hop.idle),
+        inferred: shares.keys().flat_map(hops).any(|hop| hop.inferred),
+        timeouts: timeouts.sum(),
+        runs: None,
+        chain: links::of(walker, ledger, (shown.chain, stack), &shares),
+        by: shown.by.clone(),
+        by_pid: shown.by_pid,
+        hottest,
+    }
 }
 
 /// One place in the code can wait on many things. Each kind of object is a cause of its own, and so
@@ -196,60 +163,17 @@ fn by_object<'a>(
     let mut groups = IndexMap::<_, Vec<_>>::new();
     for (object, entry) in objects.iter().zip(members) {
         let key = object.as_ref().map(|(kind, name)| {
-            (
-                kind,
-                (objects::has_lasting_name(*kind, name) && times[object].0 >= least)
-                    .then_some(name),
-            )
+            let stands_alone = objects::has_lasting_name(*kind, name) && times[object].0 >= least;
+            (kind, stands_alone.then_some(name))
         });
         groups.entry(key).or_default().push(entry);
     }
+    // Waits whose object is not known are most likely more of the same.
+    if groups.len() == 2
+        && groups.contains_key(&None)
+        && groups.values().flatten().all(|entry| entry.detail.is_some())
+    {
+        return vec![groups.into_values().flatten().collect()];
+    }
     groups.into_values().collect()
-}
-
-/// Each waker's stack stands on the stack of the thread that waited for it.
-fn profile(
-    walker: &Walker<'_>,
-    ledger: &Ledger,
-    entries: &[Entry],
-    stacks: &mut Stacks,
-) -> Profile {
-    let roster = &walker.schedule.roster;
-    let mark = |stacks: &mut Stacks, under, text: String| {
-        let location = stacks.add_location(Location::named(Space::User, text.into()));
-        stacks.push(under, location)
-    };
-    // For each chain: its subject's name, and all that lies under its last thread's frames.
-    let mut bases: Vec<(&Name, StackId)> = Vec::new();
-    for hop in ledger.hops() {
-        let name = roster.name(hop.name);
-        bases.push(hop.parent.map_or((name, StackId::EMPTY), |parent| {
-            let (subject, base) = bases[parent.0 as usize];
-            let waits_in = frames::own_part(stacks, ledger.hop(parent).0.stack);
-            let under = stacks.join(base, waits_in);
-            (subject, mark(stacks, under, format!("-> {}", name.as_str())))
-        }));
-    }
-    let mut sums = IndexMap::<(&Name, StackId), Nanos>::new();
-    for entry in entries {
-        let (subject, base) = bases[entry.chain.0 as usize];
-        let stack = stacks.join(base, entry.stack);
-        let stack = match (entry.kind, &entry.by) {
-            (CauseKind::Running, _) if entry.stack != StackId::EMPTY => stack,
-            (kind, None) => mark(stacks, stack, format!("[{}]", kind.name())),
-            (kind, Some(by)) => {
-                mark(stacks, stack, format!("[{}: {}]", kind.name(), by.comm.as_str()))
-            }
-        };
-        *sums.entry((subject, stack)).or_default() += entry.time;
-    }
-    let row = |((comm, stack), time): ((&Name, StackId), Nanos)| WeightedStack {
-        value: time.0,
-        count: None,
-        comm: comm.clone(),
-        tid: None,
-        stack,
-        waker: None,
-    };
-    Profile { unit: Unit::Nanoseconds, rows: sums.into_iter().map(row).collect() }
 }

@@ -26,8 +26,6 @@ pub struct Why {
     pub stalls: Vec<Stall>,
     /// All that are as long as the query's minimum.
     pub stall_count: u64,
-    /// The longest stall, however short.
-    pub longest: Nanos,
     pub hangs: Vec<Hang>,
     /// There were too many distinct chains, so some lack their middle.
     pub shortened: bool,
@@ -37,12 +35,21 @@ pub struct Why {
     pub uncounted: u64,
     /// How many traces were merged into it.
     pub traces: usize,
+    /// With `--busy`: how many threads were left out, because they have no wait for new work and mostly sleep.
+    pub sleepers: usize,
+    /// The longest stall, however short. A wait for new work counts too, though it is not listed.
+    pub longest: Nanos,
     pub(super) subjects: Vec<(ThreadId, Vec<Span>)>,
 }
 
 impl Why {
     pub fn subjects(&self) -> &[ThreadTimes] {
         &self.threads[..self.threads.partition_point(|thread| thread.is_subject)]
+    }
+
+    /// The part of the total in which the subjects waited for new work.
+    pub fn idle(&self) -> Nanos {
+        self.causes.iter().filter(|cause| cause.idle).map(|cause| cause.time).sum()
     }
 
     pub fn total(&self) -> Nanos {
@@ -89,6 +96,37 @@ pub enum Unknown {
     NoWakeup,
     /// Events were lost meanwhile.
     Lost,
+    /// An event loop waited for several things, and the trace cannot say which of them mattered.
+    Ambiguous,
+}
+
+/// What more there is to say than a cause's kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Detail {
+    Timeout,
+    Late,
+    Throttled,
+    PageFault,
+    Reclaim,
+    Compaction,
+    MemoryLimit,
+    DirtyPages,
+}
+
+impl Detail {
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::Late => "late",
+            Self::Throttled => "throttled",
+            Self::PageFault => "page_fault",
+            Self::Reclaim => "reclaim",
+            Self::Compaction => "compaction",
+            Self::MemoryLimit => "memory_limit",
+            Self::DirtyPages => "dirty_pages",
+        }
+    }
 }
 
 impl CauseKind {
@@ -111,10 +149,21 @@ impl CauseKind {
 pub struct Cause {
     pub time: Nanos,
     pub kind: CauseKind,
+    pub detail: Option<Detail>,
+    /// The subject was waiting for new work.
+    pub idle: bool,
+    /// A rule, and not a wakeup, led to it or to a part of it.
+    pub inferred: bool,
+    /// How often the wait timed out.
+    pub timeouts: u64,
+    /// How many runs of a program it sums, where that is many.
+    pub runs: Option<usize>,
+    /// The process of a waker that was not traced.
+    pub by_pid: Option<Pid>,
     /// From the subject to the thread that ran or waited. Never empty. Where a cause sums several
     /// stacks, these are the ones with the most time.
     pub chain: Vec<Link>,
-    /// Who had the CPU, or the waker where the chain ends at one.
+    /// Who had the CPU, what delayed the timer, or the waker where the chain ends at one.
     pub by: Option<Waker>,
     /// For running code, the innermost functions of its samples, largest first.
     pub hottest: Vec<(Name, Nanos)>,

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use holdup_model::{Frame, Location, LocationId, Name, Nanos, StackId, Stacks};
+use holdup_model::{Location, Name, Nanos, StackId, Stacks};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::frames::is_own;
+use super::frames::{Function, is_own};
 
 /// A function is a cause of its own from this fraction of the time on.
 const SHARE: u64 = 5;
@@ -15,18 +15,9 @@ const HOTTEST: usize = 3;
 pub(super) struct Hot {
     /// Its samples, as indices.
     pub members: Vec<usize>,
-    /// The sample with the most time, as an index.
-    pub heaviest: usize,
-    /// Its stack, down to the function that all of this time lies under.
+    /// The stack of its heaviest sample, down to the function that all of this time lies under.
     pub stack: StackId,
     pub hottest: Vec<(Name, Nanos)>,
-}
-
-/// A frame's function, whichever line it is at.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Function {
-    Named(Name),
-    At(LocationId),
 }
 
 /// Each sample is in one group.
@@ -90,31 +81,43 @@ pub(super) fn group(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Vec<Ho
     let hot = |(heaviest, depth, members): (usize, usize, Vec<usize>)| {
         let hottest = hottest(members.iter().map(|&index| samples[index]), stacks);
         let stack = outermost(stacks, samples[heaviest].0, depth);
-        Hot { members, heaviest, stack, hottest }
+        Hot { members, stack, hottest }
     };
     by_function.into_values().map(hot).collect()
 }
 
-/// The functions from the outermost to the user's innermost own. All, if none is the user's.
-fn own_path(stacks: &Stacks, stack: StackId) -> Vec<Function> {
-    let locations = stacks.path(stack).into_iter();
-    let frames: Vec<(LocationId, Frame<'_>)> =
-        locations.flat_map(|id| stacks.frames_at(id).map(move |frame| (id, frame))).collect();
-    let depth =
-        frames.iter().rposition(|(_, frame)| is_own(frame)).map_or(frames.len(), |at| at + 1);
-    let function = |(id, frame): &(LocationId, Frame<'_>)| match frame.symbol {
-        Some(symbol) => Function::Named(symbol.function.clone()),
-        None => Function::At(*id),
-    };
-    frames[..depth].iter().map(function).collect()
+/// All the samples as one group. It is under a function only if that has most of the time.
+pub(super) fn whole(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Hot {
+    let all: Nanos = samples.iter().map(|sample| sample.1).sum();
+    let has_most =
+        |hot: &Hot| hot.members.iter().map(|&index| samples[index].1).sum::<Nanos>().0 > all.0 / 2;
+    let stack =
+        group(samples, stacks).into_iter().find(has_most).map_or(StackId::EMPTY, |hot| hot.stack);
+    Hot {
+        members: (0..samples.len()).collect(),
+        stack,
+        hottest: hottest(samples.iter().copied(), stacks),
+    }
 }
 
-/// The stack of the first `depth` frames, which may end between two inlined functions.
+/// The functions from the outermost to the user's innermost own. All, if none is the user's.
+fn own_path(stacks: &Stacks, stack: StackId) -> Vec<Function> {
+    let frames: Vec<_> = stacks.frames(stack).collect();
+    let depth = frames.iter().rposition(is_own).map_or(frames.len(), |at| at + 1);
+    let mut path: Vec<_> = frames[..depth].iter().map(Function::of).collect();
+    path.dedup_by(|next, last| next == last && matches!(next, Function::In(_)));
+    path
+}
+
+/// The stack of the first `depth` functions of its path, which may end between two inlined ones.
 fn outermost(stacks: &mut Stacks, stack: StackId, mut depth: usize) -> StackId {
-    let mut kept = StackId::EMPTY;
+    let (mut kept, mut unnamed_in) = (StackId::EMPTY, None);
     for mut id in stacks.path(stack) {
         let location = stacks.location(id);
-        let frames = location.symbols.len().max(1);
+        let module = location.symbols.is_empty().then_some(location.module);
+        let goes_on = module.is_some() && unnamed_in == module;
+        let frames = if goes_on { 0 } else { location.symbols.len().max(1) };
+        unnamed_in = module;
         if depth == 0 {
             break;
         } else if depth < frames {
@@ -132,7 +135,7 @@ fn hottest(samples: impl Iterator<Item = (StackId, Nanos)>, stacks: &Stacks) -> 
     for (stack, time) in samples {
         let innermost = stacks.walk(stack).next().and_then(|id| stacks.frames_at(id).next_back());
         if let Some(frame) = innermost {
-            *sums.entry(frame.function().into_owned()).or_default() += time;
+            *sums.entry(frame.function_or_module()).or_default() += time;
         }
     }
     let mut sums: Vec<_> = sums.into_iter().collect();

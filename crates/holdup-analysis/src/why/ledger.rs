@@ -2,7 +2,7 @@
 
 use holdup_model::{Nanos, StackId};
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::sched::{CommandId, NameId, ObjectId, Span, ThreadId, WakeId};
 
@@ -11,6 +11,9 @@ const MAX_DETAILED_LINKS: usize = 50_000;
 /// Threads that wake each other at random make a new chain each time. Past this many links,
 /// new chains keep only their two ends.
 const MAX_LINKS: usize = 100_000;
+
+/// The runs of a program are counted up to about this many.
+const MAX_SHARED: usize = 1 << 20;
 
 /// A chain's last link. Parents have smaller ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,6 +28,10 @@ pub(super) struct Hop {
     pub on: Option<On>,
     pub command: Option<CommandId>,
     pub unborn: bool,
+    /// A rule, and not a wakeup, leads on from here.
+    pub inferred: bool,
+    /// The subject is waiting for new work.
+    pub idle: bool,
 }
 
 /// What a link waited on.
@@ -45,6 +52,13 @@ pub(super) enum Reason {
     Woken(WakeId),
     /// It was yet to be started by a thread that was not traced then.
     Unborn(ThreadId),
+    /// Its cgroup's quota is used up.
+    Throttled,
+    /// Nothing came but the end of the time that it was willing to wait.
+    TimedOut,
+    /// The timer behind this wakeup was due already.
+    Late(WakeId),
+    Ambiguous,
     Lost,
 }
 
@@ -52,14 +66,35 @@ pub(super) enum Reason {
 pub(super) struct Ledger {
     /// With the thread, as long as only one has taken that place.
     hops: IndexMap<Hop, Option<ThreadId>, FxBuildHasher>,
+    /// The latest results of `extend`, since threads repeat themselves.
+    recent: [Option<(Hop, ThreadId, ChainId)>; 32],
     pub times: FxHashMap<(ChainId, Reason), Nanos>,
     pub samples: FxHashMap<(ChainId, StackId), u64>,
+    pub timeouts: FxHashMap<ChainId, u64>,
+    /// The threads of each link that several have taken.
+    pub shared: FxHashSet<(ChainId, ThreadId)>,
     /// Where each charge lay, if anybody wants to know.
     pub path: Option<Vec<(ThreadId, Span)>>,
 }
 
 impl Ledger {
-    pub fn extend(&mut self, mut hop: Hop, thread: ThreadId) -> ChainId {
+    #[inline(always)]
+    pub fn extend(&mut self, hop: Hop, thread: ThreadId) -> ChainId {
+        let mixed = hop.parent.map_or(0, |id| id.0 + 1).rotate_left(16)
+            ^ hop.stack.0 << 1
+            ^ u32::from(hop.on.is_some());
+        let slot = (mixed.wrapping_mul(0x9e37_79b9) >> 27) as usize;
+        match self.recent[slot] {
+            Some((known, taker, id)) if known == hop && taker == thread => id,
+            _ => {
+                let id = self.add(hop, thread);
+                self.recent[slot] = Some((hop, thread, id));
+                id
+            }
+        }
+    }
+
+    fn add(&mut self, mut hop: Hop, thread: ThreadId) -> ChainId {
         if self.lacks_details() && !self.hops.contains_key(&hop) {
             (hop.on, hop.command) = (None, None);
         }
@@ -69,12 +104,19 @@ impl Ledger {
         let entry = self.hops.entry(hop);
         let id = ChainId(entry.index() as u32);
         let known = entry.or_insert(Some(thread));
+        if *known != Some(thread) && self.shared.len() < MAX_SHARED {
+            self.shared.extend([known.unwrap_or(thread), thread].map(|thread| (id, thread)));
+        }
         *known = known.filter(|&known| known == thread);
         id
     }
 
+    #[inline]
     pub fn charge(&mut self, chain: ChainId, reason: Reason, thread: ThreadId, span: Span) {
-        *self.times.entry((chain, reason)).or_default() += span.length();
+        match self.times.get_mut(&(chain, reason)) {
+            Some(time) => *time += span.length(),
+            None => _ = self.times.insert((chain, reason), span.length()),
+        }
         match self.path.as_mut().map(|path| (path.last().copied(), path)) {
             Some((Some((last, before)), path)) if last == thread && before.end == span.start => {
                 path.pop();
@@ -87,6 +129,13 @@ impl Ledger {
 
     pub fn lacks_details(&self) -> bool {
         self.hops.len() >= MAX_DETAILED_LINKS
+    }
+
+    /// Each link with each thread that has taken it.
+    pub fn takers(&self) -> impl Iterator<Item = (ChainId, ThreadId)> {
+        let alone =
+            self.hops.values().zip(0..).filter_map(|(thread, id)| Some((ChainId(id), (*thread)?)));
+        alone.chain(self.shared.iter().copied())
     }
 
     pub fn is_full(&self) -> bool {

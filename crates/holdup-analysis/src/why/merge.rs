@@ -6,7 +6,7 @@ use holdup_model::Stacks;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
-use super::{Cause, CauseKind, STALLS_EXPLAINED, WaitedOn, Why, frames};
+use super::{Cause, CauseKind, WaitedOn, Why, frames};
 
 impl Why {
     /// Both must use these stacks. The result has no timeline, and keeps this one's times.
@@ -15,6 +15,7 @@ impl Why {
         self.guessed |= other.guessed;
         self.shortened |= other.shortened;
         self.lacks_details |= other.lacks_details;
+        self.sleepers += other.sleepers;
         self.uncounted += other.uncounted;
         self.stall_count += other.stall_count;
         self.longest = self.longest.max(other.longest);
@@ -26,7 +27,7 @@ impl Why {
         self.hangs.sort_by_key(|hang| Reverse(hang.length));
         self.stalls.extend(other.stalls);
         self.stalls.sort_by_key(|stall| Reverse(stall.span.length()));
-        self.stalls.truncate(STALLS_EXPLAINED);
+        self.stalls.truncate(self.query.stalls);
 
         let mut causes = IndexMap::new();
         for cause in self.causes.drain(..).chain(other.causes) {
@@ -50,7 +51,13 @@ fn identity(cause: &Cause, stacks: &Stacks) -> impl Eq + std::hash::Hash + use<>
         let stands_alone = on.part.is_none() && on.has_lasting_name();
         (on.kind, stands_alone.then(|| on.name.clone()))
     });
-    (via, cause.kind, cause.by.as_ref().map(|by| by.comm.clone()), place, object)
+    (
+        via,
+        (cause.kind, cause.detail, cause.idle),
+        cause.by.as_ref().map(|by| by.comm.clone()),
+        place,
+        object,
+    )
 }
 
 fn absorb(cause: &mut Cause, other: Cause) {
@@ -68,6 +75,9 @@ fn absorb(cause: &mut Cause, other: Cause) {
         }
     }
     cause.time += other.time;
+    cause.inferred |= other.inferred;
+    cause.timeouts += other.timeouts;
+    cause.runs = cause.runs.zip(other.runs).map(|(one, other)| one + other);
     for (function, time) in other.hottest {
         match cause.hottest.iter_mut().find(|known| known.0 == function) {
             Some(known) => known.1 += time,

@@ -3,14 +3,21 @@
 //! Every nanosecond of a subject's time is charged to exactly one cause.
 
 mod causes;
+mod details;
+mod entries;
+mod event_loop;
 mod finding;
 mod frames;
 mod hot;
+mod idle;
 mod jobs;
+mod keep;
 mod ledger;
 mod links;
 mod merge;
 mod objects;
+mod profile;
+mod stalls;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -20,37 +27,68 @@ mod walk;
 mod within;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 
 pub use finding::{
-    Cause, CauseKind, Hang, IrqsOff, Link, Stall, ThreadTimes, Unknown, WaitedOn, Why,
+    Cause, CauseKind, Detail, Hang, IrqsOff, Link, Stall, ThreadTimes, Unknown, WaitedOn, Why,
 };
 pub use frames::is_own;
-use holdup_model::{Nanos, Stacks};
+use holdup_model::{Nanos, StackId, Stacks};
 use ledger::{Ledger, On};
+use rustc_hash::FxHashSet;
+use stalls::Stalls;
 pub use subject::WhyError;
 pub use trigger::{Fired, Trigger};
 use walk::Walker;
 
 use crate::sched::{Schedule, Span, State, ThreadId, Wake};
 
-/// How many of the worst stalls are explained one by one.
-const STALLS_EXPLAINED: usize = 20;
+/// Which of a thread's time is explained. Each stretch of kept time is a stall, unless all is kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Focus {
+    #[default]
+    All,
+    /// The time under this function.
+    Within(String),
+    /// The time between waits for new work.
+    Busy,
+    /// From when a timer was due until its thread ran.
+    Late,
+}
+
+impl Focus {
+    pub fn function(&self) -> Option<&str> {
+        if let Self::Within(function) = self { Some(function) } else { None }
+    }
+}
+
+/// A subject with its time, and the stacks at which it waits for new work.
+struct Subject {
+    id: ThreadId,
+    spans: Vec<Span>,
+    idle: FxHashSet<StackId>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Query {
     /// A thread's name or tid. All threads of that name are subjects.
     pub thread: Option<String>,
-    /// Keep only the time under this function.
-    pub within: Option<String>,
+    pub focus: Focus,
     /// The shortest stall worth listing.
     pub min: Nanos,
     pub window: Span,
+    /// How many of the worst stalls are explained one by one.
+    pub stalls: usize,
 }
 
 impl Default for Query {
     fn default() -> Self {
-        Self { thread: None, within: None, min: Nanos::from_millis(1), window: Span::ALL }
+        Self {
+            thread: None,
+            focus: Focus::All,
+            min: Nanos::from_millis(1),
+            window: Span::ALL,
+            stalls: 20,
+        }
     }
 }
 
@@ -59,7 +97,19 @@ impl Schedule {
     pub fn why(&self, query: &Query, stacks: &mut Stacks) -> Result<Why, WhyError> {
         let traced = self.span.ok_or(WhyError::Empty)?;
         let span = traced.overlap(query.window).ok_or(WhyError::Empty)?;
-        let kept = within::kept(self, span, query.within.as_deref(), stacks)?;
+        let walker = Walker::new(self, &query.focus, stacks);
+        let (kept, sleepers) = match query.focus {
+            Focus::Busy => walker.busy(
+                span,
+                |id| query.thread.as_ref().is_some_and(|name| subject::is_called(self, id, name)),
+                stacks,
+            ),
+            Focus::Late => {
+                let late = self.roster.ids().map(|id| (id, walker.late(id, span)));
+                (late.filter(|thread| !thread.1.is_empty()).collect(), 0)
+            }
+            _ => (within::kept(self, span, query.focus.function(), stacks)?, 0),
+        };
         let times = |(id, spans): &(ThreadId, Vec<Span>)| self.times(*id, spans);
         let at_the_end = |(id, spans): &(ThreadId, Vec<Span>)| {
             spans.last().filter(|last| last.end == span.end).map(|_| *id)
@@ -71,21 +121,22 @@ impl Schedule {
         for ((id, spans), thread) in kept.into_iter().zip(&mut threads) {
             thread.is_subject = chosen.contains(&id);
             if thread.is_subject {
-                subjects.push((id, spans));
+                let places = (query.focus == Focus::All).then(|| walker.places(id, span, stacks));
+                let idle =
+                    places.map(|places| places.idle(self.roster.thread(id).is_main(), false));
+                subjects.push(Subject { id, spans, idle: idle.unwrap_or_default() });
             }
         }
         threads.sort_by_key(|thread| (!thread.is_subject, Reverse(thread.wall()), thread.tid));
 
-        let walker = Walker::new(self, stacks);
         let mut ledger = Ledger::default();
-        for (id, spans) in &subjects {
-            spans.iter().for_each(|&span| walker.walk(*id, span, &mut ledger));
+        for Subject { id, spans, idle } in &subjects {
+            spans.iter().for_each(|&span| walker.walk(*id, idle, span, &mut ledger));
         }
         let (causes, profile) = causes::with_profile(&walker, &ledger, stacks);
-        let (stall_count, worst) = self.worst_stalls(&subjects, query);
-        let longest = worst.first().map_or(Nanos::ZERO, |stall| stall.0.length());
-        let listed = worst.into_iter().filter(|stall| stall.0.length() >= query.min);
-        let stalls = listed.map(|(span, id)| self.explain(&walker, id, span, stacks)).collect();
+        let Stalls { count: stall_count, longest, worst } = stalls::find(&walker, &subjects, query);
+        let stalls =
+            worst.into_iter().map(|(span, id)| self.explain(&walker, id, span, stacks)).collect();
         let hangs = self.hangs(&walker, &survivors, span);
         if let Some(error) = self.take_failure() {
             return Err(WhyError::Spool(error.to_string()));
@@ -106,7 +157,8 @@ impl Schedule {
             uncounted: self.uncounted,
             shortened: ledger.is_full(),
             traces: 1,
-            subjects,
+            sleepers,
+            subjects: subjects.into_iter().map(|subject| (subject.id, subject.spans)).collect(),
         })
     }
 
@@ -129,47 +181,9 @@ impl Schedule {
         times
     }
 
-    /// How many stalls are long enough to list, and the longest of all, longest first.
-    ///
-    /// A stall is a stay under the function, or else a stay off the CPU.
-    fn worst_stalls(
-        &self,
-        subjects: &[(ThreadId, Vec<Span>)],
-        query: &Query,
-    ) -> (u64, Vec<(Span, ThreadId)>) {
-        let (mut count, mut worst) = (0, BinaryHeap::new());
-        let mut offer = |span: Span, id| {
-            count += u64::from(span.length() >= query.min);
-            let stall = (Reverse(span.length()), span, id);
-            if worst.len() < STALLS_EXPLAINED {
-                worst.push(stall);
-            } else if let Some(mut least) = worst.peek_mut().filter(|least| stall < **least) {
-                *least = stall;
-            }
-        };
-        for (id, spans) in subjects {
-            for &span in spans {
-                if query.within.is_some() {
-                    offer(span, *id);
-                    continue;
-                }
-                let mut off: Option<Span> = None;
-                for (part, segment) in self.during(*id, span) {
-                    if segment.state != State::Running && !segment.suspect {
-                        off.get_or_insert(part).end = part.end;
-                    } else if let Some(off) = off.take() {
-                        offer(off, *id);
-                    }
-                }
-                off.into_iter().for_each(|off| offer(off, *id));
-            }
-        }
-        (count, worst.into_sorted_vec().into_iter().map(|(_, span, id)| (span, id)).collect())
-    }
-
     fn explain(&self, walker: &Walker<'_>, id: ThreadId, span: Span, stacks: &mut Stacks) -> Stall {
         let mut ledger = Ledger::default();
-        walker.walk(id, span, &mut ledger);
+        walker.walk(id, &FxHashSet::default(), span, &mut ledger);
         let comm = |id, time| self.roster.name(self.roster.thread(id).name_at(time)).clone();
         let overlapping = self.irqs_off.iter().filter(|off| off.span.overlap(span).is_some());
         let mut irqs_off: Vec<_> = overlapping

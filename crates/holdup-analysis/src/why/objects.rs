@@ -2,9 +2,9 @@
 //!
 //! The kernel sees only a futex. The waiter's frames say what the program uses it for.
 
-use holdup_model::{FrameRole, Location, Name, ObjectKind, Space, StackId, Stacks};
+use holdup_model::{FrameRole, Name, ObjectKind, StackId, Stacks};
 
-use super::frames::Marked;
+use super::frames::{Marked, has_function};
 use super::ledger::On;
 use crate::sched::{ObjectId, Schedule, ThreadId, Waited};
 
@@ -25,7 +25,7 @@ const LOCKS: [&str; 14] = [
     "absl::Mutex::Lock",
     "runtime.lock2",
 ];
-const CONDITIONS: [&str; 7] = [
+const CONDITIONS: [&str; 8] = [
     "pthread_cond_wait",
     "pthread_cond_timedwait",
     "pthread_cond_clockwait",
@@ -33,6 +33,7 @@ const CONDITIONS: [&str; 7] = [
     "cnd_timedwait",
     "condition_variable::",
     "Condvar::wait",
+    "Condvar>::wait",
 ];
 
 pub(super) struct Objects<'a> {
@@ -41,12 +42,6 @@ pub(super) struct Objects<'a> {
     conditions: Marked,
     in_pthreads: Marked,
     fifos: Marked,
-}
-
-fn has_function(location: &Location, parts: &[&str]) -> bool {
-    let mut functions = location.symbols.iter().map(|symbol| symbol.function.as_str());
-    location.space == Space::User
-        && functions.any(|name| parts.iter().any(|part| name.contains(part)))
 }
 
 impl<'a> Objects<'a> {

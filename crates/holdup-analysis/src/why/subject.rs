@@ -4,7 +4,7 @@ use std::fmt;
 
 use holdup_model::{Name, Nanos, TaskState};
 
-use super::{Query, ThreadTimes};
+use super::{Focus, Query, ThreadTimes};
 use crate::sched::{Schedule, Span, State, ThreadId};
 
 /// How many names an error offers.
@@ -13,6 +13,8 @@ const OFFERED: usize = 12;
 #[derive(Debug, PartialEq, Eq)]
 pub enum WhyError {
     Empty,
+    /// No thread was busy, or late.
+    NoSuchTime(Focus),
     /// The trace could not be read back from the disk, for this reason.
     Spool(String),
     NoThread {
@@ -38,6 +40,12 @@ impl fmt::Display for WhyError {
         };
         match self {
             Self::Empty => f.write_str("no thread was traced in that time"),
+            Self::NoSuchTime(Focus::Late) => {
+                f.write_str("no traced thread was woken by a timer, so none was late")
+            }
+            Self::NoSuchTime(_) => {
+                f.write_str("every traced thread was waiting for new work all the time")
+            }
             Self::Spool(error) => {
                 write!(f, "cannot read the trace back from its temporary file: {error}")
             }
@@ -74,18 +82,27 @@ pub(super) fn choose(
         if !named.is_empty() {
             return Ok((named, false));
         }
+        if query.focus.function().is_none()
+            && query.focus != Focus::All
+            && schedule.roster.ids().any(|id| is_called(schedule, id, wanted))
+        {
+            return Err(WhyError::NoSuchTime(query.focus.clone()));
+        }
         let mut known: Vec<_> = times.iter().map(|thread| thread.comm.clone()).collect();
         known.sort();
         known.dedup();
         let wanted = wanted.as_str().into();
-        return Err(match query.within.as_deref() {
+        return Err(match query.focus.function() {
             Some(function) => {
                 WhyError::NotUnder { thread: wanted, function: function.into(), known }
             }
             None => WhyError::NoThread { wanted, known },
         });
     }
-    if query.within.is_some() {
+    if kept.is_empty() {
+        return Err(WhyError::NoSuchTime(query.focus.clone()));
+    }
+    if query.focus != Focus::All {
         return Ok((ids().collect(), false));
     }
     if let Some(subject) = ids().find(|&id| Some(id) == schedule.subject) {
@@ -97,7 +114,7 @@ pub(super) fn choose(
     Ok((vec![scored.max().ok_or(WhyError::Empty)?.2], true))
 }
 
-fn is_called(schedule: &Schedule, id: ThreadId, wanted: &str) -> bool {
+pub(super) fn is_called(schedule: &Schedule, id: ThreadId, wanted: &str) -> bool {
     let thread = schedule.roster.thread(id);
     wanted.parse() == Ok(thread.tid.0)
         || thread.names().any(|name| names_match(schedule.roster.name(name), wanted))

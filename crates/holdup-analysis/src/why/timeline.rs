@@ -17,11 +17,11 @@ impl Schedule {
     /// The subjects' tracks come first, then those with a tenth of the critical path, then the
     /// others on it, then the rest.
     pub fn timeline(&self, why: &Why, stacks: &Stacks) -> Timeline {
-        let walker = Walker::new(self, stacks);
+        let walker = Walker::new(self, &why.query.focus, stacks);
         let mut ledger = Ledger::default();
         ledger.path = Some(Vec::new());
         for (id, spans) in &why.subjects {
-            spans.iter().for_each(|&span| walker.walk(*id, span, &mut ledger));
+            spans.iter().for_each(|&span| walker.walk(*id, &Default::default(), span, &mut ledger));
         }
         let mut paths = FxHashMap::<_, Vec<Span>>::default();
         for (id, span) in ledger.path.take().unwrap_or_default() {
@@ -62,7 +62,7 @@ impl Schedule {
                             .object
                             .and_then(|id| walker.objects.describe(On::Object(id), stack));
                         let name = match (self.label(tone, origin), object) {
-                            (name, Some((kind, object))) if tone == Tone::Blocked => {
+                            (name, Some((kind, object))) if tone != Tone::Alert => {
                                 format!("{} on {} {}", name.as_str(), kind.name(), object.as_str())
                                     .into()
                             }

@@ -1,14 +1,17 @@
 //! Notices a long stall while the events still flow, for the flight recorder.
 //!
-//! A stall is what it is in the report: a subject's stay under the function, or else off the CPU.
+//! A stall is what it is in the report: a stretch of the time that the query keeps, or else a stay off the CPU.
 
-use holdup_model::{Event, EventKind, Name, Nanos, Sink, Stacks, Tid, Timestamp};
-use rustc_hash::FxHashMap;
+use holdup_model::{
+    Event, EventKind, Name, Nanos, ObjectKind, Sink, StackId, Stacks, TaskState, Tid, Timestamp,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Query;
 use super::frames::{self, Marked};
+use super::idle::{Places, Wait, WaitFrames, WaitSort};
 use super::subject::names_match;
-use crate::sched::{Phase, State, ThreadId, ThreadStates};
+use super::{Focus, Query};
+use crate::sched::{Part, Phase, State, ThreadId, ThreadStates};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fired {
@@ -23,6 +26,9 @@ pub struct Trigger {
     query: Query,
     states: ThreadStates,
     under: Marked,
+    frames: WaitFrames,
+    /// With `--busy`: where each thread waits, and where of those for new work.
+    places: FxHashMap<Tid, (Places, FxHashSet<StackId>)>,
     /// With the name that the thread had then.
     stalled_since: FxHashMap<Tid, (Timestamp, Name)>,
     fired: Option<Fired>,
@@ -37,6 +43,8 @@ impl Trigger {
             query,
             states: ThreadStates::default(),
             under: Marked::default(),
+            frames: WaitFrames::default(),
+            places: FxHashMap::default(),
             stalled_since: FxHashMap::default(),
             fired: None,
             has_matched: false,
@@ -45,7 +53,8 @@ impl Trigger {
 
     /// For when the stacks have new names, or a new table.
     pub fn forget_stacks(&mut self) {
-        self.under = Marked::default();
+        (self.under, self.frames) = (Marked::default(), WaitFrames::default());
+        self.places.clear();
     }
 
     /// The first stall that was too long.
@@ -64,7 +73,7 @@ impl Trigger {
         self.fired.clone().or_else(|| self.stalled_since.iter().find_map(overdue))
     }
 
-    /// Without a name, a function or a subject of the trace's own, any thread will do.
+    /// Without a name, a focus or a subject of the trace's own, any thread will do.
     fn is_subject(&self, id: ThreadId) -> bool {
         let tracker = &self.states.tracker;
         let thread = tracker.roster.thread(id);
@@ -73,7 +82,7 @@ impl Trigger {
                 names_match(tracker.roster.name(thread.last_name()), wanted)
                     || wanted.parse() == Ok(thread.tid.0)
             }
-            None => self.query.within.is_some() || tracker.subject.is_none_or(|only| only == id),
+            None => self.query.focus != Focus::All || tracker.subject.is_none_or(|only| only == id),
         }
     }
 
@@ -93,42 +102,107 @@ impl Trigger {
     }
 
     /// The thread has just left the CPU, or been found off it.
-    fn observe_leaving(&mut self, id: ThreadId) {
-        let open = self.states.tracker.open[id.index()];
-        let stalled = match open.phase {
-            Phase::Untraced | Phase::Running => return,
-            Phase::Gone => false,
-            Phase::Runnable(_) | Phase::Blocked(..) => {
-                self.query.within.is_none() || self.under.has(open.stack)
+    fn observe_leaving(&mut self, id: ThreadId, stacks: &Stacks) {
+        let tracker = &self.states.tracker;
+        let open = tracker.open[id.index()];
+        let stalled = match (open.phase, &self.query.focus) {
+            (Phase::Untraced | Phase::Running, _)
+            | (Phase::Runnable(_), Focus::Busy | Focus::Late) => return,
+            (Phase::Gone, _) => {
+                self.places.remove(&tracker.roster.thread(id).tid);
+                false
             }
+            (_, Focus::All) => true,
+            (_, Focus::Within(_)) => self.under.has(open.stack),
+            (Phase::Blocked(TaskState::Sleeping, _), Focus::Busy) => {
+                if !self.waits_for_work(id, stacks) {
+                    return;
+                }
+                false
+            }
+            (_, Focus::Busy | Focus::Late) => return,
         };
         self.observe(id, open.since, stalled);
+    }
+
+    /// For a thread that is asleep. It knows only the waits so far, so it errs on the side of idle.
+    fn waits_for_work(&mut self, id: ThreadId, stacks: &Stacks) -> bool {
+        let tracker = &self.states.tracker;
+        let (thread, open) = (tracker.roster.thread(id), tracker.open[id.index()]);
+        let Phase::Blocked(_, object) = open.phase else { return false };
+        let object = object
+            .map(|id| &tracker.roster.object(id).object)
+            .map(|object| (object.kind, object.key == 0));
+        let (kind, stack) = (object.map(|object| object.0), open.stack);
+        let sort = self.frames.sort(stack, object);
+        let is_inbound = matches!(kind, Some(ObjectKind::Listener | ObjectKind::Client));
+        let (places, idle) = self.places.entry(thread.tid).or_default();
+        if places.add(
+            Wait { stack, sort, is_inbound, is_for_own_work: kind == Some(ObjectKind::Socket) },
+            stacks,
+        ) {
+            *idle = places.idle(thread.is_main(), true);
+        }
+        idle.contains(&stack)
+            || idle.is_empty() && matches!(sort, WaitSort::Supervising | WaitSort::Queue)
+    }
+
+    /// Whether the thread is known to come back to a wait for new work, or else is the one asked about.
+    fn is_a_loop(&self, id: ThreadId) -> bool {
+        let tracker = &self.states.tracker;
+        let has_idled = self
+            .places
+            .get(&tracker.roster.thread(id).tid)
+            .is_some_and(|places| !places.1.is_empty());
+        has_idled || self.query.thread.is_some() || tracker.subject == Some(id)
+    }
+
+    fn observe_stretch(&mut self, index: usize, stacks: &Stacks) {
+        let tracker = &self.states.tracker;
+        let (id, stretch) = tracker.ended[index];
+        let runs_now = tracker.open[id.index()].phase == Phase::Running;
+        if stretch.segment.suspect {
+            self.stalled_since.remove(&tracker.roster.thread(id).tid);
+        }
+        match (stretch.segment.state, &self.query.focus, stretch.part) {
+            (State::Running, ..) => self.observe_leaving(id, stacks),
+            (State::Blocked(..), Focus::Late, Some(Part::Late(due, _))) => {
+                self.observe(id, due.max(stretch.span.start), true)
+            }
+            (State::Blocked(..), Focus::Busy, _) if self.is_a_loop(id) => {
+                self.observe(id, stretch.span.end, true)
+            }
+            (_, Focus::All | Focus::Late, _) if runs_now => {
+                self.observe(id, stretch.span.end, false)
+            }
+            _ => {}
+        }
     }
 }
 
 impl Sink for Trigger {
     fn event(&mut self, event: &Event, stacks: &Stacks) {
-        if let Some(function) = &self.query.within {
-            self.under.update(stacks, |location| frames::calls(location, function));
+        match &self.query.focus {
+            Focus::Within(function) => {
+                self.under.update(stacks, |location| frames::calls(location, function))
+            }
+            Focus::Busy => self.frames.update(stacks),
+            Focus::All | Focus::Late => {}
         }
-        let within = self.query.within.is_some();
         let thread = self.states.track(event);
-        for index in 0..self.states.tracker.ended.len() {
-            let tracker = &self.states.tracker;
-            let (id, stretch) = tracker.ended[index];
-            if stretch.segment.suspect {
-                self.stalled_since.remove(&tracker.roster.thread(id).tid);
-            }
-            if stretch.segment.state == State::Running {
-                self.observe_leaving(id);
-            } else if !within && tracker.open[id.index()].phase == Phase::Running {
-                self.observe(id, stretch.span.end, false);
-            }
-        }
+        (0..self.states.tracker.ended.len()).for_each(|index| self.observe_stretch(index, stacks));
         match event.kind {
             EventKind::Lost { .. } => self.stalled_since.clear(),
-            EventKind::Traced { .. } => self.observe_leaving(thread),
-            EventKind::Sample { stack, .. } if within && stacks.gap(stack).is_none() => {
+            EventKind::Traced { .. } => {
+                // A loop that is stuck for good never comes back to its wait.
+                if self.query.focus == Focus::Busy && self.is_a_loop(thread) {
+                    self.observe(thread, event.time, true);
+                }
+                self.observe_leaving(thread, stacks);
+            }
+            EventKind::Sample { stack, .. }
+                if self.query.focus.function().is_some() && stacks.gap(stack).is_none() =>
+            {
                 self.observe(thread, event.time, self.under.has(stack));
             }
             _ => {}

@@ -46,7 +46,7 @@ pub(crate) use self::resolver::Resolver;
 use self::rings::{Reading, Rings};
 pub use self::setup::EngineOptions;
 use self::setup::Loaded;
-pub(crate) use self::setup::in_initial_pid_namespace;
+pub(crate) use self::setup::{also_trace, in_initial_pid_namespace};
 use self::sideband::Sideband;
 use self::skips::SkippedHooks;
 use crate::bpf::{Mapped, Object, Spec};

@@ -26,6 +26,8 @@ pub struct EngineOptions {
     pub verify: bool,
     /// Also trace the processes that traced ones start.
     pub follow_children: bool,
+    /// How many processes may be added with `also_trace`.
+    pub more_processes: u32,
     /// Of all rings together. Rounded up to a power of two.
     pub ring_size: u32,
     /// Report how long the hooks took.
@@ -43,6 +45,7 @@ impl Default for EngineOptions {
             keep_addresses: false,
             verify: false,
             follow_children: true,
+            more_processes: 0,
             ring_size: default_buffer(16 << 20),
             hook_times: false,
             max_overhead: None,
@@ -98,14 +101,20 @@ pub(super) fn load(
         ("first_ring", layout.size),
         ("other_rings", layout.rings),
         ("lost_by_ring", layout.rings),
-        ("listed", listed.len() as u32 + 1),
+        ("listed", listed.len() as u32 + options.more_processes + 1),
     ]);
     let mut object = loader.load(&spec)?;
 
     let mut map: HashMap<MapData, u32, u8> = object.take("listed")?;
     listed
         .iter()
-        .try_for_each(|id| map.insert(id, 1, 0))
+        .try_for_each(|id| {
+            map.insert(
+                id,
+                if matches!(target, Target::Launched(_)) { TRACED_FROM_EXEC } else { TRACED },
+                0,
+            )
+        })
         .map_err(CaptureError::of("cannot list the targets"))?;
     let rings = Rings::open(&mut object, layout, |object| attach(object, options))?;
     Ok(Loaded { object, rings, kernel })
@@ -131,6 +140,21 @@ fn attach(object: &mut Object, options: EngineOptions) -> Result<(), CaptureErro
         object.attach("engine_sys_enter", "sys_enter")?;
     }
     Ok(())
+}
+
+/// The marks of `bpf/tasks.h`.
+const TRACED: u8 = 1;
+const TRACED_FROM_EXEC: u8 = 2;
+
+/// Adds running processes to a target of processes or a launched command, before the start.
+pub(crate) fn also_trace(
+    object: &mut Object,
+    pids: &[holdup_model::Pid],
+) -> Result<(), CaptureError> {
+    let mut map: HashMap<MapData, u32, u8> = object.take("listed")?;
+    pids.iter()
+        .try_for_each(|pid| map.insert(pid.0, TRACED, 0))
+        .map_err(CaptureError::of("cannot list the targets"))
 }
 
 const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use holdup_model::{
-    Cpu, Event, EventKind, Name, Nanos, ObjectKind, Pid, StackId, TaskState, Tid, Timestamp,
-    WaitObject, WakeContext,
+    Cpu, Event, EventKind, Intake, Name, Nanos, ObjectKind, Pid, StackId, TaskState, Tid,
+    Timestamp, WaitObject, WakeContext,
 };
 use zerocopy::FromBytes;
 
@@ -16,6 +16,7 @@ use super::threads::Threads;
 use super::wire::{self, Head, Who};
 use crate::engine::wire::Header;
 use crate::engine::{Delivery, Resolver};
+use crate::stream::{message, paths};
 
 #[derive(Default)]
 pub struct Decoder {
@@ -71,9 +72,23 @@ impl Decoder {
                 self.push(tid, EventKind::Command(command));
                 Some(())
             }
+            Delivery::Record { kind: wire::RECORD_THROTTLED, bytes } => self.throttled(bytes),
             Delivery::Record { kind: RECORD_CALL_EVENT, bytes } => self.syscall(bytes, resolver),
             Delivery::Record { kind, bytes } => self.record(kind, bytes, resolver),
         }
+    }
+
+    fn throttled(&mut self, record: &[u8]) -> Option<()> {
+        let (head, items) = message::split(record)?;
+        self.advance(Timestamp(head.header.time));
+        let [from, to] = [0, 1].map(|index| self.relative(Timestamp(head.arguments[index])));
+        let cgroup = Arc::new(WaitObject {
+            kind: ObjectKind::Cgroup,
+            key: 0,
+            name: format!("/{}", paths::joined(items)).into(),
+        });
+        self.push(Tid(head.tid), EventKind::Throttled { from, to, cgroup });
+        Some(())
     }
 
     fn syscall(&mut self, record: &[u8], resolver: &mut Resolver) -> Option<()> {
@@ -117,11 +132,12 @@ impl Decoder {
                 // Before any new name, which it may have taken since.
                 self.push(Tid(head.who.tid), EventKind::Resumed { since });
             }
-            wire::RECORD_WAITED_ON => {
-                self.waited_on(
-                    Tid(head.who.tid),
-                    wire::WaitedOn::ref_from_bytes(record).ok()?.file,
-                );
+            wire::RECORD_WAITED_ON => self.waited_on(wire::WaitedOn::ref_from_bytes(record).ok()?),
+            wire::RECORD_TIMER_DUE => {
+                let timer = wire::TimerDue::ref_from_bytes(record).ok()?;
+                let (due, behind_timer) =
+                    (self.relative(Timestamp(timer.due)), timer.behind_timer != 0);
+                self.push(Tid(head.who.tid), EventKind::TimerDue { due, stack, behind_timer });
             }
             _ => return None,
         }
@@ -145,20 +161,32 @@ impl Decoder {
             return self.death(Pid(prev.pid), tid, next, switch.process_lives != 0);
         }
         let object = self.object(prev, &switch.wait, resolver);
-        self.push(tid, EventKind::Switch { next, state, stack, object });
+        self.push(tid, EventKind::Switch { next, state, stack, object, quiet: switch.quiet != 0 });
     }
 
     fn waking(&mut self, waking: &wire::Waking, stack: StackId, resolver: &mut Resolver) {
         let waker = self.introduce(&waking.head.who, None);
         let target = self.introduce(&waking.target, Some(TaskState::Sleeping));
-        self.waited_on(target, waking.ready);
         let context = resolver.wake_context(waking.waker_kind).unwrap_or(WakeContext::Task);
-        self.push(waker, EventKind::Waking { target, context, stack });
+        self.push(
+            waker,
+            EventKind::Waking { target, context, stack, intake: intake(waking.intake) },
+        );
     }
 
-    fn waited_on(&mut self, tid: Tid, file: u64) {
-        if let Some(object) = (file != 0).then(|| self.files.get(file)).flatten() {
+    fn waited_on(&mut self, record: &wire::WaitedOn) {
+        let (tid, asked) = (Tid(record.head.who.tid), &record.asked);
+        if let Some(object) = self.files.get(record.file) {
             self.push(tid, EventKind::WaitedOn { object });
+        }
+        if asked.time != 0 {
+            self.push(
+                tid,
+                EventKind::Asked {
+                    at: self.relative(Timestamp(asked.time)),
+                    intake: intake(asked.intake),
+                },
+            );
         }
     }
 
@@ -256,4 +284,8 @@ impl Decoder {
         }
         news.traced
     }
+}
+
+fn intake(number: u32) -> Intake {
+    Intake::ALL.get(number as usize).copied().unwrap_or_default()
 }

@@ -7,7 +7,7 @@ use std::fs;
 use std::sync::Arc;
 
 use holdup_model::{
-    EventKind, Name, ObjectKind, Pid, StackId, TaskState, Tid, WaitObject, WakeContext,
+    EventKind, Intake, Name, ObjectKind, Pid, StackId, TaskState, Tid, WaitObject, WakeContext,
 };
 
 use super::decode::Decoder;
@@ -17,7 +17,13 @@ fn other_threads() -> Option<Arc<WaitObject>> {
 }
 
 fn dies(next: Tid) -> EventKind {
-    EventKind::Switch { next, state: TaskState::Dead, stack: StackId::EMPTY, object: None }
+    EventKind::Switch {
+        next,
+        state: TaskState::Dead,
+        stack: StackId::EMPTY,
+        object: None,
+        quiet: false,
+    }
 }
 
 impl Decoder {
@@ -27,8 +33,10 @@ impl Decoder {
         if tid == main && process_lives && known.traced && self.whole_processes {
             known.outlived = true;
             let (state, stack) = (TaskState::Sleeping, StackId::EMPTY);
-            return self
-                .push(tid, EventKind::Switch { next, state, stack, object: other_threads() });
+            return self.push(
+                tid,
+                EventKind::Switch { next, state, stack, object: other_threads(), quiet: false },
+            );
         }
         self.futexes.remove_thread(pid, known.join_address, tid);
         self.threads.known.remove(&tid);
@@ -70,6 +78,12 @@ impl Decoder {
         self.push(main, EventKind::Traced { state, stack, object: other_threads() });
     }
 
+    /// Whether a main thread still stands for a process that has no other threads left.
+    pub(super) fn awaits_a_last_thread(&self) -> bool {
+        let threads = |main| fs::read_dir(format!("/proc/{main}/task")).map_or(0, Iterator::count);
+        self.threads.known.iter().any(|(main, known)| known.outlived && threads(main) <= 1)
+    }
+
     /// Returns whether it was waiting for the other threads.
     fn wake_main_thread(&mut self, waker: Tid, main: Tid) -> bool {
         let waits = self
@@ -79,7 +93,10 @@ impl Decoder {
             .is_some_and(|main| std::mem::take(&mut main.outlived));
         if waits {
             let (context, stack) = (WakeContext::Task, StackId::EMPTY);
-            self.push(waker, EventKind::Waking { target: main, context, stack });
+            self.push(
+                waker,
+                EventKind::Waking { target: main, context, stack, intake: Intake::Unknown },
+            );
         }
         waits
     }

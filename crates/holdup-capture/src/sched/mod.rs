@@ -15,12 +15,14 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use holdup_formats::syscalls::Selection;
-use holdup_model::{Event, EventKind, LiveNote, Loss, Nanos, Stacks, Tid, Timestamp, WhyNote};
+use holdup_model::{Event, EventKind, LiveNote, Loss, Nanos, Pid, Stacks, Tid, Timestamp, WhyNote};
 use holdup_symbols::StackUpdate;
-use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_PAGE_FAULTS_MAJ, PERF_TYPE_SOFTWARE, perf_event_attr,
+};
 
 use self::decode::Decoder;
-use crate::engine::Engine;
+use crate::engine::{self, Engine};
 use crate::stream::syscalls::Job;
 use crate::stream::{self, Needs};
 use crate::{CaptureError, EngineOptions, Target, perf};
@@ -50,7 +52,13 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn start(target: &Target, options: SchedulerOptions) -> Result<Self, CaptureError> {
+    /// `beside` are running processes to trace with a target of processes or a launched command.
+    pub fn start(
+        target: &Target,
+        beside: &[Pid],
+        options: SchedulerOptions,
+    ) -> Result<Self, CaptureError> {
+        let engine = EngineOptions { more_processes: beside.len() as u32, ..options.engine };
         let needs = Needs {
             scheduler: wire::Wanted {
                 events: true,
@@ -62,11 +70,14 @@ impl Scheduler {
         };
         let mut scheduler = Self {
             samplers: Vec::new(),
-            engine: stream::load(target, options.engine, needs)?,
+            engine: stream::load(target, engine, needs)?,
             decoder: Decoder::default(),
             has_read_waits: false,
             loss: Loss::default(),
         };
+        engine::also_trace(&mut scheduler.engine.object, beside)?;
+        // Linux 5.17 brought the helper that finds a mapping. Without it, faults lack their files.
+        let _ = scheduler.watch_major_faults();
         if let Some(period) = options.period {
             scheduler.sample(period)?;
         }
@@ -97,7 +108,22 @@ impl Scheduler {
             syscalls: false,
             commands: true,
         };
-        Self::start(&Target::Threads(Vec::new()), options).map(drop)
+        Self::start(&Target::Threads(Vec::new()), &[], options).map(drop)
+    }
+
+    fn watch_major_faults(&mut self) -> Result<(), CaptureError> {
+        let program = self.engine.object.for_perf("sched_major_fault")?;
+        let mut attributes = perf_event_attr {
+            type_: PERF_TYPE_SOFTWARE,
+            config: PERF_COUNT_SW_PAGE_FAULTS_MAJ.into(),
+            ..Default::default()
+        };
+        attributes.sample_period = 1;
+        for cpu in perf::cpus("online") {
+            let event = perf::open(attributes, cpu)?;
+            self.samplers.extend([perf::attach(&event, program, 0)?, event]);
+        }
+        Ok(())
     }
 
     fn sample(&mut self, period: Nanos) -> Result<(), CaptureError> {
@@ -149,6 +175,14 @@ impl Scheduler {
 
     /// Ends the trace. The last events are then ready to `take`.
     pub fn stop(&mut self) -> Result<(), CaptureError> {
+        // A process counts as ended a moment before its last thread leaves the CPU.
+        for _ in 0..100 {
+            self.drain();
+            if !self.decoder.awaits_a_last_thread() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
         let ended = self.engine.stop()?;
         self.samplers.clear();
         self.drain();

@@ -18,6 +18,8 @@ pub const RECORD_SOCKET_ENDS: u32 = 40;
 pub const RECORD_COMMAND: u32 = 41;
 pub const RECORD_WAITED_ON: u32 = 42;
 pub const RECORD_RESUMED: u32 = 43;
+pub const RECORD_THROTTLED: u32 = 44;
+pub const RECORD_TIMER_DUE: u32 = 45;
 
 pub const WAIT_FILE: u32 = 1;
 pub const WAIT_FUTEX: u32 = 2;
@@ -68,7 +70,8 @@ pub struct Switch {
     pub head: Head,
     pub next: Who,
     pub state: u32,
-    pub process_lives: u32,
+    pub process_lives: u16,
+    pub quiet: u16,
     pub wait: Wait,
 }
 
@@ -78,8 +81,7 @@ pub struct Waking {
     pub head: Head,
     pub target: Who,
     pub waker_kind: u32,
-    unused: u32,
-    pub ready: u64,
+    pub intake: u32,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]
@@ -113,6 +115,24 @@ pub struct Found {
 pub struct WaitedOn {
     pub head: Head,
     pub file: u64,
+    pub asked: Asked,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Asked {
+    pub time: u64,
+    pub fd: u32,
+    pub intake: u32,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct TimerDue {
+    pub head: Head,
+    pub due: u64,
+    pub behind_timer: u32,
+    unused: u32,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]

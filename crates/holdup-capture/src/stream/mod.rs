@@ -46,6 +46,8 @@ pub fn load(
     let hooks = [
         ("engine_watch_calls", "sys_enter", options.user_stacks && !has_calls),
         ("sched_exec", "sched_process_exec", scheduler.events),
+        ("engine_timer_exit", "hrtimer_expire_exit", scheduler.events),
+        ("engine_timer_entry", "hrtimer_expire_entry", scheduler.events),
         ("sched_waking", "sched_waking", scheduler.events),
         ("sched_switch", "sched_switch", scheduler.events),
         ("sched_follow", "sys_exit", scheduler.follow),

@@ -42,12 +42,7 @@ impl Paths {
 
 /// As the links in `/proc/PID/fd` spell it.
 pub fn path(head: &MessageHead, items: Items<'_>) -> Name {
-    let mut names: Vec<_> = items
-        .filter(|item| item.0 == super::message::ITEM_DATA)
-        .map(|(_, name)| Name::from_bytes(name))
-        .collect();
-    names.reverse();
-    let joined = names.iter().map(Name::as_str).collect::<Vec<_>>().join("/");
+    let joined = joined(items);
     let [file_system, inode, ..] = head.arguments;
     Name::from(match file_system {
         PIPEFS => format!("pipe:[{inode}]"),
@@ -57,4 +52,11 @@ pub fn path(head: &MessageHead, items: Items<'_>) -> Name {
         _ if head.flags & PATH_CUT != 0 => format!(".../{joined}"),
         _ => format!("/{joined}"),
     })
+}
+
+/// The names of a path, which come innermost first.
+pub fn joined(items: Items<'_>) -> String {
+    let names = items.filter(|item| item.0 == message::ITEM_DATA);
+    let names: Vec<_> = names.map(|(_, name)| Name::from_bytes(name)).collect();
+    names.iter().rev().map(Name::as_str).collect::<Vec<_>>().join("/")
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdup_model::{
-    CommandLine, Cpu, EndedCall, Event, EventKind, Name, Nanos, ObjectKind, Pid, StackId,
+    CommandLine, Cpu, EndedCall, Event, EventKind, Intake, Name, Nanos, ObjectKind, Pid, StackId,
     TaskState, Tid, Timestamp, WaitObject, WakeContext,
 };
 
@@ -21,7 +21,7 @@ const STATES: [TaskState; 6] = [
 ];
 
 /// A kind's number is its place here.
-const OBJECT_KINDS: [ObjectKind; 11] = [
+const OBJECT_KINDS: [ObjectKind; 12] = [
     ObjectKind::File,
     ObjectKind::Pipe,
     ObjectKind::Socket,
@@ -33,10 +33,20 @@ const OBJECT_KINDS: [ObjectKind; 11] = [
     ObjectKind::Child,
     ObjectKind::Thread,
     ObjectKind::OtherThreads,
+    ObjectKind::Cgroup,
 ];
 
 /// The first version kept this many bytes of a command line, and did not say if there were more.
 const FIRST_VERSIONS_COMMAND: usize = 256;
+
+/// Added to the state of a switch.
+const QUIET: u32 = 8;
+/// A wakeup's context has this many times the intake added to it.
+const CONTEXTS: u32 = 4;
+
+fn intake(number: u32) -> Parsed<Intake> {
+    Intake::ALL.get(number as usize).copied().ok_or("an intake is unknown")
+}
 
 fn state_number(state: TaskState) -> u64 {
     STATES.iter().take_while(|&&known| known != state).count() as u64
@@ -69,20 +79,30 @@ impl Encoder {
     pub fn event(&mut self, event: &Event, earlier: u32) {
         let numbered = |stack: &StackId| if stack.0 == 0 { 0 } else { stack.0 + earlier };
         match &event.kind {
-            EventKind::Switch { next, state, stack, object } => {
+            EventKind::Switch { next, state, stack, object, quiet } => {
+                let state = state_number(*state) + u64::from(if *quiet { QUIET } else { 0 });
                 let head = self.head(tag::SWITCH, event);
-                head.number(next.0)
-                    .number(state_number(*state))
-                    .number(numbered(stack))
-                    .object(object.as_ref())
+                head.number(next.0).number(state).number(numbered(stack)).object(object.as_ref())
             }
-            EventKind::Waking { target, context, stack } => {
+            EventKind::Waking { target, context, stack, intake } => {
+                let intake = *intake as u32 * CONTEXTS;
                 let head = self.head(tag::WAKING, event).number(target.0).number(numbered(stack));
                 match context {
-                    WakeContext::Task => head.number(0u8),
-                    WakeContext::Irq(name) => head.number(1u8).maybe_text(name.as_ref()),
-                    WakeContext::Softirq(name) => head.number(2u8).maybe_text(name.as_ref()),
+                    WakeContext::Task => head.number(intake),
+                    WakeContext::Irq(name) => head.number(intake + 1).maybe_text(name.as_ref()),
+                    WakeContext::Softirq(name) => head.number(intake + 2).maybe_text(name.as_ref()),
                 }
+            }
+            EventKind::TimerDue { due, stack, behind_timer } => {
+                let head = self.head(tag::TIMER_DUE, event).number((event.time - *due).0);
+                head.number(numbered(stack)).number(*behind_timer)
+            }
+            EventKind::Asked { at, intake } => {
+                self.head(tag::ASKED, event).number((event.time - *at).0).number(*intake as u32)
+            }
+            EventKind::Throttled { from, to, cgroup } => {
+                let head = self.head(tag::THROTTLED, event).number((event.time - *to).0);
+                head.number((*to - *from).0).object(Some(cgroup))
             }
             EventKind::Fork { child } => self.head(tag::FORK, event).number(child.0),
             EventKind::Named { pid, comm } => {
@@ -149,26 +169,51 @@ impl Decoder<'_> {
     }
 
     /// The rest of a record that began with `tag`. `stack` turns the file's numbers into ids.
+    #[inline]
     pub fn event(&mut self, tag: u8, stack: impl Fn(u32) -> Parsed<StackId>) -> Parsed<Event> {
         self.time = self.time.wrapping_add_signed(self.signed()?);
         let (time, cpu, tid) = (Timestamp(self.time), Cpu(self.small()?), Tid(self.small()?));
         let kind = match tag {
-            tag::SWITCH => EventKind::Switch {
-                next: Tid(self.small()?),
-                state: state(self.small()?)?,
-                stack: stack(self.small()?)?,
-                object: self.object()?,
-            },
-            tag::WAKING => EventKind::Waking {
-                target: Tid(self.small()?),
-                stack: stack(self.small()?)?,
-                context: match self.number()? {
+            tag::SWITCH => {
+                let (next, number) = (Tid(self.small()?), self.small()?);
+                let (stack, object) = (stack(self.small()?)?, self.object()?);
+                EventKind::Switch {
+                    next,
+                    state: state(number & !QUIET)?,
+                    stack,
+                    object,
+                    quiet: number & QUIET != 0,
+                }
+            }
+            tag::WAKING => {
+                let (target, stack, number) =
+                    (Tid(self.small()?), stack(self.small()?)?, self.small()?);
+                let context = match number % CONTEXTS {
                     0 => WakeContext::Task,
                     1 => WakeContext::Irq(self.maybe_text()?),
                     2 => WakeContext::Softirq(self.maybe_text()?),
                     _ => return Err("a wakeup's context is unknown"),
-                },
+                };
+                EventKind::Waking { target, context, stack, intake: intake(number / CONTEXTS)? }
+            }
+            tag::TIMER_DUE => EventKind::TimerDue {
+                due: time - Nanos(self.number()?),
+                stack: stack(self.small()?)?,
+                behind_timer: self.number()? != 0,
             },
+            tag::ASKED => EventKind::Asked {
+                at: time - Nanos(self.number()?),
+                intake: intake(self.small()?)?,
+            },
+            tag::THROTTLED => {
+                let to = time - Nanos(self.number()?);
+                let from = to - Nanos(self.number()?);
+                EventKind::Throttled {
+                    from,
+                    to,
+                    cgroup: self.object()?.ok_or("a cgroup is missing")?,
+                }
+            }
             tag::FORK => EventKind::Fork { child: Tid(self.small()?) },
             tag::NAMED => {
                 EventKind::Named { pid: self.maybe_small()?.map(Pid), comm: self.text()? }

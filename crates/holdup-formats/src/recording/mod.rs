@@ -59,6 +59,9 @@ mod tag {
     pub const LOST_CALLS: u8 = 29;
     pub const WAITED_ON: u8 = 30;
     pub const RESUMED: u8 = 31;
+    pub const TIMER_DUE: u8 = 32;
+    pub const ASKED: u8 = 33;
+    pub const THROTTLED: u8 = 34;
 
     /// From here on a record starts with its length, so that older readers can skip it.
     pub const OPTIONAL: u8 = 128;

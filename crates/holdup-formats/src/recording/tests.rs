@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use holdup_model::{
-    CommandLine, Cpu, EndedCall, Event, EventKind, FileNote, Gap, Location, LocationId, Loss,
-    Module, Nanos, ObjectKind, Pid, Space, StackId, Stacks, Symbol, TaskState, Tid, Timestamp,
-    WaitObject, WakeContext,
+    CommandLine, Cpu, EndedCall, Event, EventKind, FileNote, Gap, Intake, Location, LocationId,
+    Loss, Module, Nanos, ObjectKind, Pid, Space, StackId, Stacks, Symbol, TaskState, Tid,
+    Timestamp, WaitObject, WakeContext,
 };
 use proptest::prelude::*;
 
@@ -51,10 +51,28 @@ fn one_of_each() -> Vec<Event> {
             state: TaskState::Dead,
             stack,
             object: Some(object(ObjectKind::OtherThreads, "")),
+            quiet: true,
         },
-        EventKind::Waking { target: Tid(2), context: WakeContext::Irq(Some("eth0".into())), stack },
-        EventKind::Waking { target: Tid(2), context: WakeContext::Softirq(None), stack },
+        EventKind::Waking {
+            target: Tid(2),
+            context: WakeContext::Irq(Some("eth0".into())),
+            stack,
+            intake: Intake::More,
+        },
+        EventKind::Waking {
+            target: Tid(2),
+            context: WakeContext::Softirq(None),
+            stack,
+            intake: Intake::Unknown,
+        },
         EventKind::Fork { child: Tid(6) },
+        EventKind::TimerDue { due: Timestamp(9), stack, behind_timer: true },
+        EventKind::Asked { at: Timestamp(8), intake: Intake::OneDescriptor },
+        EventKind::Throttled {
+            from: Timestamp(3),
+            to: Timestamp(700),
+            cgroup: object(ObjectKind::Cgroup, "/a"),
+        },
         EventKind::Sample { stack, period: Nanos(1_000_000) },
         EventKind::Ran { from: Timestamp(10), to: Timestamp(500) },
         EventKind::IrqsOff { length: Nanos(77), stack },
@@ -177,7 +195,7 @@ proptest! {
     })]
 
     #[test]
-    fn any_records_give_known_stacks_or_an_error(records in proptest::collection::vec(0..32u8, 0..60)) {
+    fn any_records_give_known_stacks_or_an_error(records in proptest::collection::vec(0..35u8, 0..60)) {
         let packed = zstd::bulk::compress(&records, 1).unwrap();
         let lengths = [packed.len(), records.len()].map(|length| (length as u32).to_le_bytes());
         let bytes = [&written(&[])[..12], lengths.as_flattened(), &packed].concat();

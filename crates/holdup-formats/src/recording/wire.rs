@@ -75,12 +75,20 @@ impl<'a> Decoder<'a> {
         self.bytes.split_off_first().copied()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self) -> Parsed<u64> {
         match self.bytes {
             [byte @ ..0x80, rest @ ..] => {
                 self.bytes = rest;
                 Ok((*byte).into())
+            }
+            [low, high @ ..0x80, rest @ ..] => {
+                self.bytes = rest;
+                Ok(u64::from(low & 0x7f) | u64::from(*high) << 7)
+            }
+            [low, middle, high @ ..0x80, rest @ ..] => {
+                self.bytes = rest;
+                Ok(u64::from(low & 0x7f) | u64::from(middle & 0x7f) << 7 | u64::from(*high) << 14)
             }
             _ => self.long_number(),
         }
@@ -98,10 +106,12 @@ impl<'a> Decoder<'a> {
         Err("a number is too long")
     }
 
+    #[inline(always)]
     pub fn small(&mut self) -> Parsed<u32> {
         self.number()?.try_into().map_err(|_| "a number is too large")
     }
 
+    #[inline(always)]
     pub fn signed(&mut self) -> Parsed<i64> {
         self.number().map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
     }

@@ -9,8 +9,8 @@ mod interrupts;
 mod tests;
 
 use holdup_model::{
-    Cpu, Event, EventKind, FileNote, Loss, Name, Nanos, Pid, Sink, StackId, Stacks, TaskState, Tid,
-    Timestamp,
+    Cpu, Event, EventKind, FileNote, Intake, Loss, Name, Nanos, Pid, Sink, StackId, Stacks,
+    TaskState, Tid, Timestamp,
 };
 use rustc_hash::FxHashMap;
 
@@ -131,7 +131,8 @@ impl<'a> SchedulerEvents<'a> {
         if state == TaskState::Dead {
             self.threads.insert(prev, Thread { on_cpu: Some(false), ..Thread::default() });
         }
-        let kind = EventKind::Switch { next, state, stack: StackId::EMPTY, object: None };
+        let kind =
+            EventKind::Switch { next, state, stack: StackId::EMPTY, object: None, quiet: false };
         self.queue.push_open(context, self.event(prev, kind));
     }
 
@@ -162,8 +163,12 @@ impl<'a> SchedulerEvents<'a> {
                     (self.current(context)?, fields::task(event, fields::TARGET)?);
                 self.name(target, None, true);
                 let from = self.cpus.entry(self.cpu).or_default().context(context);
-                let kind =
-                    EventKind::Waking { target: target.0, context: from, stack: StackId::EMPTY };
+                let kind = EventKind::Waking {
+                    target: target.0,
+                    context: from,
+                    stack: StackId::EMPTY,
+                    intake: Intake::Unknown,
+                };
                 self.queue.push_open(context, self.event(waker, kind));
             }
             b"sched_wakeup_new" if self.has_fork => {}

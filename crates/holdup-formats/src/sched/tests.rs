@@ -25,10 +25,10 @@ fn events(text: &str) -> Vec<String> {
         EventKind::Switch { next, state, stack, .. } => {
             format!("{tid} {state:?} {next}{}", frames(stack))
         }
-        EventKind::Waking { target, context: WakeContext::Task, stack } => {
+        EventKind::Waking { target, context: WakeContext::Task, stack, .. } => {
             format!("{tid} wakes {target}{}", frames(stack))
         }
-        EventKind::Waking { target, context, stack } => {
+        EventKind::Waking { target, context, stack, .. } => {
             format!("{context:?} wakes {target}{}", frames(stack))
         }
         other => format!("{other:?}"),

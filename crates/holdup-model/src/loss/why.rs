@@ -12,6 +12,9 @@ pub enum WhyNote {
     NoIrqsOff { error: String },
     NothingMatched,
     DetailsLeftOut,
+    ChildrenLeftOut { count: usize },
+    SleepersLeftOut { count: usize },
+    NoSuchTime { why: String },
     SleepersUnread,
     SpoolFailed { error: String },
 }

@@ -11,4 +11,4 @@ mod tracee;
 pub use collector::{Collector, Stop};
 pub use launch::Caller;
 pub use session::{Session, raise_file_limit};
-pub use tracee::Tracee;
+pub use tracee::{Tracee, descendants, process};

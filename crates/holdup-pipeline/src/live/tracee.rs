@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use holdup_capture::Target;
 use holdup_model::{Pid, Tid};
+use rustc_hash::FxHashMap;
 
 pub enum Tracee {
     Running(Target),
@@ -31,7 +32,37 @@ impl Tracee {
     }
 }
 
-fn process(id: u32) -> Result<Pid> {
+/// The processes below these, without holdup and what it has started.
+pub fn descendants(ancestors: &[Pid]) -> Vec<Pid> {
+    if ancestors.is_empty() {
+        return Vec::new();
+    }
+    let mut children = FxHashMap::<u32, Vec<u32>>::default();
+    for id in fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    {
+        let status = Status::of(id).filter(|status| {
+            id != std::process::id() && (!status.is_dead() || status.has_siblings())
+        });
+        if let Some(parent) = status.and_then(|status| status.field("PPid")?.parse().ok()) {
+            children.entry(parent).or_default().push(id);
+        }
+    }
+    let (mut found, mut unvisited) = (Vec::new(), ancestors.to_vec());
+    while let Some(parent) = unvisited.pop() {
+        let below = children.remove(&parent.0).into_iter().flatten().map(Pid);
+        let below: Vec<_> = below.filter(|pid| !ancestors.contains(pid)).collect();
+        found.extend(&below);
+        unvisited.extend(below);
+    }
+    found
+}
+
+/// Checks that the id is that of a running process.
+pub fn process(id: u32) -> Result<Pid> {
     let status =
         Status::of(id).with_context(|| format!("there is no process {id}; it may have exited"))?;
     // A main thread that has exited stays a zombie for as long as other threads run.

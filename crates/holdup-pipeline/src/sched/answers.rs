@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use holdup_analysis::sched::Schedule;
-use holdup_analysis::why::{Query, Why, WhyError};
+use holdup_analysis::why::{Focus, Query, Why, WhyError};
 use holdup_model::{Loss, Nanos, Stacks, WhyNote};
 use holdup_render::{Report, WhyReport};
 
@@ -11,11 +11,15 @@ pub struct Answers {
     query: Query,
     why: Option<Why>,
     latest: Option<Schedule>,
+    /// How many of each thing the text shows.
+    top: Option<usize>,
 }
 
 impl Answers {
-    pub fn new(query: Query) -> Self {
-        Self { query, why: None, latest: None }
+    pub fn new(mut query: Query, top: Option<usize>) -> Self {
+        let top = top.map(|top| if top == 0 { usize::MAX } else { top });
+        query.stalls = query.stalls.max(top.unwrap_or(0));
+        Self { query, why: None, latest: None, top }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -46,7 +50,7 @@ impl Answers {
     ) -> Result<Nanos> {
         let why = self.why.as_ref().ok_or(WhyError::Empty)?;
         let schedule = self.latest.as_ref().filter(|_| why.traces == 1);
-        to(&WhyReport::new(why, schedule, stacks, loss))?;
+        to(&WhyReport::new(why, schedule, stacks, loss).with_top(self.top))?;
         Ok(why.longest)
     }
 
@@ -54,15 +58,15 @@ impl Answers {
     pub fn write_unfiltered(
         mut self,
         stacks: &mut Stacks,
-        mut loss: Loss,
+        (mut loss, note): (Loss, WhyNote),
         to: impl FnOnce(&dyn Report) -> Result<()>,
     ) -> Result<()> {
-        (self.query.thread, self.query.within) = (None, None);
+        (self.query.thread, self.query.focus) = (None, Focus::All);
         self.latest
             .take()
             .into_iter()
             .try_for_each(|schedule| self.add(schedule, stacks).map(drop))?;
-        loss.note(WhyNote::NothingMatched);
+        loss.note(note);
         self.write(stacks, loss, to).map(drop)
     }
 }

@@ -7,16 +7,20 @@ use anyhow::Result;
 use holdup_analysis::sched::{Schedule, Span};
 use holdup_capture::Target;
 use holdup_capture::sched::{Scheduler, SchedulerOptions};
-use holdup_model::{Loss, Stacks, Timestamp};
+use holdup_model::{Loss, Pid, Stacks, Timestamp, WhyNote};
 
 use super::consumer::{Batch, Consumer};
 use super::irqs_off::IrqsOff;
 use super::recorder::{Keep, Recorded, Recorder};
-use crate::live::{Collector, Stop};
+use crate::live::{Collector, Stop, descendants};
 use crate::output::Destination;
 
 pub struct TracingOptions {
     pub scheduler: SchedulerOptions,
+    /// Running processes to trace beside the target.
+    pub beside: Vec<Pid>,
+    /// Also trace the descendants that the target's processes, and those, have already.
+    pub children: bool,
     /// Gather a schedule to ask questions of.
     pub explain: bool,
     pub recording: Option<(Destination, Keep)>,
@@ -41,7 +45,15 @@ impl Tracing {
     pub fn start(target: &Target, options: TracingOptions) -> Result<Self> {
         let mut loss = Loss::default();
         let irqs_off = (*target == Target::All).then(|| IrqsOff::start(&mut loss)).flatten();
-        let mut scheduler = Scheduler::start(target, options.scheduler)?;
+        let mut beside = options.beside;
+        let children =
+            descendants(if let Target::Processes(pids) = target { pids } else { &beside });
+        match children.len() {
+            _ if options.children => beside.extend(children),
+            0 => {}
+            count => loss.note(WhyNote::ChildrenLeftOut { count }),
+        }
+        let mut scheduler = Scheduler::start(target, &beside, options.scheduler)?;
         // A schedule refers to all of its stacks until the end.
         if !options.explain {
             scheduler.use_epochs();

@@ -161,8 +161,13 @@ mod tests {
             Some(Arc::new(WaitObject { kind: ObjectKind::Pipe, key: 1, name: "/fifo".into() }));
         let found =
             |state, stack, object| EventKind::Traced { state, stack: StackId(stack), object };
-        let leave =
-            |state, object| EventKind::Switch { next: Tid::IDLE, state, stack: StackId(2), object };
+        let leave = |state, object| EventKind::Switch {
+            next: Tid::IDLE,
+            state,
+            stack: StackId(2),
+            object,
+            quiet: false,
+        };
         let sample =
             |time| event(time, 3, EventKind::Sample { stack: StackId(1), period: Nanos(1) });
         window.push(&event(0, 0, EventKind::Begin { subject: None }));

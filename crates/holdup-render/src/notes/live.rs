@@ -8,7 +8,7 @@ pub(super) fn words(note: &LiveNote) -> String {
             "holdup ran in a PID namespace, so only the threads inside it were traced.".into()
         }
         LiveNote::UnseenSwitches { switches } => format!(
-            "The kernel did not report {switches} returns to a CPU. Their times come from the \
+            "Returns to a CPU that the kernel did not report: {switches}. Their times come from the \
              threads' CPU time."
         ),
         LiveNote::ThreadsWithoutState { threads } => {

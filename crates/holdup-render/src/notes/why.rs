@@ -25,6 +25,17 @@ pub(super) fn words(note: &WhyNote) -> String {
         WhyNote::NothingMatched => {
             "Nothing matched --thread or --within, so this report is without them.".into()
         }
+        WhyNote::ChildrenLeftOut { count: 1 } => {
+            "The target has a child process from before the trace, which --children traces too."
+                .into()
+        }
+        WhyNote::ChildrenLeftOut { count } => format!(
+            "The target has {count} processes below it from before the trace; --children traces them."
+        ),
+        WhyNote::SleepersLeftOut { count } => format!(
+            "Threads left out, as they mostly sleep and never wait for new work: {count}. --thread picks one."
+        ),
+        WhyNote::NoSuchTime { why } => format!("This report has all of the time, because {why}."),
         WhyNote::DetailsLeftOut => {
             "There were too many different objects or command lines: later waits lack theirs."
                 .into()

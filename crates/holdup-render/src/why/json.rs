@@ -1,11 +1,11 @@
 //! The `why` report as JSON. A key that has no value is left out, except for `within`.
 
-use holdup_analysis::why::{self as found, CauseKind, Unknown, Why};
+use holdup_analysis::why::{self as found, CauseKind, Detail, Unknown, Why};
 use holdup_model::{CommandLine, Stacks, TaskState};
 use serde::Serialize;
 
-use super::{object, place, text};
-use crate::json::{Frame, frames};
+use super::{object, place, text, title};
+use crate::json::{Frame, frames, is_false};
 
 #[derive(Serialize)]
 pub(super) struct Document<'a> {
@@ -61,6 +61,16 @@ struct Cause<'a> {
     kind: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<&'static str>,
+    #[serde(skip_serializing_if = "is_false")]
+    idle: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    inferred: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeouts: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runs: Option<usize>,
     summary: String,
     comm: &'a str,
     via: Vec<&'a str>,
@@ -68,6 +78,10 @@ struct Cause<'a> {
     by: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     by_tid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by_pid: Option<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    by_stack: Vec<Frame<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     on: Option<On<'a>>,
     stack: Vec<Frame<'a>>,
@@ -134,7 +148,7 @@ pub(super) fn document<'a>(why: &'a Why, stacks: &'a Stacks) -> Document<'a> {
         subject: why.subjects()[0].tid.0,
         subjects: why.subjects().iter().map(|thread| thread.tid.0).collect(),
         summary: text::headline(why),
-        within: why.query.within.as_deref(),
+        within: why.query.focus.function(),
         total_ns: why.total().0,
         start_ns: why.span.start.0,
         end_ns: why.span.end.0,
@@ -195,9 +209,22 @@ fn cause<'a>(cause: &'a found::Cause, stacks: &'a Stacks) -> Cause<'a> {
             CauseKind::Unknown(Unknown::StillBlocked) => Some("still_blocked"),
             CauseKind::Unknown(Unknown::NoWakeup) => Some("no_wakeup"),
             CauseKind::Unknown(Unknown::Lost) => Some("lost"),
+            CauseKind::Unknown(Unknown::Ambiguous) => Some("ambiguous"),
             _ => None,
         },
-        summary: text::title(cause, stacks),
+        summary: title::of(cause, stacks),
+        detail: cause.detail.map(Detail::name),
+        idle: cause.idle,
+        inferred: cause.inferred,
+        timeouts: (cause.detail == Some(Detail::Timeout)).then_some(cause.timeouts),
+        runs: cause.runs,
+        by_pid: cause.by_pid.map(|pid| pid.0),
+        by_stack: cause
+            .by
+            .iter()
+            .filter(|_| cause.detail == Some(Detail::Late))
+            .flat_map(|by| frames(stacks, by.stack))
+            .collect(),
         comm: cause.end().comm.as_str(),
         via: cause.chain.iter().map(|link| link.comm.as_str()).collect(),
         by: cause.by.as_ref().map(|by| by.comm.as_str()),

@@ -1,9 +1,11 @@
 //! The `why` report.
 
+mod chain;
 mod json;
 mod object;
 mod place;
 mod text;
+mod title;
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -21,6 +23,7 @@ pub struct WhyReport<'a> {
     schedule: Option<&'a Schedule>,
     stacks: &'a Stacks,
     loss: Loss,
+    top: Option<usize>,
 }
 
 impl<'a> WhyReport<'a> {
@@ -48,7 +51,15 @@ impl<'a> WhyReport<'a> {
         if why.shortened {
             loss.note(WhyNote::ChainsShortened);
         }
-        Self { why, schedule, stacks, loss }
+        if why.sleepers > 0 {
+            loss.note(WhyNote::SleepersLeftOut { count: why.sleepers });
+        }
+        Self { why, schedule, stacks, loss, top: None }
+    }
+
+    /// How many causes, stalls and blocked threads the text shows, if not as many as fit a screen.
+    pub fn with_top(self, top: Option<usize>) -> Self {
+        Self { top, ..self }
     }
 }
 
@@ -62,7 +73,7 @@ impl Report for WhyReport<'_> {
     }
 
     fn text(&self, out: &mut dyn Write) -> io::Result<()> {
-        text::write(self.why, self.stacks, out)
+        text::write(self.why, self.stacks, self.top, out)
     }
 
     fn json(&self) -> Value {

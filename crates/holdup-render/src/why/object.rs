@@ -18,6 +18,7 @@ pub(super) fn phrase(on: &WaitedOn) -> String {
         ObjectKind::Child => format!("for child {name}"),
         ObjectKind::Thread => format!("for thread {name}"),
         ObjectKind::OtherThreads => format!("for {name}"),
+        _ if name == "anon_inode:[signalfd]" => "for a signal".to_owned(),
         // The kernel's names for these say what they are.
         _ if ["pipe:", "socket:", "anon_inode:"].iter().any(|start| name.starts_with(start)) => {
             format!("on {name}")

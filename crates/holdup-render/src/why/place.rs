@@ -1,6 +1,6 @@
 //! A stack in a line: the call that waits, then the user's own frames, innermost first.
 
-use holdup_analysis::why::{Cause, CauseKind, is_own};
+use holdup_analysis::why::{Cause, CauseKind, Detail, Link, is_own};
 use holdup_model::{CommandLine, Frame, FrameRole, Name, Space, StackId, Stacks};
 
 pub(super) const CALLED_BY: &str = " < ";
@@ -18,7 +18,31 @@ pub(super) fn shorten(text: &str, width: usize) -> String {
 }
 
 fn function(frame: &Frame<'_>) -> String {
-    shorten(without_parameters(&frame.function().to_string()), WIDEST_FUNCTION)
+    let whole = frame.function_or_module().to_string();
+    match without_parameters(&whole) {
+        name if name.len() > WIDEST_FUNCTION => shorten(&without_types(name), WIDEST_FUNCTION),
+        name => name.to_owned(),
+    }
+}
+
+/// `<db::Store<T> as Get>::get::<u8>` is `db::Store::get`.
+fn without_types(name: &str) -> String {
+    let is_qualified = name.starts_with('<');
+    let (mut plain, mut depth, mut in_trait) = (String::new(), -i32::from(is_qualified), false);
+    let mut in_first = is_qualified;
+    for (at, c) in name.char_indices() {
+        match c {
+            '<' => depth += 1,
+            '>' if name[..at].ends_with('-') => {}
+            '>' if depth == 0 && in_first => (in_first, in_trait) = (false, false),
+            '>' => depth -= 1,
+            _ if depth == 0 && in_first && name[at..].starts_with(" as ") => in_trait = true,
+            _ if depth == 0 && !in_trait => plain.push(c),
+            _ => {}
+        }
+    }
+    // An operator's brackets do not pair up.
+    if depth == 0 { plain.replace("::::", "::").trim_end_matches("::").into() } else { name.into() }
 }
 
 /// `Db::get(int) const` is `Db::get`.
@@ -52,7 +76,9 @@ fn is_scheduler(frame: &Frame<'_>) -> bool {
 /// The frames worth reading, innermost first.
 fn telling(stacks: &Stacks, stack: StackId) -> Vec<Frame<'_>> {
     let all: Vec<_> = stacks.frames(stack).rev().skip_while(is_scheduler).collect();
-    let Some(own) = all.iter().position(is_own) else { return all };
+    let Some(own) = all.iter().position(is_own) else {
+        return all.into_iter().filter(|frame| frame.function().as_str() != "_start").collect();
+    };
     let is_a_call = |frame: &&Frame<'_>| {
         frame.symbol.is_some()
             && frame.location.gap.is_none()
@@ -60,10 +86,34 @@ fn telling(stacks: &Stacks, stack: StackId) -> Vec<Frame<'_>> {
     };
     let call = all[..own].last().filter(is_a_call);
     let mut kept: Vec<_> = all[own..].iter().copied().filter(is_own).collect();
-    // Of a stripped program's offsets one is enough, since they are for a debugger.
-    let mut index = 0;
-    kept.retain(|frame| std::mem::replace(&mut index, 1) == 0 || frame.symbol.is_some());
+    // A stripped program's offsets are for a debugger. Its module is named only if nothing else is.
+    let is_named = |frame: &Frame<'_>| frame.symbol.is_some();
+    if kept.iter().any(is_named) {
+        kept.retain(is_named);
+    } else {
+        kept.truncate(1);
+    }
+    kept.drain(..wrappers(&kept));
     call.copied().into_iter().chain(kept).collect()
+}
+
+/// How many of the innermost frames only pass a wait on. The outermost of a run of such functions
+/// says what the wait is for, as `XactLockTableWait` does above `ProcSleep` and `WaitLatch`.
+fn wrappers(frames: &[Frame<'_>]) -> usize {
+    const WAITING: [&str; 7] = ["wait", "sleep", "poll", "park", "lock", "futex", "select"];
+    /// These say nothing even where no other such function calls them.
+    const MEANINGLESS: [&str; 5] =
+        ["WaitEventSetWait", "WaitLatch", "Curl_poll", "uv__io_poll", "aeApiPoll"];
+    let waits = |frame: &&Frame<'_>| {
+        let name = function(frame).to_lowercase();
+        WAITING.iter().any(|word| name.contains(word))
+    };
+    let run = frames.iter().take_while(waits).count();
+    let meaningless =
+        frames.iter().take_while(|frame| MEANINGLESS.contains(&frame.function().as_str())).count();
+    // Two such functions may well both be the user's own.
+    let passed_on = if run >= 3 { run - 1 } else { 0 };
+    passed_on.max(meaningless).min(frames.len().saturating_sub(1))
 }
 
 /// The function to name in a title.
@@ -106,6 +156,13 @@ pub(super) fn own_command(cause: &Cause, index: usize) -> Option<&CommandLine> {
     cause.chain[index].command.as_ref().filter(|&command| before.command.as_ref() != Some(command))
 }
 
+/// Whether a server has replaced the command line with a title, such as `nginx: worker process`.
+pub(super) fn is_title(link: &Link) -> bool {
+    let rest =
+        link.command.as_ref().and_then(|line| line.text.as_str().strip_prefix(link.comm.as_str()));
+    rest.is_some_and(|rest| rest.starts_with(": "))
+}
+
 /// What one thread of a chain did: `waits in read < main (a.c:3)`.
 pub(super) fn doing(cause: &Cause, index: usize, stacks: &Stacks, width: usize) -> String {
     let link = &cause.chain[index];
@@ -114,6 +171,7 @@ pub(super) fn doing(cause: &Cause, index: usize, stacks: &Stacks, width: usize) 
         || stacks.frames(link.stack).any(|frame| with_line(&frame) != function(&frame));
     if let Some(command) = own_command(cause, index).filter(|_| index + 1 < cause.chain.len())
         && !has_source()
+        && !is_title(link)
     {
         return shorten(&format!("$ {command}"), width);
     }
@@ -122,7 +180,7 @@ pub(super) fn doing(cause: &Cause, index: usize, stacks: &Stacks, width: usize) 
         _ if index + 1 < cause.chain.len() => "waits",
         CauseKind::Running => "runs",
         CauseKind::Runnable => "is ready",
-        CauseKind::Timer => "sleeps",
+        CauseKind::Timer if matches!(cause.detail, None | Some(Detail::Late)) => "sleeps",
         _ => "waits",
     };
     match brief(stacks, link.stack, width.saturating_sub(verb.len() + " in ".len())) {
@@ -140,4 +198,19 @@ pub(super) fn kernel(stacks: &Stacks, stack: StackId, width: usize) -> String {
         *index < 2 || used <= width
     });
     fitting.map(|(_, name)| name).collect::<Vec<_>>().join(CALLED_BY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_types;
+
+    #[test]
+    fn a_long_name_loses_its_types_first() {
+        assert_eq!(
+            without_types("<db::Store<T> as a::Get<fn() -> u8>>::get::<u8>"),
+            "db::Store::get"
+        );
+        assert_eq!(without_types("db::map<int, set<int> >::find"), "db::map::find");
+        assert_eq!(without_types("db::Key::operator<"), "db::Key::operator<");
+    }
 }

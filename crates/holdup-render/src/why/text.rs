@@ -3,17 +3,18 @@
 use std::io::{self, Write};
 
 use holdup_analysis::why::{
-    Cause, CauseKind, Hang, IrqsOff, Stall, ThreadTimes, Unknown, WaitedOn, Why,
+    Cause, CauseKind, Focus, Hang, IrqsOff, Stall, ThreadTimes, Unknown, Why,
 };
-use holdup_model::{Nanos, Space, StackId, Stacks, TaskState};
+use holdup_model::{FrameRole, Nanos, Space, Stacks, TaskState};
 use indexmap::{IndexMap, IndexSet};
 
-use super::object;
 use super::place::{self, CALLED_BY, shorten};
+use super::title::is_signalled;
+use super::{chain, object, title};
 use crate::grid;
 use crate::style::{FAINT, STRONG, WARNING};
 
-const WIDTH: usize = 100;
+pub(super) const WIDTH: usize = 100;
 /// Where the text starts, after a share and a time.
 const INDENT: usize = 16;
 const CAUSES: usize = 5;
@@ -22,26 +23,30 @@ const LISTED: u64 = 2;
 const DETAILED: u64 = 5;
 /// The lines that all chains together may take.
 const CHAIN_LINES: usize = 14;
-const LINKS: usize = 6;
 const STALLS: usize = 3;
 const HANGS: usize = 4;
 const HANG_LINES: usize = 3;
 const THREADS: usize = 5;
 
-pub(super) fn write(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(
+    why: &Why,
+    stacks: &Stacks,
+    top: Option<usize>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     writeln!(out, "{STRONG}{}{STRONG:#}\n", headline(why))?;
-    causes(why, stacks, out)?;
-    stalls(why, stacks, out)?;
-    hangs(why, stacks, out)?;
+    causes(why, stacks, top, out)?;
+    stalls(why, stacks, top, out)?;
+    hangs(why, stacks, top, out)?;
     threads(why, out)
 }
 
-fn percent(part: Nanos, whole: Nanos) -> u64 {
+pub(super) fn percent(part: Nanos, whole: Nanos) -> u64 {
     let (part, whole) = (u128::from(part.0), u128::from(whole.0).max(1));
     ((part * 100 + whole / 2) / whole) as u64
 }
 
-fn share(part: Nanos, whole: Nanos) -> String {
+pub(super) fn share(part: Nanos, whole: Nanos) -> String {
     match percent(part, whole) {
         0 if part > Nanos::ZERO => "<1%".to_owned(),
         percent => format!("{percent}%"),
@@ -64,10 +69,19 @@ pub(super) fn headline(why: &Why) -> String {
         n => format!("{n} threads"),
     };
     let traces = if why.traces > 1 { format!(" in {} traces", why.traces) } else { String::new() };
-    let what = match &why.query.within {
-        Some(function) => format!("spent {total} in {}", function.escape_debug()),
-        None => format!("took {total}"),
+    let what = match &why.query.focus {
+        Focus::Within(function) => format!("spent {total} in {}", function.escape_debug()),
+        Focus::Busy => format!("worked for {total}"),
+        Focus::Late => format!("woke {total} late in all, and {} at worst", why.longest),
+        Focus::All => format!("took {total}"),
     };
+    if why.query.focus == Focus::Late {
+        return format!(
+            "{who}{traces} {what}: {} for timers, {} for a CPU",
+            part(|thread| thread.blocked),
+            part(|thread| thread.runnable)
+        );
+    }
     format!(
         "{who}{traces} {what}: {} running, {} waiting for a CPU, {} blocked",
         part(|thread| thread.running),
@@ -78,164 +92,80 @@ pub(super) fn headline(why: &Why) -> String {
 
 /// What else the listed causes call the one subject, which changes its name at each exec.
 fn earlier_names(why: &Why) -> String {
-    let names = listed(why).iter().map(|cause| &cause.chain[0].comm);
+    let names = listed(why, None).into_iter().map(|cause| &cause.chain[0].comm);
     let others: IndexSet<_> = names.filter(|&name| *name != why.subjects()[0].comm).collect();
     others.iter().map(|name| format!(", once {name}")).collect()
 }
 
-fn listed(why: &Why) -> &[Cause] {
-    let total = why.total();
-    let big = why.causes.iter().take(CAUSES).take_while(|c| percent(c.time, total) >= LISTED);
-    &why.causes[..big.count().max(1).min(why.causes.len())]
-}
-
-/// Ctrl-C ends a wait too, without being what the thread waited for.
-fn is_signalled(cause: &Cause, stacks: &Stacks) -> bool {
-    let mut frames = cause.by.iter().flat_map(|by| stacks.frames(by.stack));
-    frames.any(|frame| frame.function().as_str().starts_with("complete_signal"))
+/// The causes that are not waits for new work, as far as they are worth a line.
+fn listed(why: &Why, top: Option<usize>) -> Vec<&Cause> {
+    let (total, working) =
+        (why.total() - why.idle(), why.causes.iter().filter(|cause| !cause.idle));
+    let is_big = |&(index, cause): &(usize, &Cause)| {
+        index == 0 || top.is_some() || percent(cause.time, total) >= LISTED
+    };
+    working
+        .enumerate()
+        .take(top.unwrap_or(CAUSES))
+        .take_while(is_big)
+        .map(|(_, cause)| cause)
+        .collect()
 }
 
 /// What to try next, where the answer stops short.
-fn advice(why: &Why, stacks: &Stacks) -> Option<&'static str> {
+fn advice(why: &Why, stacks: &Stacks) -> Option<String> {
     let others_ran =
         || why.threads.iter().any(|other| !other.is_subject && other.running > Nanos::ZERO);
-    let advise = |cause: &Cause| match (cause.kind, percent(cause.time, why.total())) {
-        (CauseKind::Outside, DETAILED..) if !is_signalled(cause, stacks) => {
-            Some("To see what an untraced thread did, trace with --follow or add it to -p.")
+    let advise = |cause: &Cause| {
+        match (cause.kind, percent(cause.time, why.total() - why.idle())) {
+        (CauseKind::Outside, DETAILED..) if cause.detail.is_none() && !is_signalled(cause, stacks) => {
+            let (by, pid) = (&cause.by.as_ref()?.comm, cause.by_pid.map_or("it".into(), |pid| pid.to_string()));
+            Some(format!("To see what {by} did, add {pid} to -p or trace with --follow."))
         }
         (CauseKind::Outside | CauseKind::Unknown(Unknown::StillBlocked), 90..) if others_ran() => {
-            Some(
-                "Other threads ran meanwhile. Ask about them with --thread NAME or --within FUNCTION.",
-            )
+            Some("Other threads ran meanwhile. Ask about them with --busy, --thread NAME or --within FUNCTION.".into())
         }
         _ => None,
-    };
-    listed(why).iter().find_map(advise)
-}
-
-/// A cause in one sentence.
-pub(super) fn title(cause: &Cause, stacks: &Stacks) -> String {
-    let end = cause.end();
-    let by = cause.by.as_ref().map(|by| by.comm.to_string()).unwrap_or_default();
-    let at = place::innermost(stacks, end.stack).map(|f| format!(" in {f}")).unwrap_or_default();
-    let what = match cause.kind {
-        CauseKind::Running => format!("ran{at}"),
-        CauseKind::Runnable => match by.as_str() {
-            "[idle]" => "waited for an idle CPU to pick it up".to_owned(),
-            "[unknown]" => "waited for a CPU".to_owned(),
-            _ if by == end.comm.to_string() => format!("waited for a CPU that another {by} had"),
-            _ => format!("waited for a CPU that {by} had"),
-        },
-        CauseKind::Timer => format!("slept on a timer{at}"),
-        CauseKind::Disk => format!("waited for the disk{at}"),
-        CauseKind::Net => format!("waited for the network{at}"),
-        CauseKind::Irq => format!("waited for the interrupt {by}{at}"),
-        CauseKind::Outside if is_signalled(cause, stacks) => {
-            format!("waited{at} until a signal from {by}")
-        }
-        CauseKind::Outside => format!("waited{at} for {by}, which was not traced"),
-        CauseKind::Unknown(Unknown::StillBlocked) => format!("was still blocked{at} at the end"),
-        CauseKind::Unknown(Unknown::NoWakeup) => format!("waited{at}; the trace lacks the wakeup"),
-        CauseKind::Unknown(Unknown::Lost) => "is unaccounted for: events are missing".to_owned(),
-    };
-    match &end.on {
-        Some(on) => format!("{} {what}, {}", end.comm, object::phrase(on)),
-        None => format!("{} {what}", end.comm),
     }
+    };
+    listed(why, None).into_iter().find_map(advise)
 }
 
-fn causes(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
-    let total = why.total();
-    let (listed, rest) = why.causes.split_at(listed(why).len());
+fn causes(why: &Why, stacks: &Stacks, top: Option<usize>, out: &mut dyn Write) -> io::Result<()> {
+    let (total, listed) = (why.total() - why.idle(), listed(why, top));
     let mut lines = 0;
     for (index, cause) in listed.iter().enumerate() {
         let (part, time) = (share(cause.time, total), cause.time);
-        writeln!(out, "{STRONG}{part:>5} {time:>8}  {}{STRONG:#}", title(cause, stacks))?;
-        let chain = chain(cause, stacks);
-        let fits = percent(time, total) >= DETAILED && lines + chain.len() <= CHAIN_LINES;
+        writeln!(out, "{STRONG}{part:>5} {time:>8}  {}{STRONG:#}", title::of(cause, stacks))?;
+        let chain = chain::lines(cause, stacks);
+        let fits =
+            top.is_some() || percent(time, total) >= DETAILED && lines + chain.len() <= CHAIN_LINES;
         if !chain.is_empty() && (index == 0 || fits) {
             lines += chain.len();
-            chain.iter().try_for_each(|line| writeln!(out, "{:INDENT$}{line}", ""))?;
+            chain.iter().try_for_each(|line| writeln!(out, "{:1$}{line}", "", chain::INDENT))?;
         } else if cause.chain.len() > 1 {
-            writeln!(out, "{:INDENT$}{FAINT}{}{FAINT:#}", "", route(cause))?;
+            writeln!(out, "{:INDENT$}{FAINT}{}{FAINT:#}", "", chain::route(cause))?;
         }
     }
-    if !rest.is_empty() {
-        let time: Nanos = rest.iter().map(|cause| cause.time).sum();
-        let (part, others) = (share(time, total), count(rest.len(), "smaller cause"));
+    if let rest @ 1.. = why.causes.iter().filter(|cause| !cause.idle).count() - listed.len() {
+        let time = total - listed.iter().map(|cause| cause.time).sum();
+        let (part, others) = (share(time, total), count(rest, "smaller cause"));
         writeln!(out, "{FAINT}{part:>5} {time:>8}  {others}{FAINT:#}")?;
+    }
+    if let Some(largest) = why.causes.iter().find(|cause| cause.idle) {
+        let at = place::innermost(stacks, largest.chain[0].stack)
+            .map(|function| format!(" in {function}"))
+            .unwrap_or_default();
+        writeln!(
+            out,
+            "{FAINT} idle {:>8}  waiting for new work{at}, which is left out of the shares{FAINT:#}",
+            why.idle()
+        )?;
     }
     if let Some(advice) = advice(why, stacks) {
         writeln!(out, "\n{advice}")?;
     }
     writeln!(out)
-}
-
-/// A long chain's two ends, around the number of links that are left out.
-fn ends(length: usize) -> impl Iterator<Item = Result<usize, usize>> {
-    let hidden = if length > LINKS { length - (LINKS - 1) } else { 0 };
-    let head = if hidden > 0 { 2 } else { length };
-    (0..head)
-        .map(Ok)
-        .chain((hidden > 0).then_some(Err(hidden)))
-        .chain((head + hidden..length).map(Ok))
-}
-
-fn route(cause: &Cause) -> String {
-    let name =
-        |link: Result<usize, _>| link.map_or("...".into(), |at| cause.chain[at].comm.to_string());
-    ends(cause.chain.len()).map(name).collect::<Vec<_>>().join(" -> ")
-}
-
-/// One line a thread. None where they would only repeat the title.
-fn chain(cause: &Cause, stacks: &Stacks) -> Vec<String> {
-    if cause.chain.len() == 1 && cause.end().stack == StackId::EMPTY {
-        return Vec::new();
-    }
-    let name = |at: usize| format!("{}{}", if at == 0 { "" } else { "-> " }, cause.chain[at].comm);
-    let shown = || ends(cause.chain.len());
-    let width = shown().flatten().map(|at| name(at).chars().count()).max().unwrap_or(0);
-    let room = WIDTH.saturating_sub(INDENT + width + 2);
-    let mut lines = Vec::new();
-    for link in shown() {
-        let at = match link {
-            Ok(at) => at,
-            Err(hidden) => {
-                lines.push(format!("-> {FAINT}{hidden} more threads{FAINT:#}"));
-                continue;
-            }
-        };
-        let doing = place::doing(cause, at, stacks, room);
-        // The title has the last link's object.
-        match cause.chain[at].on.as_ref().filter(|_| at + 1 < cause.chain.len()).map(object::phrase)
-        {
-            Some(on) if doing.chars().count() + ", ".len() + on.chars().count() <= room => {
-                lines.push(format!("{:width$}  {doing}, {on}", name(at)));
-            }
-            on => {
-                lines.push(format!("{:width$}  {doing}", name(at)));
-                // An inode's or a child's number is not worth a line of its own.
-                let is_named = cause.chain[at].on.as_ref().is_some_and(WaitedOn::has_lasting_name);
-                lines.extend(on.filter(|_| is_named).map(|on| format!("{:width$}  {on}", "")));
-            }
-        }
-    }
-    if let Some(command) = place::own_command(cause, cause.chain.len() - 1) {
-        lines.push(format!(
-            "{:width$}  {FAINT}{}{FAINT:#}",
-            "",
-            shorten(&format!("$ {command}"), room)
-        ));
-    }
-    let named = place::innermost(stacks, cause.end().stack);
-    if let Some((function, time)) = cause.hottest.first()
-        && percent(*time, cause.time) >= 30
-        && named.as_deref() != Some(place::without_parameters(&function.to_string()))
-    {
-        let (part, function) = (share(*time, cause.time), shorten(&function.to_string(), 60));
-        lines.push(format!("{:width$}  {FAINT}{part} of that is in {function}{FAINT:#}", ""));
-    }
-    lines
 }
 
 pub(super) fn irqs_off(off: &IrqsOff, stacks: &Stacks) -> String {
@@ -244,21 +174,21 @@ pub(super) fn irqs_off(off: &IrqsOff, stacks: &Stacks) -> String {
     format!("CPU {cpu} had interrupts off for {length} in {}: {frames}", off.comm)
 }
 
-fn stalls(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
+fn stalls(why: &Why, stacks: &Stacks, top: Option<usize>, out: &mut dyn Write) -> io::Result<()> {
     // One stall that is all of the time has been explained already.
-    let is_all = |stall: &Stall| percent(stall.span.length(), why.total()) >= 95;
+    let is_all = |stall: &Stall| percent(stall.span.length(), why.total() - why.idle()) >= 95;
     if why.stalls.first().is_none_or(|worst| is_all(worst) && worst.irqs_off.is_empty()) {
         return Ok(());
     }
     let (all, min) = (why.stall_count, why.query.min);
     writeln!(out, "{STRONG}Worst stalls{STRONG:#} {FAINT}({all} of {min} or more){FAINT:#}")?;
-    for stall in why.stalls.iter().take(STALLS) {
+    for stall in why.stalls.iter().take(top.unwrap_or(STALLS)) {
         let (length, cause) = (stall.span.length(), &stall.causes[0]);
         let at = stall.span.start.0 as f64 / 1e9;
-        let (part, title) = (share(cause.time, length), title(cause, stacks));
+        let (part, title) = (share(cause.time, length), title::of(cause, stacks));
         writeln!(out, "{length:>14}  at {at:.3} s, {part}: {title}")?;
         let command = (1..cause.chain.len()).find_map(|index| place::own_command(cause, index));
-        let mut detail = if cause.chain.len() > 1 { route(cause) } else { String::new() };
+        let mut detail = if cause.chain.len() > 1 { chain::route(cause) } else { String::new() };
         if let Some(command) = command {
             let room = WIDTH.saturating_sub(INDENT + detail.chars().count() + 2).max(30);
             detail = format!("{detail}: {}", shorten(&command.to_string(), room));
@@ -273,7 +203,7 @@ fn stalls(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out)
 }
 
-fn hangs(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
+fn hangs(why: &Why, stacks: &Stacks, top: Option<usize>, out: &mut dyn Write) -> io::Result<()> {
     let is_subject = |hang: &Hang| why.subjects().iter().any(|subject| subject.tid == hang.tid);
     let is_long = |hang: &&Hang| {
         hang.state != TaskState::Idle && percent(hang.length, why.span.length()) >= 10
@@ -285,6 +215,12 @@ fn hangs(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
     long.retain(|hang| {
         is_subject(hang) || hang.state == TaskState::Uninterruptible || has_user_frames(hang)
     });
+    // Unless the subject hangs too, another thread that waits for events is only idle.
+    if !long.iter().any(|hang| is_subject(hang)) {
+        let roles = [FrameRole::Epoll, FrameRole::Poll, FrameRole::Accept, FrameRole::SignalWait];
+        let is_for_events = |at| roles.iter().any(|role| role.is_at(stacks.location(at)));
+        long.retain(|hang| !stacks.walk(hang.stack).any(is_for_events));
+    }
     long.sort_by_key(|hang| (!is_subject(hang), hang.state != TaskState::Uninterruptible));
     let mut groups = IndexMap::<_, Vec<_>>::new();
     long.into_iter().for_each(|hang| {
@@ -294,7 +230,7 @@ fn hangs(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
         return Ok(());
     }
     writeln!(out, "{STRONG}Still blocked at the end{STRONG:#}")?;
-    for (&(stack, _), group) in groups.iter().take(HANGS) {
+    for (&(stack, _), group) in groups.iter().take(top.unwrap_or(HANGS)) {
         let first = group[0];
         let length = format!("{}{}", if first.throughout { "over " } else { "" }, first.length);
         let state = match first.state {
@@ -325,7 +261,7 @@ fn hangs(why: &Why, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
             writeln!(out, "{:INDENT$}{line}", "")?;
         }
     }
-    let hidden: usize = groups.values().skip(HANGS).map(Vec::len).sum();
+    let hidden: usize = groups.values().skip(top.unwrap_or(HANGS)).map(Vec::len).sum();
     if hidden > 0 {
         writeln!(out, "{:INDENT$}{FAINT}{} in --json{FAINT:#}", "", count(hidden, "more thread"))?;
     }

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use holdup_analysis::why::{Fired, Query};
-use holdup_capture::sched::SchedulerOptions;
-use holdup_model::Nanos;
+use holdup_model::{Nanos, Pid};
 use holdup_pipeline::live::Session;
 use holdup_pipeline::sched::{Keep, Traced, Tracing, TracingOptions};
 use holdup_render::Format;
@@ -14,6 +13,7 @@ use indicatif::DecimalBytes;
 use crate::exit::{Outcome, Usage, notice};
 use crate::live::{self, StopArgs, TargetArgs, TracingArgs};
 use crate::output::Destination;
+use crate::question::focus;
 
 const EXAMPLES: &str = "Examples:
   sudo holdup record -o build.holdup -- make -j4     a command, with its children
@@ -53,6 +53,14 @@ pub struct Args {
     #[arg(long, value_name = "FUNCTION", requires = "trigger", help_heading = "Flight recorder")]
     within: Option<String>,
 
+    /// A stall is a stretch of work between two waits for new work, in any thread
+    #[arg(long, requires = "trigger", conflicts_with_all = ["within", "late"], help_heading = "Flight recorder")]
+    busy: bool,
+
+    /// A stall is the time from when a timer was due until its thread ran
+    #[arg(long, requires = "trigger", conflicts_with = "within", help_heading = "Flight recorder")]
+    late: bool,
+
     #[command(flatten)]
     target: TargetArgs,
 
@@ -69,30 +77,39 @@ impl Args {
                     .into()
             ));
         }
-        let (thread, within) = (self.thread.clone(), self.within.clone());
+        let (thread, focus) =
+            (self.thread.clone(), focus(self.within.as_ref(), self.busy, self.late));
         Ok(Keep::Last(
             last,
-            self.trigger.map(|min| Query { thread, within, min, ..Query::default() }),
+            self.trigger.map(|min| Query { thread, focus, min, ..Query::default() }),
         ))
     }
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let (tracee, keep, path) = (args.target.required()?, args.keep()?, args.output.display());
+    let ((tracee, beside), keep, path) =
+        (args.target.with_others()?, args.keep()?, args.output.display());
     if Format::of(&args.output) != Format::Text {
         bail!(Usage(format!(
             "record writes only .holdup files; holdup why or holdup report writes {path}"
         )));
     }
     let to = Destination::check(&args.output)?;
-    live::run(tracee, args.stop.limit, |session| record(args, to, keep, session))
+    live::run(tracee, args.stop.limit, |session| record(args, (to, keep), beside, session))
 }
 
-fn record(args: &Args, to: Destination, keep: Keep, session: &mut Session) -> Result<Outcome> {
+fn record(
+    args: &Args,
+    recording: (Destination, Keep),
+    beside: Vec<Pid>,
+    session: &mut Session,
+) -> Result<Outcome> {
     let (path, outcome) = (args.output.display(), Outcome::default());
-    let scheduler =
-        SchedulerOptions { syscalls: args.syscalls, ..args.tracing.options(session.target()) };
-    let options = TracingOptions { scheduler, explain: false, recording: Some((to, keep)) };
+    let mut options = TracingOptions {
+        recording: Some(recording),
+        ..args.tracing.options(session.target(), beside)
+    };
+    options.scheduler.syscalls = args.syscalls;
     let mut tracing = Tracing::start(session.target(), options)?;
     session.run(&mut tracing)?;
     let Traced { recorded, loss, .. } = tracing.finish();

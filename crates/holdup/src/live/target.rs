@@ -3,14 +3,15 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use holdup_capture::Target;
+use holdup_model::Pid;
 use holdup_pipeline::Usage;
-use holdup_pipeline::live::Tracee;
+use holdup_pipeline::live::{Tracee, process};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
-#[group(id = "target", multiple = false)]
+#[command(group = clap::ArgGroup::new("target").args(["pid", "tid", "cgroup", "all"]))]
 pub struct TargetArgs {
     /// Trace these running processes, with all their threads
     #[arg(short, long, value_name = "PID[,PID]", value_delimiter = ',')]
@@ -29,13 +30,18 @@ pub struct TargetArgs {
     pub all: bool,
 
     /// Run this command and trace it, with its threads and children
-    #[arg(last = true, value_name = "CMD")]
+    #[arg(last = true, value_name = "CMD", conflicts_with_all = ["tid", "cgroup", "all"])]
     pub command: Vec<OsString>,
 }
 
 impl TargetArgs {
     /// `None` if no target was given.
     pub fn tracee(&self) -> Result<Option<Tracee>> {
+        if !self.command.is_empty() && !self.pid.is_empty() {
+            bail!(Usage(
+                "-p cannot be used with a command here; only why and record trace both".into()
+            ));
+        }
         Ok(Some(if !self.command.is_empty() {
             Tracee::Command(self.command.clone())
         } else if !self.pid.is_empty() {
@@ -49,6 +55,17 @@ impl TargetArgs {
         } else {
             return Ok(None);
         }))
+    }
+
+    /// The target, and the processes to trace beside it if it is a command.
+    pub fn with_others(&self) -> Result<(Tracee, Vec<Pid>)> {
+        if self.command.is_empty() {
+            return Ok((self.required()?, Vec::new()));
+        }
+        Ok((
+            Tracee::Command(self.command.clone()),
+            self.pid.iter().map(|&id| process(id)).collect::<Result<_>>()?,
+        ))
     }
 
     pub fn required(&self) -> Result<Tracee> {

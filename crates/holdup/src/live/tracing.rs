@@ -2,7 +2,8 @@
 
 use holdup_capture::sched::SchedulerOptions;
 use holdup_capture::{EngineOptions, Target};
-use holdup_model::Nanos;
+use holdup_model::{Nanos, Pid};
+use holdup_pipeline::sched::TracingOptions;
 
 use super::{StackArgs, size};
 
@@ -16,6 +17,10 @@ pub struct TracingArgs {
     /// Also trace outside threads, from the moment that they wake a traced one
     #[arg(long)]
     follow: bool,
+
+    /// With -p, also trace the processes that are below those already
+    #[arg(long, requires = "pid")]
+    children: bool,
 
     /// Leave out command lines and process titles, which can hold secrets
     #[arg(long)]
@@ -34,17 +39,25 @@ pub struct TracingArgs {
 }
 
 impl TracingArgs {
-    pub fn options(&self, target: &Target) -> SchedulerOptions {
+    /// Asks for neither a schedule nor a recording.
+    pub fn options(&self, target: &Target, beside: Vec<Pid>) -> TracingOptions {
         let is_many = matches!(target, Target::All | Target::Cgroup(_));
         let frequency =
             self.frequency.unwrap_or(if is_many { FREQUENCY_FOR_MANY } else { FREQUENCY });
         let ring_size = self.buffer.unwrap_or_else(|| holdup_capture::default_buffer(32 << 20));
-        SchedulerOptions {
+        let scheduler = SchedulerOptions {
             engine: EngineOptions { ring_size, ..self.stacks.options() },
             period: 1_000_000_000u64.checked_div(frequency.into()).map(Nanos),
             follow: self.follow,
             syscalls: false,
             commands: !self.no_arguments,
+        };
+        TracingOptions {
+            scheduler,
+            beside,
+            children: self.children,
+            explain: false,
+            recording: None,
         }
     }
 }

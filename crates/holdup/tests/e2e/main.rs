@@ -10,6 +10,7 @@ mod main_thread;
 mod naming;
 mod offwake;
 mod outputs;
+mod programs;
 mod record;
 mod released;
 mod rings;

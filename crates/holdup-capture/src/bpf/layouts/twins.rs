@@ -66,7 +66,8 @@ pub fn kinds() -> Vec<(&'static str, u32)> {
         offwake: RECORD_WAIT;
         paths: RECORD_PATH;
         sched: RECORD_SWITCH RECORD_WAKING RECORD_FORK RECORD_EXEC RECORD_SAMPLE RECORD_FOUND RECORD_RAN
-            RECORD_WAIT_FILE RECORD_SOCKET_ENDS RECORD_COMMAND RECORD_WAITED_ON RECORD_RESUMED;
+            RECORD_WAIT_FILE RECORD_SOCKET_ENDS RECORD_COMMAND RECORD_WAITED_ON RECORD_RESUMED
+            RECORD_THROTTLED RECORD_TIMER_DUE;
         sched_calls: RECORD_CALL_EVENT;
         trace: RECORD_TRACEPOINT RECORD_FAULT RECORD_CALL RECORD_EXEC_ARGUMENTS RECORD_SUM;
     }
@@ -130,12 +131,14 @@ fn of_scheduler() -> Vec<Twin> {
         twin!("wanted", sched::Wanted: events follow commands),
         twin!("who", sched::Who: pid tid traced takes_over comm),
         twin!("sched_head", sched::Head: header who user kernel cpu),
-        twin!("switch_record", sched::Switch: head next state process_lives wait),
-        twin!("waking_record", sched::Waking: head target waker_kind ready),
+        twin!("switch_record", sched::Switch: head next state process_lives quiet wait),
+        twin!("waking_record", sched::Waking: head target waker_kind intake),
         twin!("fork_record", sched::Fork: head child join_address),
         twin!("exec_record", sched::Exec: head former_tid),
         twin!("found_record", sched::Found: head state join_address wait),
-        twin!("waited_on_record", sched::WaitedOn: head file),
+        twin!("waited_on_record", sched::WaitedOn: head file asked),
+        twin!("asked", sched::Asked: time fd intake),
+        twin!("timer_record", sched::TimerDue: head due behind_timer),
         twin!("resumed_record", sched::Resumed: head since),
         twin!("wait", sched::Wait: kind operation id),
         twin!("socket_ends", sched::SocketEnds: family state own_port peer_port is_accepted own peer),

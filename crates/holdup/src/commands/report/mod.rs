@@ -51,7 +51,7 @@ pub struct Args {
 
     /// Show what changed from the first FILE to the second: function tables or stacks, also as
     /// holdup's own JSON. With -o .svg, a differential flame graph
-    #[arg(long, conflicts_with_all = ["fail_over", "thread", "within", "min", "folded"])]
+    #[arg(long, conflicts_with_all = ["fail_over", "thread", "within", "busy", "late", "min", "folded"])]
     diff: bool,
 
     #[command(flatten)]
@@ -80,11 +80,15 @@ impl Args {
     /// Refuses flags that the view would ignore.
     fn check(&self, view: View) -> Result<(), Usage> {
         let owners = [
-            (View::Why, self.question.is_asked(), "--thread, --within and --min belong"),
+            (
+                View::Why,
+                self.question.is_asked(),
+                "--busy, --late, --thread, --within and --min belong",
+            ),
             (View::Stacks, self.stacks.is_given(), "-f, -d and -e belong"),
             (
                 View::Functions,
-                self.table.is_given(),
+                self.table.is_given() || self.table.top.is_some() && view != View::Why,
                 "--sort, --top and the other flags of a function table belong",
             ),
         ];

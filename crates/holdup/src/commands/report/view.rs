@@ -87,6 +87,7 @@ impl View {
 /// Which files have added to a view, so that none is dropped in silence.
 #[derive(Default)]
 pub struct Contributions {
+    files: usize,
     total: u64,
     left_out: Vec<Name>,
 }
@@ -94,6 +95,7 @@ pub struct Contributions {
 impl Contributions {
     /// `total` is how much the view has been given so far, with this file.
     pub fn add(&mut self, file: Name, total: u64) {
+        self.files += 1;
         if std::mem::replace(&mut self.total, total) == total {
             self.left_out.push(file);
         }
@@ -104,6 +106,10 @@ impl Contributions {
         anyhow::ensure!(self.total > 0, view.lacking());
         for file in self.left_out {
             loss.note(FileNote::NothingForView { file, view: view.to_string() });
+        }
+        // The order of the files must not show.
+        if self.files > 1 {
+            loss.notes.sort_by_cached_key(holdup_render::notes::words);
         }
         Ok(())
     }

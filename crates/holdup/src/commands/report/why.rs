@@ -12,7 +12,7 @@ use crate::output::Outputs;
 
 pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome> {
     let (mut stacks, mut loss, mut hosts) = (Stacks::default(), Loss::default(), Vec::new());
-    let mut answers = Answers::new(args.question.query(args.input.window().span()));
+    let mut answers = Answers::new(args.question.query(args.input.window().span()), args.table.top);
     let mut refusal = None;
     for input in inputs {
         let (name, mut history) = (input.name.clone(), sched::history(args.input.window().span()));

@@ -65,7 +65,9 @@ fn a_flag_that_the_view_would_ignore_is_refused() {
     let scratch = Scratch::new();
     let [trace, folded] =
         [("t", TURNS), ("f", "a;b 1\n")].map(|(name, text)| scratch.write(name, text));
-    holdup(&["report", &trace, "--top", "3"]).refused(2, "to the functions view");
+    holdup(&["report", &trace, "--view", "events", "--top", "3"])
+        .refused(2, "to the functions view");
+    holdup(&["report", &trace, "--sort", "time"]).refused(2, "to the functions view");
     holdup(&["report", &trace, "--view", "why", "-f"]).refused(2, "to the stacks view");
     holdup(&["report", &folded, "-e", "cycles"]).refused(2, "no events");
 }

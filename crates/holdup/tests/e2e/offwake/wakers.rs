@@ -8,7 +8,8 @@ use super::{Report, count, is_whole, nanos, offwake, tolerance, waker};
 use crate::attach::{Attached, Waiting};
 use crate::run::{assert_near, functions, passes_through};
 
-fn assert_woken_by_producer(report: &Report) {
+/// Up to `deferred` of the packets may have been left to ksoftirqd.
+fn assert_woken_by_producer(report: &Report, deferred: u64) {
     let waits = report.blocked_under(&["_start", "main", "consume", "take_byte", "ksys_read"]);
     assert_near(
         nanos(&report.under(&["main", "take_byte", "ksys_read"])),
@@ -16,6 +17,9 @@ fn assert_woken_by_producer(report: &Report) {
         tolerance(),
     );
     assert_eq!(count(&waits), 5, "{}", report.summary());
+    let (by_kernel, waits): (Vec<_>, Vec<_>) =
+        waits.into_iter().partition(|wait| waker(wait) == "[net]");
+    assert!(count(&by_kernel) <= deferred && !waits.is_empty(), "{}", report.summary());
     for wait in waits {
         let stack = &wait["waker"]["stack"];
         assert_eq!(waker(wait), "producer");
@@ -38,7 +42,7 @@ fn assert_woken_by_producer(report: &Report) {
 fn a_planted_wait_has_its_length_its_waker_and_both_stacks() {
     if live() {
         let report = offwake(&[], "waits", &["pipe"]);
-        assert_woken_by_producer(&report);
+        assert_woken_by_producer(&report, 0);
         assert_eq!(
             (&report.json["kind"], &report.json["unit"], &report.json["lost"]),
             (&"stacks".into(), &"us".into(), &0.into())
@@ -50,7 +54,8 @@ fn a_planted_wait_has_its_length_its_waker_and_both_stacks() {
 #[test]
 fn loopback_traffic_is_woken_by_its_sender() {
     if live() {
-        assert_woken_by_producer(&offwake(&[], "waits", &["loopback"]));
+        let report = offwake(&[], "waits", &["loopback"]);
+        assert_woken_by_producer(&report, report.truth("at_risk") - report.truth("direct"));
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use holdup_lab::{Kernel, kernel, live, truth, workload};
+use holdup_lab::{live, on_host, truth, workload};
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -21,6 +21,8 @@ use crate::why::{Server, alone, causes, list, number, stalls, sum, summaries, tr
 const NOBODY: u32 = 65534;
 /// `stalls chain`, recorded in the first version of the format.
 pub const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/record/v1.holdup");
+/// `conditions sliced`, recorded in the second version.
+const VERSION_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/record/v2.holdup");
 
 pub fn path(folder: &TempDir, name: &str) -> String {
     folder.path().join(name).display().to_string()
@@ -71,7 +73,11 @@ fn the_first_version_stays_readable_with_every_view_and_window() {
     let whole = report(&[VERSION_1]);
     let cause = &causes(&whole)[0];
     assert_eq!(cause["via"], serde_json::json!(["stalls", "middle", "sleeper"]));
-    assert_near(number(cause, "ns"), 400_000_000, 5);
+    // These are the times that the first release gave.
+    let times = ["wall_ns", "running_ns", "runnable_ns", "blocked_ns"]
+        .map(|key| number(&whole["threads"][0], key));
+    assert_eq!(times, [801_030_989, 103_286_732, 245_157_752, 452_586_505]);
+    assert_eq!(number(cause, "ns"), 399_103_916);
 
     let part = report(&[VERSION_1, "--from", "0.6", "--to", "700ms"]);
     assert_eq!((number(&part, "total_ns"), &causes(&part)[0]["via"]), (100_000_000, &cause["via"]));
@@ -86,6 +92,22 @@ fn the_first_version_stays_readable_with_every_view_and_window() {
 
     let twice = report(&[VERSION_1, VERSION_1]);
     assert_eq!(number(&causes(&twice)[0], "ns"), 2 * number(cause, "ns"));
+}
+
+#[test]
+fn the_second_version_stays_readable_with_its_objects_and_timers() {
+    assert_eq!(fs::read(VERSION_2).unwrap()[8], 2);
+    let whole = report(&[VERSION_2]);
+    let cause = &causes(&whole)[0];
+    assert!(cause["inferred"] == true && passes_through(&cause["stack"], &["real_cause"]));
+    assert_eq!(
+        cause["chain"][0]["on"],
+        serde_json::json!({ "kind": "condition", "name": "ready" })
+    );
+    assert_eq!(cause["chain"][0]["command"], "./conditions sliced");
+    assert_near(number(cause, "ns"), 640_000_000, 1);
+    assert!(causes(&report(&[VERSION_2, "--late"])).iter().any(|cause| cause["detail"] == "late"));
+    assert!(report(&[VERSION_2, "--view", "syscalls"]).to_string().contains("clock_nanosleep"));
 }
 
 #[test]
@@ -111,7 +133,7 @@ fn a_recording_that_was_killed_opens_and_says_so() {
 
 #[test]
 fn a_full_disk_is_an_error_and_leaves_what_was_written() {
-    if kernel() != Kernel::Host || !live() {
+    if !on_host() || !live() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -134,7 +156,7 @@ fn a_full_disk_is_an_error_and_leaves_what_was_written() {
 
 #[test]
 fn a_storm_of_switches_is_recorded_whole_in_a_few_bytes_each() {
-    if kernel() != Kernel::Host || !live() {
+    if !on_host() || !live() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -172,7 +194,7 @@ fn the_flight_recorder_saves_the_window_around_a_stall() {
 
 #[test]
 fn a_stall_that_is_noticed_late_is_still_in_the_window() {
-    if kernel() != Kernel::Host || !live() {
+    if !on_host() || !live() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -190,7 +212,7 @@ fn a_stall_that_is_noticed_late_is_still_in_the_window() {
 
 #[test]
 fn the_trigger_names_its_thread_and_owns_up_to_a_name_that_matches_none() {
-    if kernel() != Kernel::Host || !live() {
+    if !on_host() || !live() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();

@@ -7,6 +7,10 @@ use super::{causes, list, number, sum, summaries, tracer};
 use crate::attach::{Attached, Waiting};
 use crate::run::{Run, passes_through};
 
+fn launch(words: &[&str]) -> Run {
+    Run::of(tracer("why", &["--json"]).args(["--", "chrt", "--rr", "1"]).args(words)).ok()
+}
+
 fn slept(report: &Value, wanted: impl Fn(&Value) -> bool) -> u64 {
     sum(causes(report).iter().filter(|cause| cause["kind"] == "timer" && wanted(cause)), "ns")
 }
@@ -16,12 +20,7 @@ fn the_time_after_an_exec_from_a_thread_is_the_processs() {
     if !live() {
         return;
     }
-    let report = Run::of(&mut tracer(
-        "why",
-        &["--json", "--", "chrt", "--rr", "1", &workload("exec-from-thread")],
-    ))
-    .ok()
-    .json();
+    let report = launch(&[&workload("exec-from-thread")]).json();
     let all = summaries(causes(&report));
     assert!(
         slept(&report, |cause| cause["via"] == serde_json::json!(["sleep"])) >= 299_000_000,
@@ -39,8 +38,7 @@ fn a_main_thread_that_exits_first_stands_for_its_process() {
     if !live() {
         return;
     }
-    let launched =
-        Run::of(&mut tracer("why", &["--json", "--", &workload("main-thread-exits"), "3"])).ok();
+    let launched = launch(&[&workload("main-thread-exits"), "3", "alone"]);
     let mut process = Waiting::start("main-thread-exits", &["3"]);
     let stat = format!("/proc/{}/stat", process.pid());
     while !std::fs::read_to_string(&stat).unwrap().contains(") Z") {

@@ -1,25 +1,17 @@
 //! `holdup print`: a trace's events, one a line.
 
-mod filter;
-mod json;
-mod writer;
-
-use std::io::{self, IsTerminal};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
-use holdup_formats::print::{Layout, Options, Printer};
-use holdup_formats::{Header, Record, RecordSink};
+use holdup_formats::print::{Layout, Options};
 use holdup_model::Timestamp;
-use holdup_pipeline::input::{Input, Progress};
+use holdup_pipeline::input::Input;
+use holdup_pipeline::print::{self, Selection};
 
-use crate::exit::{Outcome, notice};
+use crate::exit::Outcome;
 use crate::input::InputArgs;
-use filter::{Filter, FilterArgs};
-use writer::Writer;
-
-const CHUNK: usize = 256 << 10;
 
 const HELP: &str = "\
 Examples:
@@ -64,6 +56,26 @@ pub struct Args {
     input: InputArgs,
 }
 
+#[derive(clap::Args)]
+struct FilterArgs {
+    /// Only these CPUs, such as 0,2-3
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = range)]
+    cpu: Vec<RangeInclusive<u32>>,
+
+    /// Only these threads, or processes where the trace knows them
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
+    pid: Vec<u32>,
+
+    /// Only these events: NAME, SYSTEM or SYSTEM:NAME, with * and ?. May be repeated
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
+    event: Vec<String>,
+}
+
+fn range(text: &str) -> Result<RangeInclusive<u32>, std::num::ParseIntError> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Ok(first.parse()?..=last.parse()?)
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 enum Format {
     /// The kernel's trace file
@@ -97,9 +109,6 @@ enum TraceOption {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let input = Input::open(&args.file, args.input.options())?;
-    if io::stdout().is_terminal() {
-        input.progress.hide();
-    }
     let layout = match args.format {
         Format::Default | Format::Json => Layout::Default,
         Format::Latency => Layout::Latency,
@@ -117,60 +126,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
         symbol_addresses: has(TraceOption::SymAddr),
         user_objects: has(TraceOption::SymUserobj),
     };
-    let mut lines = Lines {
-        printer: Printer::new(options),
-        as_json: args.json || args.format == Format::Json,
-        filter: Filter::new(&args.filter),
-        progress: input.progress.clone(),
-        writer: Writer::start()?,
-    };
-    let name = input.name.clone();
-    let read = input.records(&mut lines);
-    lines.printer.finish();
-    lines.writer.send(&mut lines.printer.out);
-    lines.progress.hide();
-    lines.writer.finish().context("cannot write to standard output")?;
-    if let Some(failure) = lines.printer.failure {
-        return Err(failure).with_context(|| format!("cannot print {}", name.as_str()));
-    }
-    let loss = read?;
-    loss.notes.iter().map(holdup_render::notes::words).for_each(notice);
-    if loss.events > 0 {
-        notice(format_args!("events lost: {}", loss.events));
-    }
-    if !lines.filter.has_matched {
-        notice(
-            "no event passed the filters; `holdup report --view events` lists what the file has",
-        );
-    }
+    let FilterArgs { cpu, pid, event } = &args.filter;
+    let selection = Selection { cpus: cpu.clone(), ids: pid.clone(), events: event.clone() };
+    print::run(input, &selection, options, args.json || args.format == Format::Json)?;
     Ok(Outcome::default())
-}
-
-struct Lines<'a> {
-    printer: Printer,
-    as_json: bool,
-    filter: Filter<'a>,
-    progress: Progress,
-    writer: Writer,
-}
-
-impl RecordSink for Lines<'_> {
-    fn header(&mut self, header: &Header) {
-        self.printer.header(header);
-    }
-
-    fn record(&mut self, record: &Record<'_>) {
-        if !self.filter.passes(record) {
-            return;
-        }
-        if self.as_json {
-            json::write(record, &mut self.printer.out);
-        } else {
-            self.printer.record(record);
-        }
-        let is_closed = self.printer.out.len() >= CHUNK && !self.writer.send(&mut self.printer.out);
-        if is_closed || self.printer.failure.is_some() {
-            self.progress.stop();
-        }
-    }
 }

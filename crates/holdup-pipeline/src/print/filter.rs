@@ -7,28 +7,16 @@ use holdup_model::Cpu;
 use rustc_hash::FxHashMap;
 use wildmatch::WildMatch;
 
-#[derive(clap::Args)]
-pub struct FilterArgs {
-    /// Only these CPUs, such as 0,2-3
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = range)]
-    cpu: Vec<RangeInclusive<u32>>,
-
-    /// Only these threads, or processes where the trace knows them
-    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
-    pid: Vec<u32>,
-
-    /// Only these events: NAME, SYSTEM or SYSTEM:NAME, with * and ?. May be repeated
-    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
-    event: Vec<String>,
-}
-
-fn range(text: &str) -> Result<RangeInclusive<u32>, std::num::ParseIntError> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    Ok(first.parse()?..=last.parse()?)
+/// Which events to print. An empty list lets all pass.
+pub struct Selection {
+    pub cpus: Vec<RangeInclusive<u32>>,
+    /// Threads, or processes where the trace knows them.
+    pub ids: Vec<u32>,
+    pub events: Vec<String>,
 }
 
 pub struct Filter<'a> {
-    args: &'a FilterArgs,
+    selection: &'a Selection,
     /// Whether each event's name passed.
     verdicts: FxHashMap<Box<[u8]>, bool>,
     /// Whether each CPU's last event passed, which its stack follows.
@@ -37,15 +25,15 @@ pub struct Filter<'a> {
 }
 
 impl<'a> Filter<'a> {
-    pub fn new(args: &'a FilterArgs) -> Self {
-        let has_matched = args.cpu.is_empty() && args.pid.is_empty() && args.event.is_empty();
-        Self { args, verdicts: FxHashMap::default(), last: FxHashMap::default(), has_matched }
+    pub fn new(selection: &'a Selection) -> Self {
+        let has_matched =
+            selection.cpus.is_empty() && selection.ids.is_empty() && selection.events.is_empty();
+        Self { selection, verdicts: FxHashMap::default(), last: FxHashMap::default(), has_matched }
     }
 
     #[inline]
     pub fn passes(&mut self, record: &Record<'_>) -> bool {
-        let (FilterArgs { cpu: cpus, pid: ids, event: events }, context) =
-            (self.args, &record.context);
+        let (Selection { cpus, ids, events }, context) = (self.selection, &record.context);
         let on_cpu = cpus.is_empty()
             || context.cpu.is_some_and(|cpu| cpus.iter().any(|range| range.contains(&cpu.0)));
         // The missing events may have been any thread's.
@@ -80,17 +68,18 @@ impl<'a> Filter<'a> {
         // Text does not give the system, and most events' names start with it.
         let system =
             if system.is_empty() { event.split('_').next().unwrap_or_default() } else { &system };
-        let verdict = self.args.event.iter().any(|pattern| match pattern.split_once([':', '/']) {
-            Some((of, named)) if named.contains('*') => like(of, system) && like(named, &event),
-            Some((of, named)) => {
-                like(named, &event) && (!is_known || like(of, system)) || *pattern == event
-            }
-            None => {
-                like(pattern, &event)
-                    || pattern == system
-                    || event.split(':').next() == Some(pattern)
-            }
-        });
+        let verdict =
+            self.selection.events.iter().any(|pattern| match pattern.split_once([':', '/']) {
+                Some((of, named)) if named.contains('*') => like(of, system) && like(named, &event),
+                Some((of, named)) => {
+                    like(named, &event) && (!is_known || like(of, system)) || *pattern == event
+                }
+                None => {
+                    like(pattern, &event)
+                        || pattern == system
+                        || event.split(':').next() == Some(pattern)
+                }
+            });
         self.verdicts.insert(name.into(), verdict);
         verdict
     }
