@@ -23,13 +23,13 @@ const RECORD: &str = "\
 impl Bench {
     fn reading<'a>(
         &'a self,
-        program: &'a Path,
+        program: &'a str,
         arguments: &'a str,
         file: &'a Path,
     ) -> Contender<'a> {
-        let name = program.file_name().unwrap_or_default().display();
-        contender(format!("{name} {arguments}"), move || {
-            let mut command = tool(program, arguments);
+        contender(format!("{program} {arguments}"), move || {
+            let path = if program == "holdup" { self.holdup() } else { Path::new(program) };
+            let mut command = tool(path, arguments);
             command.arg(file);
             // The last contender's output is not this one's to throw away.
             let _ = fs::remove_file(self.file("stdout"));
@@ -56,11 +56,11 @@ pub fn trace_dat(bench: &Bench) -> Result<()> {
         measure: "s",
         baseline: None,
         contenders: vec![
-            bench.reading("trace-cmd".as_ref(), "report", &file),
-            bench.reading(bench.holdup(), "print", &file),
-            bench.reading(bench.holdup(), "report --view events", &file),
-            bench.reading(bench.holdup(), "report --view stacks", &file),
-            bench.reading(bench.holdup(), "report", &file),
+            bench.reading("trace-cmd", "report", &file),
+            bench.reading("holdup", "print", &file),
+            bench.reading("holdup", "report --view events", &file),
+            bench.reading("holdup", "report --view stacks", &file),
+            bench.reading("holdup", "report", &file),
         ],
     })
 }
@@ -75,9 +75,9 @@ pub fn perf_data(bench: &Bench) -> Result<()> {
         measure: "s",
         baseline: None,
         contenders: vec![
-            bench.reading("perf".as_ref(), "script -i", &file),
-            bench.reading("perf".as_ref(), "script --no-inline -i", &file),
-            bench.reading(bench.holdup(), "report", &file),
+            bench.reading("perf", "script -i", &file),
+            bench.reading("perf", "script --no-inline -i", &file),
+            bench.reading("holdup", "report", &file),
         ],
     })?;
     Ok(fs::remove_file(file)?)

@@ -60,9 +60,18 @@ impl Bench {
         let mut samples = vec![Vec::new(); all.len()];
         for _ in 0..self.rounds {
             for (contender, samples) in all.iter().zip(&mut samples) {
-                samples.push(
-                    (contender.run)().with_context(|| format!("{title}: {}", contender.name))?,
-                );
+                let both = self.with_both(&contender.run);
+                let (mut ours, other) =
+                    both.with_context(|| format!("{title}: {}", contender.name))?;
+                if let Some(other) = other {
+                    ours.more.extend([
+                        ("Other build", other.value),
+                        ("To that", ours.value / other.value),
+                    ]);
+                    let cpu = other.more.iter().find(|column| column.0 == "CPU s");
+                    ours.more.extend(cpu.map(|column| ("Its CPU s", column.1)));
+                }
+                samples.push(ours);
             }
         }
         let medians: Vec<_> =

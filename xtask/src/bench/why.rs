@@ -27,14 +27,19 @@ pub fn switch(bench: &Bench) -> Result<()> {
 }
 
 pub fn report(bench: &Bench) -> Result<()> {
+    // Each build reads its own recording, since an older one may not know the format.
+    let folder = || bench.file(if bench.is_others_turn.get() { "other" } else { "" });
     let holdup = |arguments: &str| {
         let mut command = tool(bench.holdup(), arguments);
-        command.current_dir(bench.file(""));
+        command.current_dir(folder());
         command
     };
-    let mut record = holdup("record -o long.holdup --");
-    record.args([&holdup_lab::workload("pingpong"), TEN_MILLION_EVENTS]);
-    let recorded = bench.measure(record)?;
+    let (recorded, _) = bench.with_both(|| {
+        fs::create_dir_all(folder())?;
+        let mut record = holdup("record -o long.holdup --");
+        record.args([&holdup_lab::workload("pingpong"), TEN_MILLION_EVENTS]);
+        bench.measure(record)
+    })?;
     let switches = recorded.number_after("saved ").context("record gave no count")?;
     let bytes = fs::metadata(bench.file("long.holdup"))?.len() as f64;
     let rate = switches / recorded.wall.as_secs_f64();
