@@ -7,7 +7,7 @@
 use holdup_model::{FrameRole, Gap, Nanos, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
-use super::roster::{ObjectId, Roster, ThreadId, WakeId};
+use super::roster::{ObjectId, Roster, ThreadId, Wake, WakeId};
 use super::tracker::Stretch;
 use super::{Span, State};
 
@@ -83,7 +83,10 @@ impl Slices {
         let (span, stack, object) = (stretch.span, stretch.segment.stack, stretch.segment.object);
         let is_timer_file = |id| roster.object(id).object.is_anonymous("timerfd");
         let allowance = Nanos(span.length().0 / 100).clamp(LEAST_WORK, MOST_WORK);
-        let times_out = self.is_timer(wake, roster, stacks) && !object.is_some_and(is_timer_file);
+        // Some kernels leave out an occasional wakeup. Going straight back shows that it brought nothing.
+        let may_be_timer =
+            self.is_timer(wake, roster, stacks) || *roster.wake(wake) == Wake::Unseen;
+        let times_out = may_be_timer && !object.is_some_and(is_timer_file);
         if self.is_between_slices(id) {
             let goes_on = |open: &&mut Open| {
                 let is_the_same =

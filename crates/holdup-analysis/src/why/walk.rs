@@ -134,8 +134,8 @@ impl<'a> Walker<'a> {
 
     /// For a blocked segment that reaches to the end of `span`, and that `wake` ended.
     pub fn ending(&self, thread: ThreadId, span: Span, segment: &Segment, wake: WakeId) -> Ending {
-        let may_be_sliced =
-            matches!(self.origin(wake), Origin::Pending) || self.origin(wake).is_timer();
+        let may_be_sliced = matches!(self.origin(wake), Origin::Pending | Origin::Unseen)
+            || self.origin(wake).is_timer();
         match may_be_sliced.then(|| self.schedule.sliced_wait(thread, span.start)).flatten() {
             Some(all) => Ending {
                 wake: all.wake,

@@ -27,6 +27,9 @@ fn slices_that_time_out_belong_to_the_waker_of_the_last() {
         Focus::All,
     );
     assert!(found.causes[0].inferred);
+    let unseen =
+        "0 a blocks pop on q; 40 a resumes y; 40 a blocks pop on q; 50 b wakes a; 50 a end";
+    assert_eq!(why("a b", unseen, Focus::All).0, ["50 running a>b"]);
 }
 
 #[test]

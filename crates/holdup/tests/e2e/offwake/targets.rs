@@ -7,7 +7,7 @@ use holdup_lab::{live, truth, workload};
 
 use super::{Report, count, live_on_host, nanos, offwake, offwake_command, waker};
 use crate::attach::{Attached, Cgroup, Waiting};
-use crate::run::{HOLDUP, Run, assert_near, holdup};
+use crate::run::{HOLDUP, Run, assert_near, holdup, passes_through};
 
 #[test]
 fn a_thread_is_traced_alone_and_is_no_process() {
@@ -72,13 +72,12 @@ fn filters_by_length_state_and_kind_of_thread() {
     }
     let naps = |flags: &[&str]| {
         let report = offwake_command(flags, &["sh", "-c", "sleep 0.02; sleep 0.4"]);
-        count(
-            &report
-                .of_thread("sleep")
-                .into_iter()
-                .filter(|row| waker(row) == "[timer]")
-                .collect::<Vec<_>>(),
-        )
+        // Some kernels skip the hook for an occasional wakeup, so a nap is known by its stack.
+        let mut rows = report.of_thread("sleep");
+        rows.retain(|row| {
+            passes_through(&row["stack"], &["do_nanosleep"]) && waker(row) != "[preempted]"
+        });
+        count(&rows)
     };
     assert_eq!(
         [naps(&["-u", "--state", "1"]), naps(&["-m", "390000"]), naps(&["-M", "390ms"])],
