@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use holdup_lab::{guest, installed, workload};
+use holdup_lab::{Kernel, guest, installed, kernel, workload};
 
 use super::{explain, leads_with, share, wait_until};
 use crate::attach::Attached;
@@ -102,9 +102,11 @@ fn major_faults_are_named_with_their_file() {
     let report = explain(&["--json"], &[&workload("pressure"), "fault", &file, "4096"]).ok().json();
     fs::remove_file(&file).unwrap();
     let wait = causes(&report).iter().find(|cause| cause["kind"] == "disk").unwrap();
+    // PREEMPT_RT refuses to look up a mapping with interrupts off, which is how faults are reported.
+    let name = (kernel() != Kernel::Rt).then_some(file);
     assert_eq!(
         (&wait["detail"], &wait["on"]["name"]),
-        (&"page_fault".into(), &file.into()),
+        (&"page_fault".into(), &name.into()),
         "{}",
         summaries(causes(&report))
     );
@@ -202,7 +204,7 @@ fn a_late_timer_is_as_long_as_cyclictest_says_and_names_who_had_interrupts_off()
         &Run { stdout: fs::read_to_string(text).unwrap(), ..run },
         &["interrupts were off in plant_irqs_off"],
     );
-    let whole = crate::run::holdup(&["report", &recording]).ok();
+    let whole = crate::run::holdup(&["report", &recording, "--thread", &measurer]).ok();
     assert!(
         whole.stdout.contains("interrupts were off in plant_irqs_off")
             && whole.stdout.contains("slept on a timer"),
