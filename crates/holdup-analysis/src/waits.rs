@@ -1,7 +1,7 @@
 //! Sums of waits as weighted stacks, each with the waker that really ended it.
 
 use holdup_model::{
-    Nanos, Profile, Space, StackId, Stacks, Unit, WaitEnd, Waits, Waker, WeightedStack,
+    Location, Nanos, Profile, Space, StackId, Stacks, Unit, WaitEnd, Waits, Waker, WeightedStack,
 };
 use rustc_hash::FxHashMap;
 
@@ -52,6 +52,7 @@ pub fn profile(
             waker.stack = user_part(stacks, waker.stack);
         }
         let stack = if sides == Sides::Waker { StackId::EMPTY } else { sum.stack };
+        let stack = if sum.began_before { marked(stacks, stack) } else { stack };
         let (time, count) = sums.entry((sum.comm, sum.tid, stack, waker)).or_default();
         (*time, *count) = (*time + sum.time.0, *count + sum.count);
     }
@@ -64,6 +65,14 @@ pub fn profile(
         waker,
     };
     Profile { unit: Unit::Nanoseconds, rows: sums.into_iter().map(row).collect() }
+}
+
+/// The mark is a frame, so that it reaches every output. An empty stack has none to stand on.
+fn marked(stacks: &mut Stacks, stack: StackId) -> StackId {
+    let Some((_, innermost)) = stacks.split(stack) else { return stack };
+    let mark = Location::named(stacks.location(innermost).space, Waits::BEGAN_BEFORE.into());
+    let mark = stacks.add_location(mark);
+    stacks.push(stack, mark)
 }
 
 fn waker_of(end: WaitEnd, stacks: &mut Stacks) -> Waker {
@@ -87,7 +96,7 @@ fn user_part(stacks: &Stacks, mut stack: StackId) -> StackId {
 
 #[cfg(test)]
 mod tests {
-    use holdup_model::{Location, Tid, WakeContext};
+    use holdup_model::{Tid, WakeContext};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -106,7 +115,7 @@ mod tests {
                     None if end == 3 => WaitEnd::Preempted,
                     None => WaitEnd::Open,
                 };
-                Waits { time: Nanos(ns), count: 1, comm: "s".into(), tid: Some(Tid(tid)), stack: ids[stack], end }
+                Waits { time: Nanos(ns), count: 1, comm: "s".into(), tid: Some(Tid(tid)), stack: ids[stack], end, began_before: ns % 2 == 0 }
             }).collect();
             let (totals, truth) = (Totals::of(&waits), rows.iter().map(|row| row.0).sum::<u64>());
             prop_assert_eq!((totals.blocked + totals.preempted).0, truth);

@@ -27,7 +27,7 @@ const volatile struct filter {
 } filter;
 
 struct wait {
-	u32 tid, user, kernel, unused;
+	u32 tid, user, kernel, began_before;
 	char comm[16];
 	struct waker waker;
 };
@@ -98,6 +98,7 @@ INLINE void end_wait(struct shared *shared, struct task_state *state, u64 now, u
 		return;
 	struct wait_record record = { .ns = ns, .wait = { state->ids.tid, own->user, own->kernel } };
 	__builtin_memcpy(record.wait.comm, own->comm, sizeof(own->comm));
+	record.wait.began_before = own->since == shared->started;
 	if (own->preempted)
 		record.wait.waker.kind = WAKER_PREEMPTED;
 	else if (((struct waker *)own->waker)->kind == WAKER_UNSEEN)

@@ -11,6 +11,13 @@ pub struct Waits {
     pub tid: Option<Tid>,
     pub stack: StackId,
     pub end: WaitEnd,
+    /// They were under way when the trace began, so they were longer than their time says.
+    pub began_before: bool,
+}
+
+impl Waits {
+    /// The innermost frame of a wait that began before the trace.
+    pub const BEGAN_BEFORE: &str = "[began before the trace]";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

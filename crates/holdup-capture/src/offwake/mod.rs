@@ -59,7 +59,7 @@ pub struct Offwake {
 }
 
 #[derive(Default)]
-struct Sums(FxHashMap<(Name, Option<Tid>, StackId, WaitEnd), [u64; 2]>);
+struct Sums(FxHashMap<(Name, Option<Tid>, StackId, WaitEnd, bool), [u64; 2]>);
 
 impl Offwake {
     pub fn start(target: &Target, options: OffwakeOptions) -> Result<Self, CaptureError> {
@@ -133,13 +133,14 @@ impl Offwake {
             );
         }
         let sums = self.sums.0.into_iter().filter(|(_, [_, count])| *count > 0);
-        let waits = sums.map(|((comm, tid, stack, end), [ns, count])| Waits {
+        let waits = sums.map(|((comm, tid, stack, end, began_before), [ns, count])| Waits {
             time: Nanos(ns),
             count,
             comm,
             tid,
             stack,
             end,
+            began_before,
         });
         self.namer.send(self.engine.stack_update());
         let mut loss = self.engine.loss();
@@ -189,8 +190,8 @@ impl Sums {
             (None, _) => WaitEnd::Unseen,
         };
         let tid = Some(Tid(wait.tid)).filter(|&tid| tid != Tid::IDLE);
-        let mut key =
-            (Name::from_bytes(&wait.comm), tid, resolver.stack(wait.user, wait.kernel), end);
+        let stack = resolver.stack(wait.user, wait.kernel);
+        let mut key = (Name::from_bytes(&wait.comm), tid, stack, end, wait.began_before != 0);
         if self.0.len() >= MAX_SUMS_BY_THREAD && !self.0.contains_key(&key) {
             key.1 = None;
             if let WaitEnd::Woken(waker, _) = &mut key.3 {

@@ -26,7 +26,7 @@ pub struct Wait {
     pub tid: u32,
     pub user: u32,
     pub kernel: u32,
-    pub unused: u32,
+    pub began_before: u32,
     pub comm: [u8; 16],
     pub waker: Waker,
 }

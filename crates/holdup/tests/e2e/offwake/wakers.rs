@@ -138,6 +138,13 @@ fn waits_across_the_edges_of_the_trace_are_clipped() {
         [&throughout, &early, &late].map(|rows| waker(rows[rows.len() - 1])),
         ["[waiting]", "edges", "[waiting]"]
     );
+    let is_marked = |row: &serde_json::Value| {
+        crate::run::passes_through(&row["stack"], &["[began before the trace]"])
+    };
+    assert_eq!(
+        [&throughout, &early, &late].map(|rows| is_marked(rows[rows.len() - 1])),
+        [true, true, false]
+    );
     assert!(nanos(&throughout).abs_diff(duration) <= 1000);
     assert!(
         nanos(&early) >= 200_000_000
