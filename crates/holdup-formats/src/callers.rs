@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use holdup_model::{
-    Cpu, FrameRole, Location, Module, Name, Pid, Space, StackId, Stacks, Symbol, Tid,
+    Cpu, FrameRole, Gap, Location, Module, Name, Pid, Space, StackId, Stacks, Symbol, Tid,
 };
 use rustc_hash::FxHashMap;
 
@@ -15,8 +15,33 @@ use crate::{Body, Context, Kernel, Place, Record};
 /// perf's stack for the record just before, innermost first.
 #[derive(Clone, Copy, Debug)]
 pub enum Callers<'a> {
-    Named { kernel: &'a [Place<'a>], user: &'a [Place<'a>] },
+    Named {
+        kernel: &'a [NamedFrame<'a>],
+        user: &'a [NamedFrame<'a>],
+    },
     Sampled(&'a Chain<'a>),
+    /// The user frames will come under this cookie, when the thread returns from the kernel.
+    Promised {
+        cookie: u64,
+    },
+    /// Those frames. They belong to every record of the thread that was promised them.
+    Deferred {
+        cookie: u64,
+        user: &'a Callers<'a>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct NamedFrame<'a> {
+    pub place: Place<'a>,
+    /// The source file and the line in it.
+    pub source: Option<(&'a [u8], u32)>,
+}
+
+impl<'a> From<Place<'a>> for NamedFrame<'a> {
+    fn from(place: Place<'a>) -> Self {
+        Self { place, source: None }
+    }
 }
 
 pub struct Chain<'a> {
@@ -82,16 +107,26 @@ pub trait Unwinder {
 
 /// How many items wait for their stacks. Other CPUs' records come between an event and its stack.
 const WAITING: usize = 4096;
+/// How many wait behind one that was promised its user frames, which come only after its sleep.
+const WAITING_FOR_DEFERRED: usize = 1 << 20;
+
+struct Queued<T> {
+    item: T,
+    stack: StackId,
+    is_promised: bool,
+}
 
 /// Holds items back, in order, until the stacks that follow their records have had time to come.
 pub(crate) struct Stacked<'a, T> {
     pub stacks: &'a mut Stacks,
     unwinder: &'a mut dyn Unwinder,
-    queue: VecDeque<(T, StackId)>,
+    queue: VecDeque<Queued<T>>,
     /// How many items have left the queue.
     released: u64,
     /// The item that a stack from this CPU, thread and level of interrupt would belong to.
     open: FxHashMap<(Option<Cpu>, u8), (Option<Tid>, u64)>,
+    /// Each thread's latest cookie, and the items that wait for its frames.
+    promises: FxHashMap<Option<Tid>, (u64, Vec<u64>)>,
     /// Stacks of names that were seen before, by their text.
     known: FxHashMap<Box<[u8]>, StackId>,
     key: Vec<u8>,
@@ -108,8 +143,17 @@ fn slot(context: &Context<'_>) -> (Option<Cpu>, u8) {
 
 impl<'a, T> Stacked<'a, T> {
     pub fn new(stacks: &'a mut Stacks, unwinder: &'a mut dyn Unwinder) -> Self {
-        let (queue, released, open, known, key, trimmed) = Default::default();
-        Self { stacks, unwinder, queue, released, open, known, key, trimmed }
+        Self {
+            stacks,
+            unwinder,
+            queue: VecDeque::new(),
+            released: 0,
+            open: FxHashMap::default(),
+            promises: FxHashMap::default(),
+            known: FxHashMap::default(),
+            key: Vec::new(),
+            trimmed: FxHashMap::default(),
+        }
     }
 
     /// Sees every record first. `true` if it was a stack or a change, and is dealt with.
@@ -123,32 +167,86 @@ impl<'a, T> Stacked<'a, T> {
             self.open.remove(&slot(context));
             return false;
         }
-        let owner = self.open.get(&slot(context)).filter(|open| open.0 == context.tid);
-        let Some(index) = owner.and_then(|open| open.1.checked_sub(self.released)) else {
+        if let Body::Callers(Callers::Deferred { cookie, user }) = record.body {
+            if self.promises.get(&context.tid).is_some_and(|promise| promise.0 == cookie) {
+                let user = self.callers(user);
+                self.keep_promise(context.tid, user);
+            }
             return true;
-        };
-        let so_far = self.queue[index as usize].1;
-        self.queue[index as usize].1 = match record.body {
-            Body::Stack { space: Space::Kernel, frames } => self.named(Space::Kernel, frames),
-            Body::Stack { space: Space::User, frames } => {
-                self.open.remove(&slot(context));
-                let user = self.named(Space::User, frames);
-                self.stacks.join(user, so_far)
+        }
+        let Some(index) = self.owner(record) else { return true };
+        let so_far = self.queue[index].stack;
+        self.queue[index].stack = match record.body {
+            Body::Stack { space, frames } => {
+                let found = self.named(space, frames.iter().map(|&place| place.into()));
+                if space == Space::User {
+                    self.open.remove(&slot(context));
+                }
+                self.stacks.join(found, so_far)
             }
-            Body::Callers(Callers::Named { kernel, user }) => {
-                let (user, kernel) =
-                    (self.named(Space::User, user), self.named(Space::Kernel, kernel));
-                self.stacks.join(user, kernel)
+            Body::Callers(Callers::Promised { cookie }) => {
+                self.promise(context.tid, cookie, index);
+                so_far
             }
-            Body::Callers(Callers::Sampled(chain)) => self.unwinder.stack(chain, self.stacks),
+            Body::Callers(callers) => self.callers(&callers),
             _ => so_far,
         };
         true
     }
 
+    /// Where in the queue the item is that this stack belongs to, if it has not been given one.
+    pub fn owner(&self, stack: &Record<'_>) -> Option<usize> {
+        let context = &stack.context;
+        let open = self.open.get(&slot(context)).filter(|open| open.0 == context.tid)?;
+        let index = open.1.checked_sub(self.released)? as usize;
+        let is_second = matches!(stack.body, Body::Stack { space: Space::Kernel, .. })
+            && self.queue[index].stack != StackId::EMPTY;
+        (!is_second).then_some(index)
+    }
+
+    fn callers(&mut self, callers: &Callers<'_>) -> StackId {
+        match *callers {
+            Callers::Named { kernel, user } => {
+                let user = self.named(Space::User, user.iter().copied());
+                let kernel = self.named(Space::Kernel, kernel.iter().copied());
+                self.stacks.join(user, kernel)
+            }
+            Callers::Sampled(chain) => self.unwinder.stack(chain, self.stacks),
+            Callers::Promised { .. } | Callers::Deferred { .. } => StackId::EMPTY,
+        }
+    }
+
+    fn promise(&mut self, tid: Option<Tid>, cookie: u64, index: usize) {
+        // A new cookie means that the thread has been back to user space, so the last one is lost.
+        if self.promises.get(&tid).is_some_and(|promise| promise.0 != cookie) {
+            let lost = self.lost_user_frames();
+            self.keep_promise(tid, lost);
+        }
+        self.queue[index].is_promised = true;
+        self.promises
+            .entry(tid)
+            .or_insert((cookie, Vec::new()))
+            .1
+            .push(self.released + index as u64);
+    }
+
+    fn keep_promise(&mut self, tid: Option<Tid>, user: StackId) {
+        let waiting = self.promises.remove(&tid).into_iter().flat_map(|promise| promise.1);
+        for index in waiting.filter_map(|number| number.checked_sub(self.released)) {
+            let queued = &mut self.queue[index as usize];
+            if std::mem::take(&mut queued.is_promised) {
+                queued.stack = self.stacks.join(user, queued.stack);
+            }
+        }
+    }
+
+    fn lost_user_frames(&mut self) -> StackId {
+        self.stacks.add([Location::gap(Space::User, Gap::Lost)])
+    }
+
     /// Adds an item that takes no stack.
     pub fn push(&mut self, item: T) {
-        self.queue.push_back((item, StackId::EMPTY));
+        self.queue.push_back(Queued { item, stack: StackId::EMPTY, is_promised: false });
     }
 
     /// Adds an item that takes the stack that follows the record with this context.
@@ -159,9 +257,15 @@ impl<'a, T> Stacked<'a, T> {
 
     /// The oldest item, if it has waited long enough or the trace is `over`.
     pub fn pop(&mut self, over: bool) -> Option<(T, StackId)> {
-        (over || self.queue.len() > WAITING)
-            .then(|| self.queue.pop_front())?
-            .inspect(|_| self.released += 1)
+        let patience = if self.queue.front()?.is_promised { WAITING_FOR_DEFERRED } else { WAITING };
+        let is_due = over || self.queue.len() > patience;
+        let Queued { item, mut stack, is_promised } = self.queue.pop_front_if(|_| is_due)?;
+        self.released += 1;
+        if is_promised {
+            let lost = self.lost_user_frames();
+            stack = self.stacks.join(lost, stack);
+        }
+        Some((item, stack))
     }
 
     /// A tracepoint's stack without the frames of the tracing.
@@ -179,11 +283,16 @@ impl<'a, T> Stacked<'a, T> {
         })
     }
 
-    fn named(&mut self, space: Space, frames: &[Place<'_>]) -> StackId {
+    fn named<'f>(
+        &mut self,
+        space: Space,
+        frames: impl DoubleEndedIterator<Item = NamedFrame<'f>> + Clone,
+    ) -> StackId {
         self.key.clear();
         self.key.push(space as u8);
-        for frame in frames {
-            [frame.name, b"\0", frame.module, b"\0"]
+        for NamedFrame { place, source } in frames.clone() {
+            let (file, line) = source.unwrap_or_default();
+            [place.name, b"\0", place.module, b"\0", file, b"\0", &line.to_le_bytes()]
                 .iter()
                 .for_each(|part| self.key.extend_from_slice(part));
         }
@@ -191,18 +300,26 @@ impl<'a, T> Stacked<'a, T> {
             return stack;
         }
         let locations: Vec<_> =
-            frames.iter().rev().map(|frame| location(space, frame, self.stacks)).collect();
+            frames.rev().map(|frame| location(space, &frame, self.stacks)).collect();
         let stack = self.stacks.add(locations);
         self.known.insert(self.key[..].into(), stack);
         stack
     }
 }
 
-fn location(space: Space, place: &Place<'_>, stacks: &mut Stacks) -> Location {
+fn location(space: Space, frame: &NamedFrame<'_>, stacks: &mut Stacks) -> Location {
+    let NamedFrame { place, source } = frame;
+    if *place == Place::GAP {
+        return Location::gap(space, Gap::Cut);
+    }
     let path = Name::from_bytes(place.module);
     let module =
         (!place.module.is_empty()).then(|| stacks.add_module(Module { path, build_id: None }));
-    let function = Name::from_bytes(place.name);
-    let symbol = (!place.name.is_empty()).then(|| Symbol { function, ..Symbol::default() });
+    let symbol = (!place.name.is_empty()).then(|| Symbol {
+        function: Name::from_bytes(place.name),
+        file: source.map(|source| Name::from_bytes(source.0)),
+        line: source.map(|source| source.1),
+        offset: None,
+    });
     Location { space, module, symbols: symbol.into_iter().collect(), ..Location::default() }
 }

@@ -1,5 +1,6 @@
 //! Recognising a file by how it begins.
 
+use crate::foreign::Foreign;
 use crate::summed::Layout;
 use crate::text::Cursor;
 use crate::{Header, ReadError, Survey, ftrace, perf_data, perf_text, trace_dat, trace_stat};
@@ -35,21 +36,17 @@ impl Kind {
     }
 }
 
+/// So many lines of ftrace text are no accident.
+const SURE: u64 = 1000;
+
 /// What a file is, and what the records in its `head` hold if it is text.
 pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
     let refuse = |why: &str| Err(ReadError::Refused(why.to_owned()));
-    match head {
-        _ if head.starts_with(crate::recording::MAGIC) => {
-            return Ok((Kind::Recording, Survey::default()));
-        }
-        [0x1f, 0x8b, ..] => return refuse("it is packed with gzip; give it the ending .gz"),
-        [0xfd, b'7', b'z', ..] => return refuse("it is packed with xz; give it the ending .xz"),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            return refuse("it is packed with zstd; give it the ending .zst");
-        }
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return refuse("it is UTF-16; save it as UTF-8"),
-        _ if head.trim_ascii().is_empty() => return refuse("it is empty"),
-        _ => {}
+    if head.starts_with(crate::recording::MAGIC) {
+        return Ok((Kind::Recording, Survey::default()));
+    }
+    if head.trim_ascii().is_empty() {
+        return refuse("it is empty");
     }
     let mut survey = Survey::default();
     if is_own_json(head) {
@@ -68,6 +65,15 @@ pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
     if survey.calls * 2 <= memchr::memchr_iter(b'\n', head).count() as u64 + 1 {
         perf_text::read(&mut &*head, &mut by_perf)?;
     }
+    let understood = by_perf.records.max(survey.records);
+    let layout = || Layout::of(head).filter(|_| survey.header.is_none());
+    // The kernel's own columns are like nothing else, so many of them need no second look.
+    if (survey.records < SURE || by_perf.records > survey.records)
+        && let Some(foreign) = Foreign::of(head, understood)
+        && (foreign.is_prevalent || layout().is_none())
+    {
+        return refuse(foreign.refusal);
+    }
     if by_perf.records >= survey.records.max(1) {
         return Ok((Kind::PerfText, by_perf));
     }
@@ -77,7 +83,7 @@ pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
     if trace_stat::recognises(head) {
         return Ok((Kind::TraceStat, survey));
     }
-    if let Some(layout) = Layout::of(head).filter(|_| survey.header.is_none()) {
+    if let Some(layout) = layout() {
         return Ok((Kind::Summed(layout), survey));
     }
     if let Some(layout) = bare_dump(head, survey.header.is_some()) {

@@ -1,10 +1,11 @@
 //! Kernel records as the steps of a latency trace.
 
 use holdup_model::{
-    Heading, Hold, LatencySink, Location, Module, Name, Nanos, Section, Space, Step, StepKind,
-    Timestamp,
+    Gap, Heading, Hold, LatencySink, Location, Module, Name, Nanos, NoiseSource, Section, Space,
+    Step, StepKind, Tid, Timestamp,
 };
 
+use crate::event::SOFTIRQS;
 use crate::{Body, Header, Place, Record, RecordSink, Tracepoint};
 
 /// `cpu_idle`'s state when the CPU leaves idle.
@@ -25,6 +26,10 @@ impl<'a> LatencySteps<'a> {
         let stacks = self.sink.stacks();
         let mut locations = Vec::new();
         for frame in frames.iter().rev() {
+            if *frame == Place::GAP {
+                locations.push(Location::gap(Space::Kernel, Gap::Cut));
+                continue;
+            }
             let path = nonempty(frame.module).map(|name| format!("[{}]", name.as_str()).into());
             let module = path.map(|path| stacks.add_module(Module { path, build_id: None }));
             let named = Location::named(Space::Kernel, Name::from_bytes(frame.name));
@@ -52,7 +57,7 @@ impl<'a> LatencySteps<'a> {
                 let name = name.unwrap_or_else(|| "[unknown]".into());
                 inside(&self.open, step(StepKind::Return, name, None))
             }
-            Body::Event(event) => tracepoint(event),
+            Body::Event(event) => noise(event).unwrap_or_else(|| tracepoint(event)),
             Body::Wakeup(to) => step(StepKind::Wakeup, "[wakeup]".into(), nonempty(to.next_comm)),
             Body::Switch(to) => step(StepKind::Switch, "[switch]".into(), nonempty(to.next_comm)),
             Body::Print { text } => step(StepKind::Event, "print".into(), nonempty(text)),
@@ -117,6 +122,21 @@ fn heading(header: &Header) -> Option<Heading> {
     })
 }
 
+fn noise(event: &Tracepoint<'_>) -> Option<Step> {
+    let field = |key| event.field(key).map(|name| Name::from_bytes(name.trim_ascii()));
+    let (source, name) = match event.name {
+        b"thread_noise" => (NoiseSource::Thread(Tid(event.int("pid")? as u32)), field("comm")?),
+        b"softirq_noise" => {
+            (NoiseSource::Softirq, (*SOFTIRQS.get(event.int("vector")? as usize)?).into())
+        }
+        b"irq_noise" => (NoiseSource::Irq, field("desc")?),
+        b"nmi_noise" => (NoiseSource::Nmi, "NMI".into()),
+        _ => return None,
+    };
+    let kind = StepKind::Noise(source, Nanos(event.int("duration")?.try_into().ok()?));
+    Some(Step { kind, name: Name::from_bytes(event.name), detail: Some(name), ..Step::default() })
+}
+
 fn tracepoint(event: &Tracepoint<'_>) -> Step {
     let number = |key| event.int(key).and_then(|value| u64::try_from(value).ok());
     let micros = |key| number(key).map(Nanos::from_micros);
@@ -137,6 +157,7 @@ fn tracepoint(event: &Tracepoint<'_>) -> Step {
             _ => None,
         },
         b"osnoise" => measured(Hold::Noise, micros("max_sample")),
+        b"sample_threshold" => number("duration").map(Nanos).map(StepKind::Interruption),
         b"hwlat" => measured(Hold::Hardware, micros("duration").max(micros("outer_duration"))),
         _ => None,
     };

@@ -153,6 +153,9 @@ pub struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
+    /// Stands where a text's frames are missing, or could not be read.
+    pub(crate) const GAP: Self = Self { name: b"[stack cut]", module: b"", offset: None };
+
     /// Reads the kernel's `name+0x1c/0x90 [module] <address>`, in which only the name is required.
     pub fn parse(text: &'a [u8]) -> Self {
         Self::take(&mut Cursor(text))

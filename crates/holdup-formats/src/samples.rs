@@ -53,6 +53,8 @@ pub struct Samples<'a> {
 impl<'a> Samples<'a> {
     /// What the system calls of `perf trace` text are called together.
     const SYSCALLS: &'static [u8] = b"syscalls";
+    /// What the stacks that belong to no event are called.
+    const STACKS: &'static [u8] = b"stacks";
 
     pub fn new(
         stacks: &'a mut Stacks,
@@ -118,17 +120,28 @@ impl<'a> Samples<'a> {
 
 impl RecordSink for Samples<'_> {
     fn record(&mut self, record: &Record<'_>) {
+        // A stacktrace trigger records stacks that follow no event, so each is an event itself.
+        if matches!(record.body, Body::Stack { .. }) && self.queue.owner(record).is_none() {
+            self.add(record, Self::STACKS, 1);
+        }
         if self.queue.absorb(record) {
             return;
         }
-        let (name, value) = match record.body {
-            Body::Sample { name, period } => (name, period.unwrap_or(1)),
-            Body::Event(event) => (event.name, 1),
-            Body::Function { .. } => (&b"function"[..], 1),
-            Body::Print { .. } => (&b"print"[..], 1),
-            Body::Syscalls { time, .. } => (Self::SYSCALLS, time.unwrap_or_default().0),
-            _ => return,
-        };
+        match record.body {
+            Body::Sample { name, period } => self.add(record, name, period.unwrap_or(1)),
+            Body::Event(event) => self.add(record, event.name, 1),
+            Body::Function { .. } => self.add(record, b"function", 1),
+            Body::Print { .. } => self.add(record, b"print", 1),
+            Body::Syscalls { time, .. } => {
+                self.add(record, Self::SYSCALLS, time.unwrap_or_default().0);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Samples<'_> {
+    fn add(&mut self, record: &Record<'_>, name: &[u8], value: u64) {
         // `cycles` asks for `cycles:u`, and `sched:sched_switch` for `sched_switch`.
         let is_wanted = |wanted: &str| {
             let plain = name.split(|&byte| byte == b':').next();

@@ -1,6 +1,6 @@
 //! What kinds of record a trace holds, which decides the views that it can give.
 
-use crate::{Body, Header, Record, RecordSink};
+use crate::{Body, Header, Record, RecordSink, SwitchSurvey};
 
 const LATENCY_TRACERS: [&str; 9] = [
     "irqsoff",
@@ -29,6 +29,7 @@ pub struct Survey {
     pub latencies: u64,
     /// `sched_switch` events.
     pub switches: u64,
+    pub of_switches: SwitchSurvey,
     /// perf's own records of switches, which have neither stacks nor wakers.
     pub bare_switches: u64,
     pub syscalls: u64,
@@ -36,6 +37,11 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// Whether the trace shows when a wait ends, and not only when it begins.
+    pub fn times_waits(&self) -> bool {
+        self.switches > 0 && (self.bare_switches > 0 || !self.of_switches.has_only_switch_outs())
+    }
+
     pub fn has_latency_tracer(&self) -> bool {
         let tracer = self.header.as_ref().and_then(|header| header.tracer.as_ref());
         tracer.is_some_and(|tracer| LATENCY_TRACERS.contains(&tracer.as_str()))
@@ -51,13 +57,19 @@ impl RecordSink for Survey {
         self.records += u64::from(!matches!(record.body, Body::Change(_) | Body::Callers(_)));
         *match record.body {
             Body::Enter { .. } | Body::Leaf { .. } | Body::Exit { .. } => &mut self.calls,
-            Body::Lost { .. } | Body::Elided | Body::BufferStarted => &mut self.gaps,
+            Body::Lost { .. } | Body::Elided | Body::BufferStarted => {
+                self.of_switches.lose_track();
+                &mut self.gaps
+            }
             Body::Function { .. } => &mut self.hits,
             Body::Stack { .. } | Body::Callers(_) => &mut self.stacks,
             Body::Switched { .. } => &mut self.bare_switches,
             Body::Syscalls { .. } => &mut self.syscalls,
             Body::Event(event) => match event.name {
-                b"sched_switch" => &mut self.switches,
+                b"sched_switch" => {
+                    self.of_switches.add(&event, &record.context);
+                    &mut self.switches
+                }
                 b"irq_disable" | b"preempt_disable" | b"timerlat" | b"osnoise" | b"hwlat" => {
                     &mut self.latencies
                 }

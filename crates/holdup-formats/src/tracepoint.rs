@@ -74,7 +74,11 @@ fn value<'a>(text: &'a [u8], key: &str) -> Option<&'a [u8]> {
     let sign = signs.find(|&sign| {
         let before = text[..sign].strip_suffix(key.as_bytes());
         before.is_some_and(|before| matches!(before.last(), None | Some(b' ' | b'[' | b'(')))
+            && !is_in_name(text, sign)
     })?;
+    if let Some(end) = name_end(text, sign) {
+        return Some(&text[sign + 1..end]);
+    }
     let bracketed = text[..sign - key.len()].ends_with(b"[");
     let rest = &text[sign + 1..];
     let next_key = memchr_iter(b'=', rest).find_map(|sign| {
@@ -86,9 +90,40 @@ fn value<'a>(text: &'a [u8], key: &str) -> Option<&'a [u8]> {
     Some(if bracketed { value.strip_suffix(b"]").unwrap_or(value) } else { value })
 }
 
+/// The kernel keeps so many bytes of a thread's name.
+const MAX_NAME: usize = 15;
+
+/// Where the value after this `=` ends, if it is a thread's name. A name may hold anything, so it
+/// runs to the last key of its id that is within its reach.
+fn name_end(text: &[u8], sign: usize) -> Option<usize> {
+    let before = text[..sign].strip_suffix(b"comm")?;
+    let role = &before[before.iter().rposition(|&byte| !is_word(byte)).map_or(0, |at| at + 1)..];
+    (sign + 1..text.len().min(sign + MAX_NAME + 2)).rfind(|&end| {
+        let key = text[end..].strip_prefix(b" ").and_then(|rest| rest.strip_prefix(role));
+        key.is_some_and(|key| key.starts_with(b"pid="))
+    })
+}
+
+fn is_in_name(text: &[u8], sign: usize) -> bool {
+    let earlier = sign.saturating_sub(MAX_NAME + 1)..sign;
+    earlier
+        .filter(|&at| text[at] == b'=')
+        .any(|at| name_end(text, at).is_some_and(|end| sign < end))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_may_look_like_fields() {
+        let text = b"prev_comm=k pid=7 prev_pid=21 prev_state=S ==> next_comm=p ==> q next_pid=22";
+        let event = Tracepoint::from_text(b"", b"", text);
+        assert_eq!(event.field("prev_comm").unwrap(), &b"k pid=7"[..]);
+        assert_eq!(event.field("next_comm").unwrap(), &b"p ==> q"[..]);
+        assert_eq!(["pid", "prev_pid"].map(|key| event.int(key)), [None, Some(21)]);
+        assert_eq!(Tracepoint::from_text(b"", b"", b"comm=x pid=7 pid=3").int("pid"), Some(3));
+    }
 
     #[test]
     fn a_value_runs_to_the_next_key() {

@@ -101,7 +101,8 @@ pub struct Step {
     pub kind: StepKind,
     /// The function or the event.
     pub name: Name,
-    /// A call's arguments, an event's fields, or the thread that is woken or switched to.
+    /// A call's arguments, an event's fields, the thread that is woken or switched to, or the
+    /// name of what made a noise.
     pub detail: Option<Name>,
     pub caller: Option<Name>,
     pub caller_offset: Option<u64>,
@@ -123,9 +124,22 @@ pub enum StepKind {
     IdleExit,
     /// A latency that ends now, as timerlat, osnoise or hwlat measured it.
     Measured(Hold, Nanos),
+    /// Something took the CPU for so long, not counting what interrupted it, and has just ended.
+    Noise(NoiseSource, Nanos),
+    /// osnoise's thread has just got the CPU back after so long.
+    Interruption(Nanos),
     Stack(StackId),
     /// Entries are missing here. It has no time.
     Hole,
+}
+
+/// What the kernel's noise events say had the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum NoiseSource {
+    Thread(Tid),
+    Softirq,
+    Irq,
+    Nmi,
 }
 
 /// Takes one trace after another, each in time order.

@@ -28,7 +28,7 @@ pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, 
 pub use histogram::{Bucket, Histogram};
 pub use kallsyms::{KernelSymbol, KernelSymbols};
 pub use kernel_frames::FrameRole;
-pub use latency::{Heading, Hold, LatencySink, Sampled, Section, Step, StepKind};
+pub use latency::{Heading, Hold, LatencySink, NoiseSource, Sampled, Section, Step, StepKind};
 pub use loss::*;
 pub use name::Name;
 pub use nearest::{nearest, stem};

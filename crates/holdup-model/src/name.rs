@@ -26,9 +26,10 @@ impl Name {
     }
 }
 
-/// Control characters, and the ones that break a line or reorder its neighbours.
+/// Control characters, the ones that break a line or reorder its neighbours, and the two that XML forbids.
 fn acts_on_a_terminal(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 impl fmt::Display for Name {

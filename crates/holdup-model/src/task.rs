@@ -26,6 +26,11 @@ id!(
 );
 id!(Cpu);
 
+impl Cpu {
+    /// Stands in where the source does not say.
+    pub const UNKNOWN: Self = Self(u32::MAX);
+}
+
 impl Tid {
     /// Every CPU's idle task has this id, so it names no single thread.
     pub const IDLE: Self = Self(0);

@@ -41,7 +41,27 @@ pub(crate) fn write(weighted: &Weighted<'_>, out: &mut dyn Write) -> io::Result<
     options.deterministic = true;
     options.palette_map = Some(&mut colours);
     let lines: Vec<_> = lines.into_iter().map(|(value, line)| format!("{line} {value}")).collect();
-    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
+    draw(&mut options, &lines, out)
+}
+
+/// inferno's script works out the share of the matches only when a search is made. This one does
+/// so again after each zoom.
+const RECOUNT_MATCHES: &str = r#"<script type="text/ecmascript">
+var last_term, first_search = search;
+search = function(term) { last_term = term; first_search(term); };
+window.addEventListener("click", function() { if (searching) first_search(last_term); });
+</script>"#;
+
+pub(crate) fn draw(
+    options: &mut Options<'_>,
+    lines: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut svg = Vec::new();
+    flamegraph::from_lines(options, lines.iter().map(String::as_str), &mut svg)?;
+    let unclosed = svg.trim_ascii_end().strip_suffix(b"</svg>");
+    out.write_all(unclosed.ok_or_else(|| io::Error::other("the flame graph has no end"))?)?;
+    writeln!(out, "{RECOUNT_MATCHES}</svg>")
 }
 
 pub(crate) fn annotated(part: &Part) -> String {
@@ -64,7 +84,7 @@ fn waker_colour(name: &str) -> Color {
 }
 
 pub(crate) fn nothing_to_draw(title: &str, out: &mut dyn Write) -> io::Result<()> {
-    let title = title.replace('&', "&amp;").replace('<', "&lt;");
+    let title = title.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let text = format!(r#"<text x="20" y="35">{title}: none was seen.</text>"#);
     writeln!(out, r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">{text}</svg>"#)
 }

@@ -197,6 +197,13 @@ impl Tables {
     }
 }
 
+/// Pyroscope refuses a type with anything but lower-case letters and underscores.
+fn sample_type(title: &str) -> String {
+    let title = title.to_ascii_lowercase();
+    let words = title.split(|c: char| !c.is_ascii_lowercase()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("_")
+}
+
 pub(crate) fn write(
     weighted: &Weighted<'_>,
     hosts: &Hosts,
@@ -209,7 +216,7 @@ pub(crate) fn write(
         Unit::Nanoseconds => "nanoseconds",
         Unit::Count => "count",
     };
-    let kind = tables.string(weighted.title.to_lowercase().replace(' ', "_"));
+    let kind = tables.string(sample_type(weighted.title));
     let value = proto::ValueType { kind, unit: tables.string(unit) };
     let mut hosts = hosts.iter().flat_map(|(host, rows)| std::iter::repeat_n(host.as_ref(), *rows));
     let rows = weighted.profile.rows.iter();

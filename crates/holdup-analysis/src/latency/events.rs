@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use holdup_model::{Hold, Name, Section, Stacks, Step, StepKind, Tid, Timestamp};
 
 use super::frames::interrupted;
+use super::noise;
 
 /// How far back a section can be explained.
 const RECENT_STEPS: usize = 4096;
@@ -60,6 +61,10 @@ impl CpuEvents {
             ..Section::default()
         };
         match step.kind {
+            StepKind::Measured(Hold::Noise, length) => {
+                let end = noise::end_of_longest(&self.recent, length).unwrap_or(step.time);
+                return Some(Section { end, ..ending(Hold::Noise, length) });
+            }
             StepKind::Measured(hold, length) => return Some(ending(hold, length)),
             StepKind::Begin(hold) => self.begin(hold, step, is_idle),
             StepKind::Finish(hold) => {
@@ -114,9 +119,14 @@ impl CpuEvents {
         if steps.len() + 1 >= RECENT_STEPS {
             steps.push(Step { kind: StepKind::Hole, ..Step::default() });
         }
+        let is_noise =
+            |step: &Step| matches!(step.kind, StepKind::Noise(..) | StepKind::Interruption(_));
         match section.hold {
             Hold::TimerIrq | Hold::TimerThread => {
                 steps.push(Step { time: start, name: "[timer due]".into(), ..Step::default() });
+            }
+            Hold::Noise if steps.iter().any(|step| is_noise(step) && step.time == section.end) => {
+                steps.retain(is_noise);
             }
             // These give a length, and not when in their period it fell.
             Hold::Noise | Hold::Hardware => steps.clear(),

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::frames::{culprit, is_helper};
 use super::interrupts::{Nested, Places, nested};
+use super::noise::Noises;
 
 /// A latency tracer records both ends as calls, even with function tracing off.
 const OWN_CALLS: usize = 2;
@@ -34,6 +35,8 @@ pub struct Explained {
     /// In time order.
     pub pauses: Vec<Pause>,
     pub nested: Vec<Nested>,
+    /// Where the kernel says what had the CPU, there are no pauses to guess it from.
+    pub noises: Noises,
     /// Calls traced inside the section. 0 if function tracing was off.
     pub calls: u64,
     /// The part of the section for which entries are missing.
@@ -52,7 +55,11 @@ impl Explained {
         let (start, length) = (section.start(), section.length);
         let offset = |step: &Step| (step.time - start).min(length);
         let mut places = Places::new(section.ended_at.clone());
-        let mut found = Self { section, ..Self::default() };
+        let noises = Noises::of(&section, steps);
+        let mut found = Self { section, noises, ..Self::default() };
+        if !found.noises.events.is_empty() {
+            return found;
+        }
         let (mut reached, mut last) = (Nanos::ZERO, None::<&Step>);
         let mut in_hole = false;
         for step in steps {
@@ -87,11 +94,11 @@ impl Explained {
     }
 
     /// The number and sum of the pauses in each function, largest sum first. It shows a busy loop,
-    /// which has no long pause.
-    pub fn by_function(&self) -> Vec<(&Name, u64, Nanos)> {
-        let mut sums = FxHashMap::<&Name, (u64, Nanos)>::default();
+    /// which has no long pause. `None` stands for code that the trace does not name.
+    pub fn by_function(&self) -> Vec<(Option<&Name>, u64, Nanos)> {
+        let mut sums = FxHashMap::<Option<&Name>, (u64, Nanos)>::default();
         for pause in &self.pauses {
-            let sum = sums.entry(pause.place.as_ref().unwrap_or(&pause.after.name)).or_default();
+            let sum = sums.entry(pause.place.as_ref()).or_default();
             *sum = (sum.0 + 1, sum.1 + pause.length);
         }
         let mut rows: Vec<_> = sums.into_iter().map(|(name, sum)| (name, sum.0, sum.1)).collect();

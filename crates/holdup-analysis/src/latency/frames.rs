@@ -54,9 +54,26 @@ const IRQ_EXITS: &[&str] = &[
     "common_interrupt",
 ];
 
+/// The latency tracers' own hooks, besides those that are in every tracer's stacks.
+const HOOKS: &[&str] = &[
+    "time_hardirqs_",
+    "__trace_hardirqs_",
+    "lockdep_hardirqs_",
+    "start_critical_timing",
+    "stop_critical_timing",
+    "check_critical_timing",
+    "irqsoff_tracer_call",
+    "wakeup_tracer_call",
+];
+
+/// Whether an entry under this name marks a moment, and says nothing of what ran after it.
+pub(super) fn is_tracers_hook(function: &Name) -> bool {
+    FrameRole::Tracer.has(function.as_str()) || is(function, HOOKS)
+}
+
 /// A section can end inside a helper that one of our hooks called.
 fn is_tracer(function: &Name) -> bool {
-    FrameRole::Tracer.has(function.as_str()) || FrameRole::Bpf.has(function.as_str())
+    is_tracers_hook(function) || FrameRole::Bpf.has(function.as_str())
 }
 
 fn is_irq_entry(function: &Name) -> bool {

@@ -2,7 +2,7 @@
 
 use holdup_model::{Flags, Level, Name, Nanos, Step, StepKind};
 
-use super::frames::is_helper;
+use super::frames::{is_helper, is_tracers_hook};
 use crate::waker::is;
 
 /// Called before the flags show an interrupt.
@@ -27,12 +27,13 @@ pub(super) struct Places {
 impl Places {
     /// `outermost` stands for the code beneath an interrupt that the section began in.
     pub fn new(outermost: Option<Name>) -> Self {
-        Self { interrupted: outermost, in_interrupt: false }
+        Self { interrupted: outermost.filter(|name| !is_tracers_hook(name)), in_interrupt: false }
     }
 
     /// The function that had the CPU from `step` until `next`. Give it every step, in order.
     pub fn between(&mut self, step: &Step, next: &Step) -> Option<Name> {
-        let own = if step.kind == StepKind::Call { Some(&step.name) } else { step.caller.as_ref() };
+        let called = Some(&step.name).filter(|_| step.kind == StepKind::Call);
+        let own = called.into_iter().chain(&step.caller).find(|name| !is_tracers_hook(name));
         let level_of = |step: &Step| step.flags.map(level).unwrap_or_default();
         // An interrupt's way out runs with interrupts off, after the flags have stopped showing it.
         let resumes =

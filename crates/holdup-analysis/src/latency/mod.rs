@@ -6,6 +6,7 @@ mod events;
 mod explain;
 mod frames;
 mod interrupts;
+mod noise;
 #[cfg(test)]
 mod tests;
 mod traced;
@@ -25,6 +26,7 @@ pub use frames::place_tick;
 pub(crate) use frames::{culprit, interrupted};
 use frames::{is_helper, without_tracer};
 pub use interrupts::Nested;
+pub use noise::{Noise, Noises};
 
 /// The sections of one kind that started in one function and ended in one.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -87,7 +87,7 @@ fn time_after_an_interrupt_belongs_to_what_it_interrupted() {
         .map(|(at, flags, name)| Step { flags: Flags::parse(flags.as_bytes()), ..call(at, name) });
     let found = analyse(heading(100, (8, 8)), steps).worst.unwrap();
     let sums: Vec<_> =
-        found.by_function().iter().map(|row| (row.0.as_str(), row.2.micros())).collect();
+        found.by_function().iter().map(|row| (row.0.unwrap().as_str(), row.2.micros())).collect();
     assert_eq!(sums, [("spin", 94), ("handler", 4), ("irq_enter_rcu", 2)]);
 }
 

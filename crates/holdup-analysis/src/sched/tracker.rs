@@ -62,12 +62,16 @@ pub(crate) struct Open {
     part: Option<Part>,
     /// How its latest wait ended, which is usually how the next one does.
     last_wake: Option<WakeId>,
+    /// Where and when it was last seen on a CPU.
+    last_seen: (Cpu, Timestamp),
 }
 
 #[derive(Clone, Copy)]
 struct Processor {
     first_event: Timestamp,
     has_switched: bool,
+    /// The thread that its last switch brought.
+    arrived: ThreadId,
 }
 
 #[derive(Default)]
@@ -266,6 +270,7 @@ impl Tracker {
             quiet: false,
             part: None,
             last_wake: None,
+            last_seen: (Cpu::UNKNOWN, Timestamp(0)),
         };
         self.open.resize(self.roster.threads.len(), untraced);
         self.living.insert(tid, id);
@@ -286,10 +291,14 @@ impl Tracker {
     fn seen_running(&mut self, id: ThreadId, cpu: Cpu, switches: bool) {
         let now = self.now();
         if !self.selective {
-            let fresh = Processor { first_event: now, has_switched: false };
+            let fresh =
+                Processor { first_event: now, has_switched: false, arrived: ThreadId::IDLE };
             let processor = self.cpus.entry(cpu).or_insert(fresh);
             let before = *processor;
             processor.has_switched |= switches;
+            if switches && before.arrived != id {
+                self.displace(before.arrived, cpu);
+            }
             // After a switch that did not name it, the trace is filtered, and may never name it.
             if !before.has_switched {
                 self.admit(id, Phase::Running, before.first_event);
@@ -298,7 +307,7 @@ impl Tracker {
             }
         }
         let open = &mut self.open[id.index()];
-        open.has_acted = true;
+        (open.has_acted, open.last_seen) = (true, (cpu, now));
         match open.phase {
             // If it is discovered later, then only back to here.
             Phase::Untraced => open.since = now,
@@ -310,6 +319,21 @@ impl Tracker {
         }
     }
 
+    /// Another thread has left the CPU that this one had, so this one's own switch-out is missing.
+    /// It ran for as long as it was seen, and what it did since is unknown.
+    fn displace(&mut self, id: ThreadId, cpu: Cpu) {
+        let Open { phase, since, last_seen, losses, .. } = self.open[id.index()];
+        if phase != Phase::Running || last_seen.0 != cpu || cpu == Cpu::UNKNOWN {
+            return;
+        }
+        self.uncounted += u64::from(losses == self.losses);
+        let unknown = Phase::Blocked(TaskState::Sleeping, None);
+        self.end_at(last_seen.1.max(since), id, State::Running, false, unknown);
+        let open = &mut self.open[id.index()];
+        // No count of losses is this high, so the stretch will be suspect.
+        (open.losses, open.stack) = (u64::MAX, StackId::EMPTY);
+    }
+
     fn switch_in(&mut self, tid: Tid, cpu: Cpu) {
         let mut id = self.id(tid);
         if self.open[id.index()].phase == Phase::Gone {
@@ -319,6 +343,8 @@ impl Tracker {
         // Its wakeup may be from before the trace, or just missing, so its time starts here.
         if !self.selective {
             self.admit(id, Phase::Runnable(None), self.now());
+            self.open[id.index()].last_seen = (cpu, self.now());
+            self.cpus.entry(cpu).and_modify(|processor| processor.arrived = id);
         }
         self.arrive(id, cpu, self.now());
     }
@@ -403,7 +429,7 @@ impl Tracker {
         let state = match self.open[id.index()].phase {
             Phase::Untraced | Phase::Gone => return,
             Phase::Running => State::Running,
-            Phase::Runnable(queue) => State::Runnable(queue.unwrap_or(Cpu(u32::MAX))),
+            Phase::Runnable(queue) => State::Runnable(queue.unwrap_or(Cpu::UNKNOWN)),
             Phase::Blocked(how, _) => {
                 let wake = if suspect { Wake::Unseen } else { Wake::Pending };
                 State::Blocked(how, self.roster.add_wake(wake))

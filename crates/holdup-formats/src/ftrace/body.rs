@@ -134,6 +134,9 @@ pub fn stack_space(text: &[u8]) -> Option<Space> {
 /// `f+0x1/0x2 [module]`, `/lib/libc.so.6[+0x1234]` or `<00007f0012345678>`.
 pub fn frame(text: &[u8]) -> Option<Place<'_>> {
     let mut at = Cursor(text.trim_ascii());
+    if at.0 == Place::GAP.name {
+        return Some(Place::GAP);
+    }
     let mut in_file = at;
     if let Some(module) = in_file.until_text(b"[+") {
         let digits = in_file.0;

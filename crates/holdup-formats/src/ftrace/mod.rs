@@ -4,7 +4,7 @@
 //! line shows that it is complete, because stacks and wrapped lines continue it.
 
 mod body;
-mod context;
+pub(crate) mod context;
 mod graph;
 mod header;
 mod plain_call;
@@ -16,8 +16,8 @@ use std::io::BufRead;
 
 use holdup_model::{Cpu, FileNote, Loss};
 
-use crate::text::{Cursor, Unread, for_each_line, unquote};
-use crate::{Body, Context, Header, ReadError, Record, RecordSink, lost};
+use crate::text::{Cursor, StackEnd, Unread, for_each_line, unquote};
+use crate::{Body, Context, Header, Place, ReadError, Record, RecordSink, lost};
 
 /// A record's continuation lines stop being added at this size.
 const MAX_RECORD: usize = 1 << 20;
@@ -52,6 +52,7 @@ struct Reader {
     held: Option<Context<'static>>,
     held_comm: Vec<u8>,
     held_text: Vec<u8>,
+    stack_end: StackEnd,
     scratch: Scratch,
     counter_clock: bool,
     unread: Unread,
@@ -104,6 +105,7 @@ impl Reader {
         self.held_text.clear();
         self.held_text.extend_from_slice(line.body);
         self.in_graph = false;
+        self.stack_end = StackEnd::default();
         if line.counter && !self.counter_clock {
             self.counter_clock = true;
             self.loss.note(FileNote::CounterClock);
@@ -113,6 +115,9 @@ impl Reader {
     #[inline]
     fn release(&mut self, sink: &mut dyn RecordSink) {
         let Some(context) = self.held.take() else { return };
+        if std::mem::take(&mut self.stack_end).is_cut() {
+            self.add_frame(Place::GAP.name);
+        }
         let (context, text) = (Context { comm: &self.held_comm, ..context }, &self.held_text[..]);
         if let Some(space) = body::stack_space(text) {
             let lines = text.split(|&byte| byte == b'\n').skip(1);
@@ -138,15 +143,22 @@ impl Reader {
     fn other_line(&mut self, whole: &[u8], sink: &mut dyn RecordSink) {
         let line = Cursor(whole).blanks().0;
         if line.is_empty() {
-            return;
+            return self.stack_end.blank_line();
         }
         let has_room = self.held.is_some() && self.held_text.len() < MAX_RECORD;
+        let in_stack = self.held.is_some() && body::stack_space(&self.held_text).is_some();
         if has_room
+            && in_stack
             && let Some(frame) = line.strip_prefix(b"=>").or(line.strip_prefix(b"<="))
-            && body::stack_space(&self.held_text).is_some()
         {
-            self.held_text.extend([b"\n => ", frame.trim_ascii()].into_iter().flatten());
+            if self.stack_end.frame_follows_gap() {
+                self.add_frame(Place::GAP.name);
+            }
+            self.add_frame(frame.trim_ascii());
         } else if let Some((cpu, body)) = interruption(line) {
+            if in_stack && matches!(body, Body::Elided) {
+                self.stack_end.unread_line();
+            }
             self.release(sink);
             self.send_header(sink);
             match body {
@@ -165,12 +177,19 @@ impl Reader {
         } else if graph::parse(whole, Context::default(), false, &mut self.scratch).is_some() {
             self.release(sink);
             self.graph_line(whole, sink);
+        } else if in_stack {
+            self.stack_end.unread_line();
+            self.unread.add(self.number, line);
         } else if has_room && body::continues(&self.held_text, line) {
             self.held_text.extend([b" ", line].into_iter().flatten());
         } else {
             self.release(sink);
             self.unread.add(self.number, line);
         }
+    }
+
+    fn add_frame(&mut self, frame: &[u8]) {
+        self.held_text.extend([b"\n => ", frame].into_iter().flatten());
     }
 
     fn header_line(&mut self, line: &[u8], sink: &mut dyn RecordSink) -> bool {

@@ -27,7 +27,7 @@ pub fn named<'a>(
         b"irq_noise" => noise(at, Some(("desc", "vector")), out),
         b"softirq_noise" => noise(at, Some(("name", "vector")), out),
         b"thread_noise" => noise(at, Some(("comm", "pid")), out),
-        b"nmi_noise" => noise(at, None, out),
+        b"nmi_noise" | b"sample_threshold" => noise(at, None, out),
         b"sys_enter" | b"sys_exit" => raw_syscall(at, out),
         _ if name.starts_with(b"sys_exit_") => returned(at, out),
         _ => None,

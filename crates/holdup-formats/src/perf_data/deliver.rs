@@ -21,6 +21,7 @@ const MMAP2: u32 = 10;
 const LOST_SAMPLES: u32 = 13;
 const SWITCH: u32 = 14;
 const SWITCH_CPU_WIDE: u32 = 15;
+const CALLCHAIN_DEFERRED: u32 = 22;
 
 /// These bits of a record's `misc` mean something else for each type.
 const MISC_13: u16 = 1 << 13;
@@ -31,6 +32,8 @@ const MODE_USER: u16 = 2;
 /// A call chain's entries from here up say whose frames follow.
 const FIRST_CONTEXT: u64 = -4095i64 as u64;
 const CONTEXT_USER: u64 = -512i64 as u64;
+/// The entry after this one is a cookie, under which the user frames will come.
+const CONTEXT_USER_DEFERRED: u64 = -640i64 as u64;
 
 pub struct Deliverer<'a> {
     sink: &'a mut dyn RecordSink,
@@ -131,6 +134,7 @@ impl<'a> Deliverer<'a> {
                 self.lost[1] = self.lost[1].saturating_add(at.u64()?);
                 return Some(());
             }
+            CALLCHAIN_DEFERRED => return self.deferred(session, stamp, at),
             EXIT if self.follows_threads => Body::Change(Change::Exit),
             SWITCH | SWITCH_CPU_WIDE => {
                 self.follows_threads |= kind == SWITCH;
@@ -148,6 +152,24 @@ impl<'a> Deliverer<'a> {
             text: b"",
             raw: None,
         });
+        Some(())
+    }
+
+    fn deferred(&mut self, session: &Session, stamp: Stamp, mut at: Fields<'_>) -> Option<()> {
+        let (cookie, length) = (at.u64()?, at.u64()?.checked_mul(8)?);
+        let entries = Fields(at.take(length)?, at.1).words();
+        let addresses: Vec<_> =
+            entries.filter(|entry| (1..FIRST_CONTEXT).contains(entry)).collect();
+        let chain = Chain {
+            pid: stamp.pid.unwrap_or_default(),
+            kernel: session.decoder.kernel(),
+            kernel_addresses: &[],
+            user_addresses: &addresses,
+            copy: None,
+        };
+        let body = Body::Callers(Callers::Deferred { cookie, user: &Callers::Sampled(&chain) });
+        let context = context(stamp, &self.comms);
+        self.sink.record(&Record { context, body, text: b"", raw: None });
         Some(())
     }
 
@@ -184,8 +206,11 @@ impl<'a> Deliverer<'a> {
         [&mut *kernel, user, registers].into_iter().for_each(Vec::clear);
         let mut in_user = misc & 7 == MODE_USER;
         let alone = sample.ip.filter(|_| sample.chain.is_none() && !attr.is_tracepoint);
-        for entry in Fields(sample.chain.unwrap_or_default(), abi).words().chain(alone) {
+        let mut entries = Fields(sample.chain.unwrap_or_default(), abi).words().chain(alone);
+        let mut promised = None;
+        while let Some(entry) = entries.next() {
             match entry {
+                CONTEXT_USER_DEFERRED => promised = entries.next(),
                 FIRST_CONTEXT.. => in_user = entry == CONTEXT_USER,
                 0 => {}
                 address if in_user => user.push(address),
@@ -207,6 +232,10 @@ impl<'a> Deliverer<'a> {
                 copy,
             };
             let body = Body::Callers(Callers::Sampled(&chain));
+            self.sink.record(&Record { context, body, text: b"", raw: None });
+        }
+        if let Some(cookie) = promised {
+            let body = Body::Callers(Callers::Promised { cookie });
             self.sink.record(&Record { context, body, text: b"", raw: None });
         }
         Some(())

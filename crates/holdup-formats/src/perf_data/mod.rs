@@ -65,9 +65,10 @@ pub fn read(
     file.abi = Abi { big_endian: file.take(8)? == MAGICS[1], long: 8 };
     let mut session = Session::new(file.abi);
     let (data, has_ending) = match file.uint(8)? {
-        PIPE_HEADER => (PIPE_HEADER..file.size, true),
+        PIPE_HEADER => (PIPE_HEADER..end_of_pipe(file)?, true),
         _ => session.read_header(file)?,
     };
+    let has_messages = has_ending && data.start == PIPE_HEADER && data.end < file.size;
     let (order, out) = (Order::default(), Deliverer::new(sink, find_symbols));
     let mut reader =
         Reader { file, session, order, out, unpacker: None, unpacked: Vec::new(), strays: 0 };
@@ -84,13 +85,24 @@ pub fn read(
     if let late @ 1.. = reader.order.late {
         loss.note(FileNote::LateRecords { late });
     }
-    if !is_whole || !has_ending {
+    if !is_whole || !has_ending || has_messages {
         loss.note(FileNote::CutAtOffset { offset: file.size });
     }
     if !has_ending {
         loss.note(FileNote::PerfEndingMissing);
     }
     Ok(loss)
+}
+
+/// Where the records end. With `2>&1`, or on a terminal, perf's own messages follow them.
+fn end_of_pipe(file: Source<'_>) -> Result<u64, ReadError> {
+    /// The last record may end in a few bytes that look like text. This is too few for another.
+    const DOUBT: u64 = 7;
+    let length = file.size.saturating_sub(PIPE_HEADER).min(BLOCK);
+    let tail = file.seek(file.size - length).take(length)?;
+    let is_text = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    let text = tail.iter().rev().take_while(is_text).count() as u64;
+    Ok(file.size - text.saturating_sub(DOUBT))
 }
 
 struct Reader<'a> {

@@ -1,5 +1,9 @@
 //! What `perf script` and `perf trace` print: a line an event, then its frames, innermost first.
+//!
+//! `perf script -F` may leave out any field. Without a time, an event's line can look like prose,
+//! so it counts only once a frame shows that it is perf's.
 
+mod frames;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -7,30 +11,69 @@ mod trace;
 
 use std::io::BufRead;
 
-use holdup_model::Loss;
+use holdup_model::{FileNote, Loss};
 
 use crate::ftrace::Scratch;
-use crate::text::{Cursor, Unread, for_each_line, unquote};
-use crate::{Body, Callers, Context, Place, ReadError, Record, RecordSink, lost};
+use crate::text::{Unread, for_each_line, unquote};
+use crate::{Body, Context, ReadError, Record, RecordSink, lost};
+use frames::{Frame, Frames};
+use script::Untimed;
 
-/// A stack's text stops being added to at this size.
-const MAX_STACK: usize = 1 << 20;
+/// How much of a text decides whether its events have times.
+const PREVIEW: usize = 64 << 10;
+/// What perf prints about an event besides its frames: source code, registers and instructions.
+const EXTRAS: [&[u8]; 6] = [b"|", b"ABI:", b"ilen:", b"insn:", b"#", b"```"];
 
 pub fn read(input: &mut dyn BufRead, sink: &mut dyn RecordSink) -> Result<Loss, ReadError> {
+    // An error comes again when the text is read.
+    let start = input.fill_buf().unwrap_or_default();
     let mut reader = Reader::default();
-    let cut = for_each_line(input, |line| reader.line(unquote(line).trim_ascii_start(), sink))?;
-    reader.send_frames(sink);
+    for_each_line(&mut &start[..start.len().min(PREVIEW)], |line| {
+        reader.has_times = reader.has_times || timed(unquote(line).trim_ascii_start()).is_some();
+    })?;
+    let cut = for_each_line(input, |line| reader.line(unquote(line), sink))?;
+    reader.end_event(sink);
     reader.unread.report(&mut reader.loss);
     reader.loss.merge(cut);
     Ok(reader.loss)
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tool {
+    Script,
+    Trace,
+}
+
+/// The context of a line that has a time, and what follows it.
+fn timed(line: &[u8]) -> Option<(Tool, Context<'_>, &[u8])> {
+    let script = script::timed(line).map(|(context, rest)| (Tool::Script, context, rest));
+    script.or_else(|| trace::context(line).map(|(context, rest)| (Tool::Trace, context, rest)))
+}
+
+enum Parsed<'a> {
+    Body(Body<'a>),
+    /// The frames that follow are the user frames that were deferred under this cookie.
+    Deferred(u64),
+    /// Understood, and no event.
+    Nothing,
+    Unknown,
+}
+
 #[derive(Default)]
 struct Reader {
     number: u64,
+    has_times: bool,
+    /// The text has kept the tabs in front of its frames.
+    has_tabs: bool,
+    /// The sign of the last line that began an event without a time. While there is none, only
+    /// empty lines part the events.
+    last_heading: Option<Vec<u8>>,
+    /// The last line and its number, if it is an event's in case a frame follows.
+    candidate: Option<(u64, Vec<u8>)>,
     /// Of the last event, which the frames belong to.
     context: Option<Context<'static>>,
-    frames: Vec<u8>,
+    deferred: Option<u64>,
+    frames: Frames,
     scratch: Scratch,
     trace: trace::State,
     unread: Unread,
@@ -38,101 +81,136 @@ struct Reader {
 }
 
 impl Reader {
-    fn line(&mut self, line: &[u8], sink: &mut dyn RecordSink) {
+    fn line(&mut self, indented: &[u8], sink: &mut dyn RecordSink) {
         self.number += 1;
+        let line = indented.trim_ascii_start();
         if line.is_empty() {
+            return self.frames.end.blank_line();
+        }
+        // perf starts every frame with a tab, and nothing else.
+        let has_tab = indented.starts_with(b"\t");
+        if let Some((tool, context, rest)) = timed(line) {
+            self.has_times = true;
+            return self.event(tool, context, (line, rest), sink);
+        }
+        if !self.has_times && !has_tab && self.whole_sample(indented, sink) {
             return;
         }
-        let (context, rest, is_script) = if let Some((context, rest)) = script::context(line) {
-            (context, rest, true)
-        } else if let Some((context, rest)) = trace::context(line) {
-            (context, rest, false)
-        } else if self.context.is_some() && frame(line).is_some() && self.frames.len() < MAX_STACK {
-            return self.add_frame(line);
+        let frame = Frame::parse(line).filter(|frame| has_tab || self.is_pasted_frame(frame, line));
+        if !frame.is_some_and(|frame| frame.has_address()) && self.frames.add_source(line) {
+            return;
+        }
+        if let Some(frame) = frame.filter(|frame| self.takes(frame, has_tab, sink)) {
+            self.has_tabs |= has_tab;
+            return self.frames.add(line, &frame);
+        }
+        if EXTRAS.iter().any(|start| line.starts_with(start)) {
+            return;
+        }
+        self.drop_candidate();
+        if !self.has_times
+            && !has_tab
+            && self.trace.is_silent(line)
+            && script::untimed(indented).is_some()
+        {
+            self.candidate = Some((self.number, indented.to_vec()));
         } else {
-            (Context::default(), line, false)
+            self.event(Tool::Trace, Context::default(), (line, line), sink);
+        }
+    }
+
+    /// Takes a line without a time if it needs no frame below it to be believed.
+    fn whole_sample(&mut self, line: &[u8], sink: &mut dyn RecordSink) -> bool {
+        let is_sure = |found: &Untimed<'_>| {
+            found.is_whole || self.last_heading.as_deref() == Some(found.sign())
         };
-        self.send_frames(sink);
-        let mut own_frame = None;
-        let body = if is_script {
-            script::body(rest, &mut own_frame, &mut self.scratch)
-        } else {
-            self.trace.body(rest, rest.len() < line.len(), &mut self.scratch)
+        let Some(found) = script::untimed(line).filter(is_sure) else { return false };
+        self.drop_candidate();
+        self.untimed_event(line, &found, sink);
+        true
+    }
+
+    fn untimed_event(&mut self, line: &[u8], found: &Untimed<'_>, sink: &mut dyn RecordSink) {
+        self.last_heading = Some(found.sign().into());
+        self.event(Tool::Script, found.context, (line, found.rest), sink);
+    }
+
+    /// Without its tab, an address and a name can also be a thread's id and its event, or prose.
+    fn is_pasted_frame(&self, frame: &Frame<'_>, line: &[u8]) -> bool {
+        let is_heading = || script::untimed(line).is_some_and(|found| found.event.is_some());
+        frame.is_unmistakable()
+            || !self.has_tabs && !self.frames.has_modules && frame.has_name() && !is_heading()
+    }
+
+    /// Whether the frame belongs to an event, which it may be the first sign of.
+    fn takes(&mut self, frame: &Frame<'_>, has_tab: bool, sink: &mut dyn RecordSink) -> bool {
+        let is_sure = frame.has_address() && (has_tab || frame.has_module);
+        if let Some((_, line)) = self.candidate.take_if(|(_, line)| {
+            is_sure
+                || frame.has_address()
+                    && script::untimed(line).is_some_and(|found| found.event.is_some())
+        }) && let Some(found) = script::untimed(&line)
+        {
+            self.untimed_event(&line, &found, sink);
+        }
+        let starts_sample = self.context.is_none() || self.frames.end.is_after_blank();
+        if !self.has_times && self.last_heading.is_none() && has_tab && is_sure && starts_sample {
+            self.event(Tool::Script, Context::default(), (b"", b""), sink);
+        }
+        self.context.is_some() && self.candidate.is_none() && self.frames.has_room()
+    }
+
+    /// `rest` is the part of the `line` after its context.
+    fn event(
+        &mut self,
+        tool: Tool,
+        context: Context<'_>,
+        (line, rest): (&[u8], &[u8]),
+        sink: &mut dyn RecordSink,
+    ) {
+        let (mut own_frame, has_context) = (None, rest.len() < line.len());
+        let parsed = match tool {
+            Tool::Script => script::body(rest, &mut own_frame, &mut self.scratch),
+            Tool::Trace => self.trace.body(rest, has_context, &mut self.scratch),
         };
-        match body {
+        if matches!(parsed, Parsed::Unknown) {
+            match line {
+                b"[...]" | b"..." => self.loss.note(FileNote::LinesElided),
+                _ => self.unread.add(self.number, line),
+            }
+            if !has_context {
+                return self.frames.end.unread_line();
+            }
+        }
+        if let Some(context) = self.context.take() {
+            self.frames.send(context, self.deferred.take(), sink);
+        }
+        self.frames.clear();
+        match parsed {
             Parsed::Body(body) => {
                 if let Body::Lost { count } = body {
                     lost::count(&mut self.loss, count);
                 }
                 sink.record(&Record { context, body, text: rest, raw: None });
-                self.context = Some(context.without_name());
-                own_frame.into_iter().for_each(|line| self.add_frame(line));
+                own_frame.into_iter().for_each(|line| self.frames.add_own(line));
             }
-            Parsed::Nothing => {}
-            Parsed::Unknown if line.starts_with(b"#") => {}
-            Parsed::Unknown => self.unread.add(self.number, line),
+            Parsed::Deferred(cookie) => self.deferred = Some(cookie),
+            Parsed::Nothing | Parsed::Unknown => return,
+        }
+        self.context = Some(context.without_name());
+    }
+
+    fn end_event(&mut self, sink: &mut dyn RecordSink) {
+        self.drop_candidate();
+        if let Some(context) = self.context.take() {
+            self.frames.send(context, self.deferred.take(), sink);
         }
     }
 
-    fn add_frame(&mut self, line: &[u8]) {
-        self.frames.extend_from_slice(line);
-        self.frames.push(b'\n');
-    }
-
-    fn send_frames(&mut self, sink: &mut dyn RecordSink) {
-        if let Some(context) = self.context.take()
-            && !self.frames.is_empty()
-        {
-            let lines = self.frames.split(|&byte| byte == b'\n');
-            let (places, in_kernel): (Vec<_>, Vec<_>) = lines.filter_map(frame).unzip();
-            // An inlined frame does not say where it is, so the kernel's are all up to its last.
-            let depth = in_kernel.iter().rposition(|&kernel| kernel).map_or(0, |last| last + 1);
-            let (kernel, user) = places.split_at(depth);
-            let body = Body::Callers(Callers::Named { kernel, user });
-            sink.record(&Record { context, body, text: b"", raw: None });
+    fn drop_candidate(&mut self) {
+        if let Some((number, line)) = self.candidate.take() {
+            self.unread.add(number, &line);
+            self.frames.end.unread_line();
         }
-        self.frames.clear();
     }
-}
-
-enum Parsed<'a> {
-    Body(Body<'a>),
-    /// Understood, and no event.
-    Nothing,
-    Unknown,
-}
-
-/// `7f41 read+0x11 (/usr/lib/libc.so.6)`, with or without address and offset, and whether it is
-/// the kernel's.
-fn frame(line: &[u8]) -> Option<(Place<'_>, bool)> {
-    let inside = line.strip_suffix(b")")?;
-    let open = memchr::memrchr_iter(b'(', inside).find(|&open| {
-        let module = &inside[open + 1..];
-        inside[..open].ends_with(b" ")
-            && (matches!(module.first(), Some(b'/' | b'[')) || module == b"inlined")
-    })?;
-    let (mut name, module) = (inside[..open].trim_ascii(), &inside[open + 1..]);
-    let mut at = Cursor(name);
-    let address = at.hex().filter(|_| at.peek() == Some(b' '));
-    if address.is_some() {
-        name = at.blanks().0;
-    }
-    let mut offset = None;
-    if let Some(plus) = memchr::memrchr(b'+', name)
-        && let Some(digits) = name[plus..].strip_prefix(b"+0x")
-    {
-        (name, offset) = (&name[..plus], Cursor(digits).hex());
-    }
-    let has = |part: &[u8]| module.windows(part.len()).any(|window| window == part);
-    let user_areas: [&[u8]; 6] =
-        [b"[unknown]", b"[vdso]", b"[vsyscall]", b"[heap]", b"[stack]", b"[uprobes]"];
-    let in_kernel = match module {
-        [b'[', ..] if !user_areas.contains(&module) && !has(b"anon") && !has(b"JIT") => true,
-        b"[unknown]" => address.is_some_and(|address| address >> 48 == 0xffff),
-        _ => has(b"/vmlinux") || has(b"/lib/modules/"),
-    };
-    fn known(text: &[u8]) -> &[u8] {
-        if matches!(text, b"[unknown]" | b"inlined") { b"" } else { text }
-    }
-    Some((Place { name: known(name), module: known(module), offset }, in_kernel))
 }

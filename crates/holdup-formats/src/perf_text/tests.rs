@@ -1,12 +1,13 @@
 use holdup_model::Name;
 
 use super::*;
+use crate::{Callers, NamedFrame};
 
 fn records(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
     let name = Name::from_bytes;
-    let names = |places: &[Place<'_>]| {
-        places.iter().map(|at| format!("{}<", name(at.name))).collect::<String>()
+    let names = |places: &[NamedFrame<'_>]| {
+        places.iter().map(|at| format!("{}<", name(at.place.name))).collect::<String>()
     };
     let mut sink = |record: &Record<'_>| {
         let Context { time, tid, comm, .. } = record.context;

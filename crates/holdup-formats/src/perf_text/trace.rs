@@ -75,6 +75,11 @@ pub struct State {
 }
 
 impl State {
+    /// Whether the line has no place in a summary or a report of lost events.
+    pub fn is_silent(&mut self, line: &[u8]) -> bool {
+        matches!(self.other(line), Parsed::Unknown)
+    }
+
     /// `text` is what follows the time if `is_event`, and else a whole line.
     pub fn body<'a>(
         &'a mut self,

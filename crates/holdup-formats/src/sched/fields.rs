@@ -52,25 +52,25 @@ pub fn task<'a>(event: &Tracepoint<'a>, keys: Keys) -> Option<(Tid, &'a [u8])> {
     }
 }
 
+/// A switch's `prev_state`.
+#[derive(Clone, Copy)]
+pub enum State {
+    Named(TaskState),
+    /// What this means depends on the kernel.
+    Number(i64),
+}
+
 /// From the printed state, because its number means something else in each kernel.
-pub fn state(event: &Tracepoint<'_>) -> Option<TaskState> {
+pub fn state(event: &Tracepoint<'_>) -> Option<State> {
     let text = event.text();
     let state = split_at_last(side(&text, PREV), "prev_state=")?.1.token();
-    Some(match state {
+    Some(State::Named(match state {
         [b'R', ..] => TaskState::Runnable,
         [b'S', ..] => TaskState::Sleeping,
         [b'D', rest @ ..] if !rest.contains(&b'N') => TaskState::Uninterruptible,
         [b'D' | b'I' | b'P' | b'W', ..] => TaskState::Idle,
         [b'T' | b't', ..] => TaskState::Stopped,
         [b'X' | b'Z' | b'x', ..] => TaskState::Dead,
-        // The low six bits have kept their meaning. A single higher one marks preemption.
-        _ => match Cursor(state).integer()? {
-            0x402 | 64 | 128 => TaskState::Idle,
-            bits if bits & 1 != 0 => TaskState::Sleeping,
-            bits if bits & 2 != 0 => TaskState::Uninterruptible,
-            bits if bits & 12 != 0 => TaskState::Stopped,
-            bits if bits & 48 != 0 => TaskState::Dead,
-            _ => TaskState::Runnable,
-        },
-    })
+        _ => return Cursor(state).integer().map(State::Number),
+    }))
 }

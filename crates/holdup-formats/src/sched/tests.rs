@@ -15,7 +15,8 @@ impl Unwinder for NoAddresses {
 
 fn events(text: &str) -> Vec<String> {
     let (mut stacks, mut events, unwinder) = (Stacks::default(), Vec::new(), &mut NoAddresses);
-    let mut converter = SchedulerEvents::new(&mut stacks, unwinder, &mut events);
+    let mut converter =
+        SchedulerEvents::new(&mut stacks, unwinder, &mut events, &Survey::default());
     ftrace::read(&mut text.as_bytes(), &mut converter).unwrap();
     converter.finish();
     let frames =

@@ -1,10 +1,11 @@
-//! The blocks of offcputime, offwaketime and wakeuptime. Each ends with its value, alone on a line.
+//! The blocks of offcputime, offwaketime, wakeuptime, profile and stackcount. Each ends with its
+//! value, alone on a line.
 //!
-//! Blank lines and indentation mean nothing here, since pasting loses them.
+//! Nothing depends on blank lines or indentation, since pasting loses them.
 
-use holdup_model::Tid;
+use holdup_model::{Gap, Tid, Unit};
 
-use super::{Side, Sums, is_scheduler};
+use super::{KERNEL_ENTRIES, ONE, Side, Sums, is_scheduler};
 use crate::text::Cursor;
 
 /// More lines than this without a value are no block.
@@ -15,13 +16,20 @@ const MAX_BYTES: usize = 16 << 20;
 pub struct Block {
     lines: Vec<(u64, Vec<u8>)>,
     bytes: usize,
+    last_indent: usize,
 }
 
 impl Block {
     pub fn line(&mut self, number: u64, line: &[u8], sums: &mut Sums<'_>) {
         let mut at = Cursor(line);
+        let indent = at.spaces();
+        let step = indent.checked_sub(std::mem::replace(&mut self.last_indent, indent));
         match at.blanks().number().filter(|_| at.is_empty()) {
-            Some(value) if !self.lines.is_empty() => self.end(value, sums),
+            Some(value) if !self.lines.is_empty() => {
+                // stackcount sets its value two columns further in than its frames, and the others four.
+                sums.signs.is_stackcount |= step == Some(2) && sums.signs.stated.is_none();
+                self.end(u128::from(value) * ONE, sums);
+            }
             _ => {
                 if self.lines.len() == MAX_LINES || self.bytes > MAX_BYTES {
                     self.abandon(MAX_LINES, sums);
@@ -29,6 +37,14 @@ impl Block {
                 self.bytes += line.len();
                 self.lines.push((number, line.trim_ascii().to_vec()));
             }
+        }
+    }
+
+    /// Somebody left lines out here. Between two records, that takes nothing from either.
+    pub fn elide(&mut self, number: u64) {
+        if !self.lines.is_empty() {
+            self.bytes += Gap::Cut.label().len();
+            self.lines.push((number, Gap::Cut.label().into()));
         }
     }
 
@@ -42,14 +58,26 @@ impl Block {
         }
     }
 
-    fn end(&mut self, value: u64, sums: &mut Sums<'_>) {
+    fn end(&mut self, value: u128, sums: &mut Sums<'_>) {
         let above = &self.lines[..self.lines.len() - 1];
         let labelled = above.iter().position(|line| label(&line.1).is_some());
-        let after_prose =
-            || above.iter().rposition(|line| is_prose(frame(&line.1))).map(|at| at + 1);
-        self.abandon(labelled.or_else(after_prose).unwrap_or(0), sums);
+        let is_unread = |line: &(u64, Vec<u8>)| is_prose(frame(&line.1));
+        // A line that is not understood is a title, unless the innermost frames are above it.
+        let innermost = above.iter().position(|line| is_scheduler(frame(&line.1)));
+        let title = &above[..innermost.unwrap_or(above.len())];
+        let after_title = title.iter().rposition(is_unread).map_or(0, |at| at + 1);
+        let may_be_frames = title[..after_title].iter().any(|line| is_symbol(&line.1));
+        self.abandon(labelled.unwrap_or(after_title), sums);
 
-        let lines: Vec<_> = self.lines.iter().map(|line| &line.1[..]).collect();
+        let gap = Gap::Cut.label().as_bytes();
+        let mut lines = Vec::from_iter((labelled.is_none() && may_be_frames).then_some(gap));
+        for (index, line) in self.lines.iter().enumerate() {
+            let is_gap = labelled.is_none() && index + 1 < self.lines.len() && is_unread(line);
+            if is_gap {
+                sums.unread.add(line.0, &line.1);
+            }
+            lines.push(if is_gap { gap } else { &line.1 });
+        }
         match (&lines[..], lines.first().and_then(|first| label(first))) {
             ([_, middle @ .., last], Some((is_waker, top))) => {
                 let bottom = label(last).map_or(thread(last), |found| found.1);
@@ -69,12 +97,33 @@ impl Block {
                 }
             }
             ([above @ .., last], _) => {
-                let frames: Vec<_> = above.iter().rev().map(|line| frame(line)).collect();
+                let bracketed = last.strip_suffix(b"]").and_then(|open| Cursor(open).task(b'['));
+                let is_dashed = last.starts_with(b"- ");
+                let is_entry = KERNEL_ENTRIES.iter().any(|entry| entry.has(frame(last)));
+                let signs = &mut sums.signs;
+                let is_stackcount =
+                    !is_dashed && (signs.is_stackcount || bracketed.is_some() || is_entry);
+                let (thread, frames) = match bracketed {
+                    _ if !is_stackcount => {
+                        let name = last.strip_prefix(b"- ").unwrap_or(last);
+                        (thread_in_parentheses(name.trim_ascii()), above)
+                    }
+                    Some((comm, pid)) => {
+                        let comm = without_quotes(comm.trim_ascii());
+                        (Side { comm, tid: Some(pid), frames: Vec::new() }, above)
+                    }
+                    None => (Side::default(), &lines[..]),
+                };
+                let frames: Vec<_> = frames.iter().rev().map(|line| frame(line)).collect();
                 let is_off_cpu = frames.iter().any(|frame| is_scheduler(frame));
-                sums.is_time |= is_off_cpu;
-                sums.is_convincing |= is_off_cpu || last.starts_with(b"- ") && last.ends_with(b")");
-                let name = last.strip_prefix(b"- ").unwrap_or(last);
-                sums.add(&Side { frames, ..thread_in_parentheses(name.trim_ascii()) }, None, value);
+                signs.off_cpu += u64::from(is_off_cpu);
+                sums.is_convincing |= is_off_cpu
+                    || is_dashed && last.ends_with(b")")
+                    || is_stackcount && (is_entry || signs.stated.is_some());
+                if is_stackcount {
+                    (signs.stated, signs.is_stackcount) = (Some(Unit::Count), true);
+                }
+                sums.add(&Side { frames, ..thread }, None, value);
             }
             ([], _) => {}
         }
@@ -140,4 +189,9 @@ fn is_prose(line: &[u8]) -> bool {
         line.iter().any(|byte| b"(<[".contains(byte)) || line.windows(2).any(|pair| pair == b"::");
     matches!(line, [.., b'.' | b',' | b':' | b'!' | b'?'] | [b'#' | b'$', b' ', ..] | [b'=', ..])
         || line.contains(&b' ') && !has_code && !line.starts_with(b"operator")
+}
+
+/// Whether a line is a function's name rather than a word, as an underscore shows.
+fn is_symbol(line: &[u8]) -> bool {
+    !is_prose(frame(line)) && line.contains(&b'_')
 }

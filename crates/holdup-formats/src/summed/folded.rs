@@ -1,6 +1,6 @@
 //! `comm;outer;inner 12`, and offwaketime's `comm;outer;inner;--;inner;outer;waker 12`.
 
-use super::{Side, Sums, is_scheduler};
+use super::{ONE, Side, Sums, is_scheduler};
 use crate::text::Cursor;
 
 pub fn line(number: u64, line: &[u8], sums: &mut Sums<'_>) {
@@ -11,8 +11,7 @@ pub fn line(number: u64, line: &[u8], sums: &mut Sums<'_>) {
 
 fn record(line: &[u8], sums: &mut Sums<'_>) -> Option<()> {
     let (stack, digits) = line.split_at(line.iter().rposition(u8::is_ascii_whitespace)?);
-    let mut at = Cursor(&digits[1..]);
-    let value = at.number().filter(|_| at.is_empty())?;
+    let value = value(&digits[1..])?;
     let fields: Vec<_> = stack.trim_ascii_end().split(|&byte| byte == b';').map(unescape).collect();
     let fields: Vec<_> = fields.iter().map(Vec::as_slice).collect();
     // A sentence may end in a number too, and has a space after its semicolon.
@@ -24,6 +23,9 @@ fn record(line: &[u8], sums: &mut Sums<'_>) -> Option<()> {
         return None;
     }
     sums.is_convincing |= fields.len() > 1;
+    let last_word = stack.trim_ascii_end().rsplit(|&byte| byte == b' ').next();
+    sums.signs.two_values +=
+        u64::from(fields.len() > 1 && last_word.and_then(self::value).is_some());
     // The first offwaketime had a single `-` there, which now parts user from kernel frames.
     let old_mark =
         || (1..fields.len()).find(|&at| fields[at] == b"-" && is_scheduler(fields[at - 1]));
@@ -32,6 +34,17 @@ fn record(line: &[u8], sums: &mut Sums<'_>) -> Option<()> {
     let waker = waker.get(1..).map(|fields| side(fields.iter().rev().copied()));
     sums.add(&side(sleeper.iter().copied()), waker.as_ref(), value);
     Some(())
+}
+
+/// `12`, `14.5` or `1.5e+06`, in parts of one.
+fn value(text: &[u8]) -> Option<u128> {
+    let mut at = Cursor(text);
+    let whole = at.number()?;
+    if at.is_empty() {
+        return Some(u128::from(whole) * ONE);
+    }
+    let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
+    Some((number.min(u64::MAX as f64) * ONE as f64).round() as u128)
 }
 
 fn side<'a>(mut fields: impl Iterator<Item = &'a [u8]>) -> Side<'a> {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use holdup_model::{Loss, Module, NameNote};
 use holdup_symbols::Names;
 
-use crate::Usage;
+use crate::{Usage, notice};
 
 const CONNECT: Duration = Duration::from_secs(10);
 /// A server may have to unpack a package first.
@@ -20,10 +20,17 @@ const MAX_DOWNLOAD: u64 = 4 << 30;
 /// The servers that the environment names. There must be some.
 pub(super) fn servers() -> Result<Vec<String>> {
     let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
-    let servers: Vec<_> =
-        urls.split_whitespace().map(|url| url.trim_end_matches('/').to_owned()).collect();
+    // Words such as `ima:enforcing` tell elfutils' client whether to check signatures.
+    let (policies, urls): (Vec<_>, Vec<_>) =
+        urls.split_whitespace().partition(|word| word.starts_with("ima:"));
+    let servers: Vec<_> = urls.iter().map(|url| url.trim_end_matches('/').to_owned()).collect();
     if servers.is_empty() {
         bail!(Usage("--debuginfod needs a server's address in DEBUGINFOD_URLS".into()));
+    }
+    if policies.contains(&"ima:enforcing") {
+        notice(
+            "DEBUGINFOD_URLS asks for IMA signatures to be checked, but holdup checks only build ids",
+        );
     }
     Ok(servers)
 }

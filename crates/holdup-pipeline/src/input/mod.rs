@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use holdup_formats::{
-    Kind, ReadError, RecordSink, Samples, SchedulerEvents, Survey, Weights, ftrace, perf_text,
+    Kind, ReadError, RecordSink, Samples, SchedulerEvents, Survey, Unpacked, Weights, ftrace,
+    perf_text,
 };
 use holdup_model::{Loss, Name, Sink, Stacks};
 
@@ -70,24 +71,17 @@ impl Input {
             (path.display().to_string().into(), File::open(path))
         };
         file.map_err(Into::into)
-            .and_then(|file| Self::recognise(&name, path, file, options))
+            .and_then(|file| Self::recognise(&name, file, options))
             .with_context(|| failure(&name))
     }
 
-    fn recognise(name: &Name, path: &Path, file: File, options: InputOptions<'_>) -> Result<Self> {
+    fn recognise(name: &Name, file: File, options: InputOptions<'_>) -> Result<Self> {
         let (progress, metadata) = (Progress::new(name), file.metadata()?);
         progress.start(metadata.len());
         let packed = progress.watch(file.try_clone()?);
         let packed_bytes = packed.done.clone();
-        let mut rest = holdup_formats::unpack(path, packed)?;
-        let mut head = Vec::new();
-        // A cut stream fails again when it is read, and the reader says so.
-        match rest.by_ref().take(HEAD).read_to_end(&mut head) {
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof || head.is_empty() => {
-                return Err(error.into());
-            }
-            _ => {}
-        }
+        let Unpacked { stream: mut rest, was_packed } = holdup_formats::unpack(packed)?;
+        let head = holdup_formats::head(&mut rest, HEAD)?;
         let (kind, mut survey) = holdup_formats::detect(&head)?;
         ensure!(
             options.instance.is_none() || kind == Kind::TraceDat,
@@ -97,7 +91,7 @@ impl Input {
             Box::new(io::Cursor::new(head).chain(BufReader::with_capacity(BUFFER, rest)));
         let mut binary = None;
         if matches!(kind, Kind::TraceDat | Kind::PerfData) {
-            let in_place = metadata.is_file() && !holdup_formats::is_packed(path);
+            let in_place = metadata.is_file() && !was_packed;
             let file = if in_place { file } else { binary::spool(&mut stream, &packed_bytes)? };
             survey = binary.insert(Binary::open(kind, file, options)?).survey()?;
         }
@@ -144,7 +138,7 @@ impl Input {
     /// The window is the sink's business, since what a thread does in it began before it.
     pub fn events(self, stacks: &mut Stacks, sink: &mut dyn Sink) -> Result<Option<Loss>> {
         let mut unwinder = PerfUnwinder::new();
-        let mut events = SchedulerEvents::new(stacks, &mut unwinder, sink);
+        let mut events = SchedulerEvents::new(stacks, &mut unwinder, sink, &self.survey);
         let mut loss = self.all_records(&mut events)?;
         Ok(events.finish().map(|more| {
             loss.merge(more);

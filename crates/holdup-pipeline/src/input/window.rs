@@ -1,7 +1,7 @@
 //! `--from` and `--to`: the part of a trace that is wanted.
 
 use holdup_analysis::sched::Span;
-use holdup_formats::{Body, Header, Record, RecordSink};
+use holdup_formats::{Body, Callers, Header, Record, RecordSink};
 use holdup_model::Timestamp;
 
 use crate::Usage;
@@ -66,7 +66,8 @@ impl RecordSink for Windowed<'_> {
 
     fn record(&mut self, record: &Record<'_>) {
         // The stacks inside the window need to know what was mapped before it.
-        if matches!(record.body, Body::Change(_)) {
+        // Their user frames may come after it.
+        if matches!(record.body, Body::Change(_) | Body::Callers(Callers::Deferred { .. })) {
             return self.sink.record(record);
         }
         if let Some(time) = record.context.time

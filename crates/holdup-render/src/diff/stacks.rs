@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use holdup_model::{Name, Nanos, Unit};
-use inferno::flamegraph::{self, Options};
+use inferno::flamegraph::Options;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -111,7 +111,7 @@ impl StackChanges {
         if self.is_time {
             options.count_name = "us".to_owned();
         }
-        flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
+        flame::draw(&mut options, &lines, out)
     }
 }
 

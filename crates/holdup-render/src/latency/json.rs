@@ -1,7 +1,7 @@
 //! The `latency` report as JSON. The top-level keys describe the worst section.
 
-use holdup_analysis::latency::{self, Explained, Nested, Pause};
-use holdup_model::{Hold, Name, Section, Stacks};
+use holdup_analysis::latency::{self, Explained, Nested, Noise, Pause};
+use holdup_model::{Hold, Name, NoiseSource, Section, Stacks};
 use serde::Serialize;
 
 use super::{LatencyReport, LatencyRun, survey, words, worst};
@@ -40,11 +40,15 @@ struct Worst<'a> {
 
 #[derive(Serialize)]
 struct Explanation<'a> {
+    headline: String,
+    advice: Option<String>,
     section: &'static str,
     at_most_us: u64,
     holder: Option<Text>,
     kernel: Option<&'a str>,
     interrupts: Vec<Interrupt<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    noise: Vec<NoiseCause>,
     waker_stack: Vec<Frame<'a>>,
     traced_calls: u64,
     unseen_us: u64,
@@ -78,6 +82,15 @@ struct Interrupt<'a> {
     level: &'static str,
     at_us: u64,
     us: u64,
+}
+
+#[derive(Serialize)]
+struct NoiseCause {
+    kind: &'static str,
+    name: Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    ns: u64,
 }
 
 #[derive(Serialize)]
@@ -150,6 +163,19 @@ fn explained<'a>(found: &'a Explained, stacks: &'a Stacks, run: Option<&LatencyR
     let tracer = heading.map(|heading| heading.tracer.as_str()).or(run.map(|run| run.tracer));
     let (started_at, ended_at) = (&words::started_at(section), &words::ended_at(section));
     let mut gaps: Vec<_> = found.longest_pauses().into_iter().take(GAPS).map(gap).collect();
+    let causes = found.noises.by_cause();
+    if !causes.is_empty() {
+        let late = (Name::from(words::TIMER_LATE), found.noises.timer_late);
+        let parts = causes.iter().map(|noise| (noise.name.clone(), noise.length)).chain([late]);
+        gaps.extend(parts.filter(|part| part.1.0 > 0).map(|(name, length)| Gap {
+            us: length.micros(),
+            after: Text::from(&name),
+            before: Text::from(&name),
+            steps: None,
+        }));
+        gaps.sort_by_key(|gap| std::cmp::Reverse(gap.us));
+        gaps.truncate(GAPS);
+    }
     if gaps.is_empty() && found.unseen.0 == 0 {
         gaps.push(Gap {
             us: section.length.micros(),
@@ -169,11 +195,14 @@ fn explained<'a>(found: &'a Explained, stacks: &'a Stacks, run: Option<&LatencyR
         stack: frames(stacks, section.stack),
         gaps,
         explanation: Some(Explanation {
+            headline: worst::headline(found),
+            advice: worst::advice(found, stacks, anstyle::Style::new()),
             section: words::kind(section.hold),
             at_most_us: (section.length + section.slack).micros(),
             holder: found.holder(stacks).as_ref().map(Text::from),
             kernel: heading.and_then(|heading| text(&heading.kernel)),
             interrupts: found.nested.iter().take(GAPS).map(interrupt).collect(),
+            noise: causes.iter().take(GAPS).map(noise).collect(),
             waker_stack: frames(stacks, found.waker),
             traced_calls: found.calls,
             unseen_us: found.unseen.micros(),
@@ -212,6 +241,15 @@ fn gap(pause: &Pause) -> Gap<'_> {
             before_caller: text(&before.caller),
             flags: after.flags.map(words::flags).unwrap_or_default(),
         }),
+    }
+}
+
+fn noise(noise: &Noise) -> NoiseCause {
+    NoiseCause {
+        kind: words::noise_kind(noise.source),
+        name: Text::from(&noise.name),
+        pid: if let NoiseSource::Thread(tid) = noise.source { Some(tid.0) } else { None },
+        ns: noise.length.0,
     }
 }
 

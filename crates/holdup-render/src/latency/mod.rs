@@ -6,6 +6,7 @@ mod words;
 mod worst;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use holdup_analysis::latency::{Latency, Site};
@@ -114,20 +115,37 @@ impl Report for LatencyReport {
         let longest = found.pauses.iter().map(|pause| pause.length).max();
         let gaps = found.pauses.iter().map(|pause| {
             let tone = if Some(pause.length) == longest { Tone::Alert } else { Tone::Plain };
-            slice(pause.after.name.clone(), tone, StackId::EMPTY, pause.at, pause.length)
+            let name = pause.place.clone().unwrap_or_else(|| words::UNTRACED.into());
+            slice(name, tone, StackId::EMPTY, pause.at, pause.length)
         });
         let gaps = gaps.collect();
         let nested = found.nested.iter().map(|nested| {
             slice(nested.name.clone(), Tone::Running, StackId::EMPTY, nested.at, nested.length)
         });
+        let nested = nested.collect();
+        // An interrupt lies inside a thread's time, so each kind of noise has a track of its own.
+        let mut noises = BTreeMap::<_, (Nanos, Vec<Slice>)>::new();
+        for noise in &found.noises.events {
+            let (reached, slices) = noises.entry(words::noise_kind(noise.source)).or_default();
+            let at = (noise.until - noise.length).max(std::mem::replace(reached, noise.until));
+            slices.push(slice(
+                noise.name.clone(),
+                Tone::Running,
+                StackId::EMPTY,
+                at,
+                noise.until - at,
+            ));
+        }
+        let noises = noises.into_iter().map(|(kind, track)| (format!("Noise: {kind}"), track.1));
         let tracks = [
             (format!("CPU {}: {}", section.cpu, section.comm.as_str()), whole),
             ("Gaps".into(), gaps),
-            ("Interrupts".into(), nested.collect()),
+            ("Interrupts".into(), nested),
         ];
-        timeline.tracks = (tracks.into_iter().filter(|(_, slices)| !slices.is_empty()))
-            .map(|(name, slices)| Track { name: name.into(), slices, ..Track::default() })
-            .collect();
+        timeline.tracks =
+            (tracks.into_iter().chain(noises).filter(|(_, slices)| !slices.is_empty()))
+                .map(|(name, slices)| Track { name: name.into(), slices, ..Track::default() })
+                .collect();
         Some((timeline, &self.latency.stacks))
     }
 }

@@ -1,7 +1,7 @@
 //! What the latency report calls things, for a reader who has never seen ftrace's columns.
 
-use holdup_analysis::latency::Pause;
-use holdup_model::{Flags, Hold, Level, Name, Section, Step, StepKind};
+use holdup_analysis::latency::{Noise, Pause};
+use holdup_model::{Flags, Hold, Level, Name, NoiseSource, Section, Step, StepKind, Tid};
 
 /// The name in JSON and in tables.
 pub fn kind(hold: Hold) -> &'static str {
@@ -81,6 +81,30 @@ pub fn ended_at(section: &Section) -> Name {
 
 pub fn level(level: Level) -> &'static str {
     if level == Level::Softirq { "softirq" } else { "irq" }
+}
+
+/// What a table calls code that the trace does not name.
+pub const UNTRACED: &str = "[untraced]";
+/// What JSON and the timeline call the time before a timer's interrupt came.
+pub const TIMER_LATE: &str = "[timer interrupt late]";
+
+pub fn noise_kind(source: NoiseSource) -> &'static str {
+    match source {
+        NoiseSource::Thread(_) => "thread",
+        NoiseSource::Softirq => "softirq",
+        NoiseSource::Irq => "irq",
+        NoiseSource::Nmi => "nmi",
+    }
+}
+
+pub fn noise(Noise { source, name, .. }: &Noise) -> String {
+    match source {
+        NoiseSource::Thread(Tid::IDLE) => "the idle task, on its way out of idle".into(),
+        NoiseSource::Thread(tid) => format!("the thread {name} (pid {tid})"),
+        NoiseSource::Softirq => format!("the softirq {name}"),
+        NoiseSource::Irq => format!("the interrupt handler {name}"),
+        NoiseSource::Nmi => "an NMI".into(),
+    }
 }
 
 pub fn flags(flags: Flags) -> Vec<&'static str> {

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use anstyle::Style;
 use holdup_analysis::latency::{Explained, Pause};
 use holdup_model::{Hold, Nanos, StackId, Stacks, Step, StepKind};
 
@@ -26,7 +27,10 @@ pub fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     summary(found, out)?;
-    advice(found, stacks, out)?;
+    if let Some(advice) = advice(found, stacks, STRONG) {
+        writeln!(out, "{advice}\n")?;
+    }
+    noises(found, out)?;
     gaps(found, out)?;
     functions(found, out)?;
     interrupts(found, out)?;
@@ -42,14 +46,18 @@ pub fn write(
     remarks.iter().try_for_each(|remark| writeln!(out, "{WARNING}Note:{WARNING:#} {remark}"))
 }
 
-fn summary(found: &Explained, out: &mut dyn Write) -> io::Result<()> {
-    let (section, heading) = (&found.section, found.heading.as_ref());
-    let policy = heading.and_then(|heading| heading.policy);
+pub fn headline(found: &Explained) -> String {
+    let section = &found.section;
+    let policy = found.heading.as_ref().and_then(|heading| heading.policy);
     let policy = policy.and_then(|(policy, priority)| words::policy(policy, priority));
     let policy = policy.map(|policy| format!(", {policy}")).unwrap_or_default();
     let comm = if section.comm.as_str().is_empty() { &"a thread".into() } else { &section.comm };
-    let thread = format!("{comm} (pid {}{policy})", section.tid);
-    writeln!(out, "{STRONG}{}{STRONG:#}", words::headline(section, &thread))?;
+    words::headline(section, &format!("{comm} (pid {}{policy})", section.tid))
+}
+
+fn summary(found: &Explained, out: &mut dyn Write) -> io::Result<()> {
+    let (section, heading) = (&found.section, found.heading.as_ref());
+    writeln!(out, "{STRONG}{}{STRONG:#}", headline(found))?;
     let at_most = (section.slack.0 > 0).then(|| (section.length + section.slack).to_string());
     let tracer = heading.map(|heading| match &heading.kernel {
         Some(kernel) => format!("{}, on Linux {kernel}", heading.tracer),
@@ -66,14 +74,18 @@ fn summary(found: &Explained, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out)
 }
 
-fn advice(found: &Explained, stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
-    let functions = found.by_function();
-    let large = functions.iter().take_while(|row| found.calls > 0 && share(row.2, found) >= LARGE);
-    let large: Vec<_> = large
-        .map(|row| format!("{STRONG}{}{STRONG:#} ({}% of the time)", row.0, share(row.2, found)))
+/// Where to look first, with the names in the given style.
+pub fn advice(found: &Explained, stacks: &Stacks, style: Style) -> Option<String> {
+    let noises = found.noises.by_cause().into_iter();
+    let noises = noises.filter(|noise| noise.length > found.noises.timer_late);
+    let functions = found.by_function().into_iter().filter(|_| found.calls > 0);
+    let functions = functions.filter_map(|(name, _, sum)| Some((name?.to_string(), sum)));
+    let large: Vec<_> = (noises.map(|noise| (words::noise(&noise), noise.length)).chain(functions))
+        .filter(|&(_, sum)| share(sum, found) >= LARGE)
+        .map(|(name, sum)| format!("{style}{name}{style:#} ({}% of the time)", share(sum, found)))
         .collect();
     if !large.is_empty() {
-        return writeln!(out, "Look first at {}.\n", large.join(", then at "));
+        return Some(format!("Look first at {}.", large.join(", then at ")));
     }
     let role = match found.section.hold {
         Hold::IrqsOff | Hold::PreemptOff | Hold::EitherOff
@@ -84,8 +96,30 @@ fn advice(found: &Explained, stacks: &Stacks, out: &mut dyn Write) -> io::Result
         Hold::Reschedule => "which had the CPU for most of it",
         _ => "which had the CPU at the end",
     };
-    let holder = found.holder(stacks);
-    holder.map_or(Ok(()), |name| writeln!(out, "Look first at {STRONG}{name}{STRONG:#}, {role}.\n"))
+    found.holder(stacks).map(|name| format!("Look first at {style}{name}{style:#}, {role}."))
+}
+
+fn noises(found: &Explained, out: &mut dyn Write) -> io::Result<()> {
+    let causes = found.noises.by_cause();
+    if causes.is_empty() {
+        return Ok(());
+    }
+    let mut rows: Vec<_> =
+        causes.iter().map(|noise| (noise.length, format!("in {}", words::noise(noise)))).collect();
+    let late =
+        "before the timer's interrupt came: interrupts were off, or the CPU was asleep or away";
+    rows.push((found.noises.timer_late, late.into()));
+    rows.sort_by_key(|row| std::cmp::Reverse(row.0));
+    let others = rows.split_off(rows.len().min(ROWS));
+    let other_time = others.iter().map(|row| row.0).sum();
+    rows.push((other_time, format!("in {} others", others.len())));
+    let rest = found.section.length - rows.iter().map(|row| row.0).sum::<Nanos>();
+    rows.push((rest, "in no noise event".into()));
+    writeln!(out, "{STRONG}Where the time went{STRONG:#}, by the kernel's noise events")?;
+    for (length, what) in rows.into_iter().filter(|row| row.0 > Nanos::ZERO) {
+        writeln!(out, "  {length:>7} {:>4}%  {what}", share(length, found))?;
+    }
+    writeln!(out)
 }
 
 fn gaps(found: &Explained, out: &mut dyn Write) -> io::Result<()> {
@@ -147,7 +181,7 @@ fn functions(found: &Explained, out: &mut dyn Write) -> io::Result<()> {
     let mut rows = vec![["Function", "Gaps", "Time", "Share"].map(String::from).to_vec()];
     rows.extend(found.by_function().into_iter().take(ROWS).map(|(name, count, sum)| {
         vec![
-            name.to_string(),
+            name.map_or(words::UNTRACED.into(), ToString::to_string),
             count.to_string(),
             sum.to_string(),
             format!("{}%", share(sum, found)),

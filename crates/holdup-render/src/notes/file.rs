@@ -47,6 +47,24 @@ pub(super) fn words(note: &FileNote) -> String {
              sched:sched_waking."
                 .into()
         }
+        FileNote::OnlySwitchOuts => {
+            "The file has only one process's switch-outs: it shows where its threads left the CPU, \
+             but not when they came back, and nothing of other threads. Record the whole system, \
+             with perf record -a -g -e sched:sched_switch -e sched:sched_waking, or use holdup record."
+                .into()
+        }
+        FileNote::StateNumberInDoubt => {
+            "prev_state=64 is taken for an exit, as before Linux 4.14. On a later kernel it is a \
+             parked kernel thread, and nothing in the file says which this is."
+                .into()
+        }
+        FileNote::FractionsRounded { scale: 1 } => {
+            "The file's values have fractions. Each is rounded up or down so that the total stays."
+                .into()
+        }
+        FileNote::FractionsRounded { scale } => {
+            format!("The file's values are small fractions, and are shown multiplied by {scale}.")
+        }
         FileNote::ToolWarning { said } => format!("The tool that made the file said: {said}"),
         FileNote::TimesWrapped => {
             "The file's microseconds add up to centuries: a subtraction wrapped around in the \

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 use holdup_formats::print::{Layout, Options};
-use holdup_model::Timestamp;
+use holdup_model::{Nanos, Timestamp};
 use holdup_pipeline::input::Input;
 use holdup_pipeline::print::{self, Selection};
 
@@ -41,8 +41,9 @@ pub struct Args {
     #[arg(long, conflicts_with = "format")]
     json: bool,
 
-    /// Where the latency layouts' times start, in nanoseconds [default: the first event]
-    #[arg(long, value_name = "NS")]
+    /// Where the latency layouts' times start, such as 199.5s. A bare number is nanoseconds
+    /// [default: the first event]
+    #[arg(long, value_name = "TIME", value_parser = origin)]
     origin: Option<u64>,
 
     /// Turn on one of the kernel's trace options. May be repeated
@@ -69,6 +70,14 @@ struct FilterArgs {
     /// Only these events: NAME, SYSTEM or SYSTEM:NAME, with * and ?. May be repeated
     #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
     event: Vec<String>,
+}
+
+fn origin(text: &str) -> Result<u64, String> {
+    // Whole nanoseconds stay exact, however long the machine has been up.
+    let exact = text.strip_suffix("ns").unwrap_or(text).parse().ok();
+    exact
+        .or_else(|| Some(Nanos::parse(text, None).ok()?.0))
+        .ok_or_else(|| "give a time with a unit, such as 199.5s, or whole nanoseconds".into())
 }
 
 fn range(text: &str) -> Result<RangeInclusive<u32>, std::num::ParseIntError> {

@@ -25,8 +25,8 @@ use view::View;
 const HELP: &str = "\
 Formats, recognised by content:
   trace.dat; perf.data; holdup recordings; ftrace text from any tracer, trace-cmd report and
-  systrace; trace_stat tables; perf script and perf trace text; bcc's offwaketime, offcputime and
-  wakeuptime text; folded stacks. Files that end in .gz, .xz or .zst are unpacked.
+  systrace; trace_stat tables; perf script and perf trace text; the stacks of bcc's offwaketime,
+  offcputime, wakeuptime, profile and stackcount; folded stacks. gzip, xz and zstd are unpacked.
 
 Examples:
   holdup report irqsoff.txt                      Explain a latency trace

@@ -73,7 +73,15 @@ pub fn read(args: &Args, inputs: Vec<Input>) -> Result<Summed> {
         let (weights, loss) = sums(inputs, &mut stacks)?;
         return Ok(Summed { stacks, weights, loss, hosts: Box::default() });
     }
-    let has_waits = |input: &Input| input.kind == Kind::Recording || input.survey.switches > 0;
+    let has_waits = |input: &Input| {
+        input.kind == Kind::Recording || {
+            let survey = &input.survey;
+            // Where waits have no length, their stacks can still be counted.
+            let can_only_count =
+                survey.stacks > 0 && (!survey.times_waits() || survey.records == 1);
+            survey.switches > 0 && !can_only_count
+        }
+    };
     if args.stacks.event.is_none() && inputs.iter().all(has_waits) {
         let (weights, loss, hosts) = schedule::off_cpu(args, inputs, &mut stacks)?;
         return Ok(Summed { stacks, weights, loss, hosts });

@@ -10,7 +10,7 @@ fn a_file_that_is_no_trace_gets_its_cause() {
         (b"", "it is empty"),
         (b"# tracer: nop\n#\n", "has a header and no events"),
         (b"Dear all; see page 2\nof my 3\n4\n", "no line was understood"),
-        (b"\xff\xfe#\0", "UTF-16"),
+        (b"<!DOCTYPE html>\n<p>Not found</p>\n", "no systrace in it"),
         (b"\x17\x08\x44tracing9\0\0\x08\0\x10\0\0", "version 9"),
         (
             b"\x17\x08\x44tracing6\0\0\x08\0\x10\0\0header_page\0\xff\xff\xff\xff\xff\0\0\0",
@@ -77,5 +77,43 @@ fn an_events_name_stays_text_in_an_empty_flame_graph() {
     let scratch = Scratch::new();
     scratch.write("t", "app 10 [000] 1.000000: 0 <script>x</script>:\n\t1 f (/app)\n");
     let svg = scratch.shell("$HOLDUP report t -o t.svg; cat t.svg").ok().stdout;
-    assert!(svg.contains("&lt;script>") && !svg.contains("<script"), "{svg}");
+    assert!(svg.contains("&lt;script&gt;") && !svg.contains("<script"), "{svg}");
+}
+
+#[test]
+fn another_tools_output_is_refused_by_name() {
+    let scratch = Scratch::new();
+    for (text, name) in [
+        ("77 09:30:00.000100 read(0, \"x\", 1) = 1 <0.200000>\n", "strace"),
+        ("     0.000100 close(3) = 0\n     0.000020 getpid() = 77\n", "strace"),
+        ("[pid 78] futex(0x1, FUTEX_WAIT, 0, NULL <unfinished ...>\n", "strace"),
+        ("% time     seconds  usecs/call     calls    errors syscall\n", "strace"),
+        ("Attaching 1 probe...\n@[\n    schedule+44\n, app]: 51\n", "bpftrace"),
+        ("@ns[\n\t4011a0 main+12 (/opt/app)\n]: 51\n", "bpftrace"),
+        (
+            "   Timer Latency\nCPU COUNT      |      cur\n  0 #12 |  1  1  2  9 |  3  3  4  20\n",
+            "rtla",
+        ),
+        ("# RTLA osnoise histogram\nIndex CPU-000\n1 40\n", "rtla"),
+        ("   12.000100 [0001]  app[77]   0.000   0.004   1.200\n", "timehist"),
+        ("app;main;f 1 2\napp;main;g 3 0\n", "--diff"),
+    ] {
+        holdup(&["report", &scratch.write("t", text)]).refused(1, name);
+    }
+    let quoted = format!("strace says:\nread(0, \"x\", 1) = 1\nand the trace:\n{TURNS}");
+    assert_eq!(counts(&scratch.write("t", quoted))["sched_switch"], 2);
+}
+
+#[test]
+fn a_flame_graph_is_valid_xml_whatever_the_names() {
+    if !holdup_lab::on_host() {
+        return;
+    }
+    let scratch = Scratch::new();
+    for period in [0, 5] {
+        let name = "]]>&<\"\u{1}\u{fffe}\u{ffff}";
+        scratch.write("t", format!("a{name} 10 1.000000: {period} e{name}:\n\t1 f{name} (/app)\n"));
+        let parse = "import xml.etree.ElementTree as tree; tree.parse(\"t.svg\")";
+        scratch.shell(&format!("$HOLDUP report t -o t.svg; python3 -c '{parse}'")).ok();
+    }
 }

@@ -3,12 +3,15 @@
 mod bad;
 mod gaps;
 mod guest;
+mod latencies;
 mod limits;
 mod pasted;
 mod perf;
 mod print;
 mod samples;
 mod several;
+mod stacks;
+mod switches;
 
 use std::collections::BTreeMap;
 use std::fs;

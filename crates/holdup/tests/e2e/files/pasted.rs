@@ -99,5 +99,51 @@ fn packed_files_and_standard_input_give_the_same() {
         scratch.shell("cat t | $HOLDUP report - --json").ok().stdout,
         scratch.shell("$HOLDUP report t --json").stdout
     );
-    scratch.shell("$HOLDUP report - < t.gz").refused(1, "give it the ending .gz");
+    let plain = scratch.shell("$HOLDUP report t --json").stdout;
+    for source in [
+        "cat t.gz",
+        "cat t.xz",
+        "cat t.zst",
+        "gzip < t.xz",
+        "iconv -t UTF-16 t",
+        "(printf '\\xfe\\xff'; iconv -t UTF-16BE t)",
+        "iconv -t UTF-16 t | gzip",
+    ] {
+        let piped = scratch.shell(&format!("{source} | tee x.txt | $HOLDUP report - --json"));
+        assert_eq!(piped.ok().stdout, plain, "{source}");
+        assert_eq!(findings(&scratch.path("x.txt")), clean, "{source}");
+    }
+    assert_eq!(findings(&scratch.write("plain.gz", TURNS)), clean);
+}
+
+#[test]
+fn systraces_wrappings_give_the_same() {
+    let scratch = Scratch::new();
+    let clean = findings(&scratch.write("t", TURNS));
+    let continued = TURNS.replace('\n', "\\n\\\n");
+    let long_script = "x".repeat(3 << 20);
+    let block = |text: &str| {
+        format!("  <script class=\"trace-data\" type=\"application/text\">\n{text}  </script>\n")
+    };
+    let blocks = ["PROCESS DUMP\nUSER PID\n", TURNS, "{\"traceEvents\": []}"].map(block).concat();
+    for text in [
+        serde_json::json!({"traceEvents": [{"name": long_script}], "systemTraceEvents": TURNS})
+            .to_string(),
+        format!("<!DOCTYPE html>\n<script>{long_script}</script>\n{blocks}</html>"),
+        format!("<html>\n<script>\n  var linuxPerfData = \"\\\n{continued}#\\n\";\n</script>"),
+        continued,
+    ] {
+        let report = holdup(&["report", &scratch.write("wrapped", &text), "--json"]).ok().json();
+        assert!(!report["notes"].to_string().contains("understood"), "{report}");
+        assert_eq!(findings(&scratch.path("wrapped")), clean);
+    }
+    let zlib = "import sys, zlib; sys.stdout.buffer.write(zlib.compress(sys.stdin.buffer.read()))";
+    scratch
+        .shell(&format!(
+            "(echo 'capturing trace... done'; echo TRACE:; python3 -c '{zlib}' < t) > z"
+        ))
+        .ok();
+    assert_eq!(findings(&scratch.path("z")), clean);
+    holdup(&["report", &scratch.write("chrome", "{\"traceEvents\": []}")])
+        .refused(1, "Chrome trace");
 }

@@ -5,7 +5,7 @@ use std::fs;
 use holdup_lab::{installed, live, on_host, workload};
 
 use super::{Scratch, counts, nanos, timeline, view};
-use crate::run::{holdup, passes_through};
+use crate::run::{functions, holdup, passes_through};
 
 /// perf mounts tracefs where it is missing, so it gets a mount namespace of its own.
 fn record(options: &str) -> Option<Scratch> {
@@ -132,5 +132,41 @@ fn system_calls_are_counted_from_events_and_from_perf_traces_text() {
             report["syscalls"].as_array().unwrap().iter().find(|row| row["name"] == "write");
         // Two for each round trip, and three lines of truth.
         assert_eq!(writes.unwrap()["calls"], 403, "{file}: {report}");
+    }
+}
+
+#[test]
+fn perf_scripts_text_gives_the_same_stacks_with_any_choice_of_fields() {
+    for options in ["-g", "--call-graph dwarf", ""] {
+        let Some(scratch) = record(&format!("-e page-faults -c 20 --sample-cpu {options} -o p"))
+        else {
+            return;
+        };
+        let paths = |fields: &str| {
+            let script = format!("perf script -i p {fields} > t; $HOLDUP report t --json");
+            let report = scratch.shell(&script).ok().json();
+            assert_eq!(report["notes"], serde_json::json!([]), "{options} {fields}");
+            let mut paths = std::collections::BTreeMap::<_, u64>::new();
+            for row in report["stacks"].as_array().unwrap() {
+                *paths.entry(functions(&row["stack"]).join(";")).or_default() +=
+                    row["count"].as_u64().unwrap();
+            }
+            // With nothing but `ip,sym`, perf prints nothing for a sample that has no frames.
+            paths.remove("");
+            paths
+        };
+        let usual = paths("");
+        assert!(!usual.is_empty());
+        for fields in [
+            "+pid,+misc",
+            "-event",
+            "comm,tid,time,ip,sym,dso",
+            "comm,period,event,ip,sym",
+            "comm,ip,sym",
+            "tid,ip,sym",
+            "ip,sym",
+        ] {
+            assert_eq!(paths(&format!("-F {fields}")), usual, "{options} {fields}");
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Scratch, TURNS};
+use super::{Scratch, TURNS, printed};
 use crate::run::holdup;
 
 fn print(text: &str, arguments: &str) -> crate::run::Run {
@@ -76,4 +76,13 @@ fn a_closed_pipe_ends_an_endless_input() {
         "yes 'a-1 [000] 1.000000: f <-g' | $HOLDUP print - | head -1; exit ${PIPESTATUS[1]}",
     );
     assert_eq!((run.status, run.stderr.as_str(), run.stdout.lines().count()), (Some(0), "", 1));
+}
+
+#[test]
+fn the_origin_takes_a_unit() {
+    let scratch = Scratch::new();
+    let file = scratch.write("t", TURNS);
+    let from = |origin| printed(&file, &format!("--format latency --origin {origin}"));
+    assert!(String::from_utf8(from("4.9995s")).unwrap().lines().next().unwrap().contains(" 500us"));
+    assert_eq!((from("4999.5ms"), from("4999500000ns")), (from("4999500000"), from("4.9995s")));
 }

@@ -30,7 +30,9 @@ fn go_reads_the_pprof_file_with_the_right_totals() {
         .ok()
         .stdout
     };
-    for (view, total) in [("stacks", "total"), ("why", "total_ns")] {
+    for (view, total, kind) in
+        [("stacks", "total", "off_cpu_time"), ("why", "total_ns", "wall_time")]
+    {
         let report =
             holdup(&["report", VERSION_1, VERSION_1, "--view", view, "--json", "-o", &file])
                 .ok()
@@ -41,6 +43,7 @@ fn go_reads_the_pprof_file_with_the_right_totals() {
         let scale = if report["unit"] == "us" { 1000 } else { 1 };
         assert!(read.abs_diff(number(&report, total) * scale) < scale * 100, "{top}");
         assert!(top.contains(" nap"), "{top}");
+        assert!(top.contains(&format!("Type: {kind}\n")), "{top}");
     }
     let raw = pprof(&["-raw"]);
     assert!(raw.contains("thread:[stalls]") && raw.contains("host:["), "{raw}");

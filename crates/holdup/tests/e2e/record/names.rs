@@ -61,8 +61,11 @@ fn a_stripped_program_gets_its_names_by_build_id() {
     let with_server = |url: &str, flags: &[&str]| {
         let mut command = Command::new(HOLDUP);
         // Cleared, so that no proxy comes between.
-        command.env_clear().env("DEBUGINFOD_URLS", url).env("XDG_CACHE_HOME", folder.path());
-        Run::of(command.args(["report", "--json", &file]).args(flags)).ok().json()
+        command.env_clear().env("DEBUGINFOD_URLS", format!("ima:enforcing {url} ima:ignore"));
+        command.env("XDG_CACHE_HOME", folder.path());
+        let report = Run::of(command.args(["report", "--json", &file]).args(flags)).ok().json();
+        assert!(!report["notes"].to_string().contains("ima:"), "{}", report["notes"]);
+        report
     };
     let (liar, _requests) = mock_server(fs::read(workload("pingpong")).unwrap());
     let misled = with_server(&liar, &["--debuginfod"]);
