@@ -22,6 +22,8 @@ export class Surface {
   width = 0;
   height = 0;
   pending = false;
+  /** Says what the keys have selected, to screen readers too. */
+  status = el("output", "status");
 
   /**
    * @param {() => void} draw
@@ -33,7 +35,9 @@ export class Surface {
     new ResizeObserver(redraw).observe(this.view);
     new MutationObserver(redraw).observe(document.documentElement, { attributes: true });
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+    Object.assign(this.view, { tabIndex: 0, role: "application" });
     this.view.addEventListener("scroll", redraw);
+    addEventListener("scroll", () => (tip.hidden = true));
     this.canvas.addEventListener("pointerleave", () => (tip.hidden = true));
     this.canvas.addEventListener("pointermove", (event) => {
       const lines = event.buttons ? [] : describe(event.offsetX, event.offsetY);
@@ -42,6 +46,42 @@ export class Surface {
       tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
       tip.style.top = `${Math.max(0, Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 4))}px`;
     });
+  }
+
+  /** @param {Record<string, () => void>} actions By the key's name, as in `+` or `Shift+ArrowLeft`. */
+  onKeys(actions) {
+    this.view.addEventListener("keydown", (event) => {
+      const action = (event.shiftKey && actions[`Shift+${event.key}`]) || actions[event.key];
+      if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      tip.hidden = true;
+      action();
+    });
+  }
+
+  /** @param {string} text */
+  say(text) {
+    this.status.value = visible(text);
+  }
+
+  /**
+   * Scrolls as little as brings a band of the picture into view.
+   * @param {number} top
+   * @param {number} bottom
+   */
+  scrollToBand(top, bottom) {
+    const { view } = this;
+    view.scrollTop = Math.min(Math.max(view.scrollTop, bottom - view.clientHeight), top);
+    this.redraw();
+  }
+
+  /**
+   * Outlines what is selected.
+   * @param {[x: number, y: number, width: number, height: number]} box
+   */
+  outline(...box) {
+    Object.assign(this.pen, { globalAlpha: 1, lineWidth: 2, strokeStyle: colour("ink") });
+    this.pen.strokeRect(...box);
   }
 
   /** @param {number} height Of the whole picture. */

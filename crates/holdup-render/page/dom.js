@@ -49,13 +49,37 @@ export function button(label, action) {
 
 /**
  * @param {string} label
- * @param {(lowerCase: string) => void} action
+ * @param {string} value
+ * @param {(text: string) => void} action
  */
-export function searchBox(label, action) {
+export function searchBox(label, value, action) {
   const box = el("input");
-  Object.assign(box, { type: "search", placeholder: label, ariaLabel: label });
-  box.addEventListener("input", () => action(box.value.toLowerCase()));
+  Object.assign(box, { type: "search", placeholder: label, ariaLabel: label, value });
+  box.addEventListener("input", () => action(box.value));
   return box;
+}
+
+/**
+ * A button that adds rows. The focus goes to the first of them, since the button may go away.
+ * @param {() => HTMLElement | null | undefined} extend Returns the first new row.
+ */
+export function moreButton(extend) {
+  const more = button("", () => {
+    const first = extend();
+    if (first && first.tabIndex < 0) first.tabIndex = -1;
+    first?.focus();
+  });
+  more.className = "more";
+  return more;
+}
+
+/**
+ * An entry of a legend.
+ * @param {string} tone
+ * @param {string} label
+ */
+export function legendKey(tone, label = tone) {
+  return el("span", `key faint ${tone}`, label);
 }
 
 /**

@@ -1,9 +1,14 @@
-// A flame graph that hangs from its root. A click zooms in, and a search lights frames up.
+// A flame graph that hangs from its root. A click or Enter zooms in, and a search lights frames up.
 
 import { Surface, colour } from "./canvas.js";
-import { button, duration, el, percent, searchBox, section } from "./dom.js";
+import { button, duration, el, legendKey, percent, searchBox, section } from "./dom.js";
+import { recall, recallNumbers, remember } from "./fragment.js";
 
 const FRAME_HEIGHT = 18;
+/** A match that would be narrower than this share of the width is zoomed to. */
+const LEAST_MATCH_WIDTH = 1 / 200;
+const FLAME_HINT =
+  "Click a frame to zoom to it. Keys: arrows select, Enter zooms, Escape resets. In the search box, Enter goes to the next match.";
 
 /**
  * @typedef {object} FlameNode
@@ -46,6 +51,32 @@ function frameColour(node) {
   return `hsl(${(node.ofWaker ? 125 : 18) + (hash % 30)} ${node.ofWaker ? 45 : 85}% ${70 + (hash % 9)}%)`;
 }
 
+/**
+ * @param {FlameData} data
+ * @param {FlameNode[]} nodes
+ */
+function flameLegend(data, nodes) {
+  const hasWakers = nodes.some((node) => node.ofWaker);
+  const keys = [
+    legendKey("thread", "thread"),
+    legendKey("function", hasWakers ? "where it waited" : "function"),
+    ...(hasWakers ? [legendKey("waker", "what woke it, innermost first")] : []),
+    legendKey("mark", "cause or mark"),
+    legendKey("path", "match"),
+  ];
+  const total = data.is_time ? duration(nodes[0].value) : nodes[0].value.toLocaleString("en");
+  return el("div", "bar legend", el("span", "faint", `${data.title} is the width: ${total} in all`), ...keys);
+}
+
+/**
+ * @param {FlameNode} node
+ * @param {FlameNode} ancestor
+ * @returns {boolean}
+ */
+function isUnder(node, ancestor) {
+  return node === ancestor || (node.parent !== null && isUnder(node.parent, ancestor));
+}
+
 /** @param {FlameData} data */
 export function flameSection(data) {
   const nodes = flameNodes(data);
@@ -54,6 +85,13 @@ export function flameSection(data) {
     `${data.is_time ? duration(value) : value.toLocaleString("en")}, ${percent(value / root.value)}`;
   const found = el("output", "faint");
   let [focus, wanted] = [root, ""];
+  /** @type {FlameNode | null} */
+  let selected = null;
+  /**
+   * The outermost matches, widest first.
+   * @type {FlameNode[]}
+   */
+  let matched = [];
   /** @type {{ node: FlameNode, x: number, width: number }[]} */
   let drawn = [];
 
@@ -75,10 +113,15 @@ export function flameSection(data) {
     }
   }
 
+  function fitHeight() {
+    const deepest = drawn.reduce((most, box) => Math.max(most, box.node.depth), selected?.depth ?? 0);
+    const height = FRAME_HEIGHT * (1 + deepest);
+    if (surface.picture.offsetHeight !== height) surface.resize(height);
+  }
+
   function draw() {
     layOut();
-    const height = FRAME_HEIGHT * (1 + drawn.reduce((most, box) => Math.max(most, box.node.depth), 0));
-    if (surface.picture.offsetHeight !== height) surface.resize(height);
+    fitHeight();
     const { pen, view } = surface;
     const lit = colour("path");
     for (const { node, x, width } of drawn) {
@@ -90,6 +133,8 @@ export function flameSection(data) {
       pen.fillStyle = "#15181d";
       surface.write(node.name, x + 4, y + FRAME_HEIGHT / 2, width - 8);
     }
+    const box = drawn.find(({ node }) => node === selected);
+    if (box) surface.outline(box.x + 1, box.node.depth * FRAME_HEIGHT - view.scrollTop + 1, box.width - 3, FRAME_HEIGHT - 3);
   }
 
   /**
@@ -101,25 +146,65 @@ export function flameSection(data) {
     return drawn.find((box) => box.node.depth === depth && box.x <= x && x < box.x + box.width)?.node;
   }
 
-  /** @param {FlameNode | undefined} node */
+  /** @param {FlameNode | null | undefined} node */
   function zoom(node) {
     focus = node ?? focus;
     surface.canvas.ariaLabel = `Flame graph of ${focus.name}`;
+    remember("flame.zoom", focus === root ? [] : [nodes.indexOf(focus)]);
     surface.redraw();
+  }
+
+  /**
+   * Selects a frame, and zooms and scrolls as far as it takes to show it.
+   * @param {FlameNode | null | undefined} node
+   */
+  function select(node) {
+    if (!node) return;
+    selected = node;
+    const isShown = isUnder(node, focus) && node.value >= focus.value * LEAST_MATCH_WIDTH;
+    if (!isShown && !isUnder(focus, node)) {
+      let widest = node;
+      while (widest.parent && node.value >= widest.parent.value * LEAST_MATCH_WIDTH) widest = widest.parent;
+      zoom(widest);
+    }
+    fitHeight();
+    surface.scrollToBand((node.depth - 1) * FRAME_HEIGHT, (node.depth + 2) * FRAME_HEIGHT);
+    surface.say(`${node.name}: ${amount(node.value)}`);
+  }
+
+  function reset() {
+    selected = null;
+    surface.say("");
+    surface.view.scrollTop = 0;
+    zoom(root);
+  }
+
+  /**
+   * The next frame to the left or the right at the same depth, whoever its caller is.
+   * @param {FlameNode} node
+   * @param {number} step
+   */
+  function beside(node, step) {
+    const row = drawn.filter((box) => box.node.depth === node.depth).sort((a, b) => a.x - b.x);
+    const siblings = node.parent?.children ?? [];
+    return siblings[siblings.indexOf(node) + step] ?? row[row.findIndex((box) => box.node === node) + step]?.node;
   }
 
   /** @param {string} text */
   function search(text) {
-    wanted = text;
+    wanted = text.toLowerCase();
+    remember("flame.search", text);
     // A frame under a match is counted there.
     const counted = new Set();
-    let sum = 0;
+    matched = [];
     for (const node of nodes.slice(1)) {
       if (!counted.has(node.parent) && !matches(node)) continue;
-      if (!counted.has(node.parent)) sum += node.value;
+      if (!counted.has(node.parent)) matched.push(node);
       counted.add(node);
     }
-    found.value = wanted ? `Matches: ${amount(sum)}` : "";
+    matched.sort((a, b) => b.value - a.value);
+    const sum = matched.reduce((sum, node) => sum + node.value, 0);
+    found.value = !wanted ? "" : matched.length > 0 ? `Matches: ${amount(sum)}` : "No match";
     surface.redraw();
   }
 
@@ -127,8 +212,37 @@ export function flameSection(data) {
     const node = nodeAt(x, y);
     return node ? [node.name, amount(node.value)] : [];
   });
-  surface.canvas.addEventListener("click", (event) => zoom(nodeAt(event.offsetX, event.offsetY)));
-  zoom(root);
-  const tools = [found, searchBox("Search functions", search), button("Reset", () => zoom(root))];
-  return section("flame", `Flame graph: ${data.title.toLowerCase()}`, tools, surface.view);
+  surface.canvas.addEventListener("click", (event) => {
+    const node = nodeAt(event.offsetX, event.offsetY);
+    zoom(node);
+    select(node);
+  });
+  const move = (/** @type {(from: FlameNode) => FlameNode | null | undefined} */ next) => () =>
+    select(selected ? next(selected) : focus);
+  surface.onKeys({
+    ArrowUp: move((node) => node.parent),
+    ArrowDown: move((node) => node.children[0]),
+    ArrowLeft: move((node) => beside(node, -1)),
+    ArrowRight: move((node) => beside(node, 1)),
+    Enter: () => zoom(selected),
+    Escape: reset,
+  });
+  surface.view.ariaLabel = `Flame graph. ${FLAME_HINT}`;
+
+  const firstMatch = () => matched.find((node) => isUnder(node, focus));
+  const box = searchBox("Search functions", recall("flame.search"), (text) => {
+    search(text);
+    select(firstMatch() ?? matched[0]);
+  });
+  box.addEventListener("keydown", (event) => {
+    if (event.key === "Enter") select(matched[(matched.findIndex((node) => node === selected) + 1) % matched.length]);
+  });
+  zoom(nodes[recallNumbers("flame.zoom")[0]] ?? root);
+  search(box.value);
+  // The view cannot scroll until it is in the page.
+  requestAnimationFrame(() => select(firstMatch() ?? (focus === root ? null : focus)));
+
+  const below = [surface.status, el("p", "faint hint", FLAME_HINT)];
+  const tools = [found, box, button("Reset", reset)];
+  return section("flame", "Flame graph", tools, flameLegend(data, nodes), surface.view, ...below);
 }

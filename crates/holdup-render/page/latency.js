@@ -8,13 +8,15 @@ import { duration, el, meter, section } from "./dom.js";
  */
 export function histogramSections(buckets) {
   const most = Math.log1p(Math.max(...buckets.map((bucket) => bucket.count)));
-  const row = (/** @type {Bucket} */ { from_us, to_us, count }) => {
-    const range = el("span", "number", `${duration(from_us * 1e3)} to ${duration(to_us * 1e3)}`);
+  const row = (/** @type {Bucket} */ { from_ns, to_ns, count }) => {
+    const range = el("span", "number", `${duration(from_ns)} to ${duration(to_ns)}`);
     const bar = count > 0 ? meter("plain", Math.log1p(count) / most) : el("span");
     return el("div", "bucket", range, el("b", "number", count.toLocaleString("en")), bar);
   };
   return [...new Set(buckets.map((bucket) => bucket.section))].map((kind, index) => {
-    const rows = buckets.filter((bucket) => bucket.section === kind).map(row);
-    return section(`histogram-${index}`, `Histogram: ${kind}`, [el("span", "faint", "Logarithmic bars")], ...rows);
+    const own = buckets.filter((bucket) => bucket.section === kind);
+    const count = own.reduce((sum, bucket) => sum + bucket.count, 0);
+    const sections = `${count.toLocaleString("en")} section${count === 1 ? "" : "s"}`;
+    return section(`histogram-${index}`, `${own[0].title}: ${sections}`, [el("span", "faint", "Logarithmic bars")], ...own.map(row));
   });
 }

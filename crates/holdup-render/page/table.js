@@ -1,23 +1,16 @@
 // A sortable table for any list of JSON objects.
 
-import { button, disclosure, duration, el, frameList, searchBox, section } from "./dom.js";
+import { cellParts, cellText, isRows, isStack } from "./cell.js";
+import { button, disclosure, el, frameList, moreButton, searchBox, section, visible } from "./dom.js";
+import { recall, remember } from "./fragment.js";
 
 const ROWS_AT_A_TIME = 100;
-/** Numbers that name something, and so take no thousands separators. */
-const IDS = new Set(["tid", "pid", "cpu"]);
+const HEADINGS = new Map([["comm", "Thread"], ["tid", "TID"], ["pid", "PID"], ["cpu", "CPU"]]);
 
 /** @param {string} key */
 export function heading(key) {
   const words = key.replace(/^[nu]s$/, "time").replace(/_[nu]s$/, "").replaceAll("_", " ");
-  return words.charAt(0).toUpperCase() + words.slice(1);
-}
-
-/**
- * @param {unknown} value
- * @returns {value is Row[]}
- */
-export function isRows(value) {
-  return Array.isArray(value) && value.length > 0 && typeof value[0] === "object";
+  return HEADINGS.get(key) ?? words.charAt(0).toUpperCase() + words.slice(1);
 }
 
 /**
@@ -26,79 +19,93 @@ export function isRows(value) {
  * @returns {Node | string}
  */
 function cellContent(key, value) {
-  if (typeof value === "number") {
-    if (/(^|_)ns$/.test(key)) return duration(value);
-    if (/(^|_)us$/.test(key)) return duration(value * 1e3);
-    return IDS.has(key) ? String(value) : value.toLocaleString("en");
-  }
-  if (isRows(value) && key.endsWith("stack")) {
-    const stack = /** @type {Frame[]} */ (/** @type {unknown} */ (value));
-    const innermost = stack.findLast((frame) => !frame.kernel) ?? stack[stack.length - 1];
-    return disclosure("", [innermost.function], () => frameList(stack));
-  }
-  if (isRows(value)) return disclosure("", [String(value.length)], () => table(value).element);
-  if (Array.isArray(value)) return value.join(", ");
-  if (typeof value === "boolean") return value ? "yes" : "";
-  if (value !== null && typeof value === "object") {
-    const parts = Object.entries(value).map(([inner, part]) => el("div", "", cellContent(inner, part)));
-    return el("div", "", ...parts);
-  }
-  return String(value ?? "");
+  const text = cellText(key, value);
+  if (isStack(key, value)) return disclosure("", [text], () => frameList(value));
+  if (isRows(value)) return disclosure("", [text], () => table(value, null).element);
+  if (value === null || typeof value !== "object" || Array.isArray(value)) return text;
+  return el("div", "", ...cellParts(value).map(([label, inner, part]) => el("div", "", label, cellContent(inner, part))));
 }
 
 /**
- * Numbers largest first, text from A on, and empty cells last.
- * @param {unknown} a
- * @param {unknown} b
+ * Rows in the order of a column, with its empty cells last either way.
+ * @param {Row[]} rows
+ * @param {string} key
+ * @param {boolean} isDescending
  */
-function compare(a, b) {
-  if (typeof a === "number" && typeof b === "number") return b - a;
-  return Number(a == null) - Number(b == null) || String(a).localeCompare(String(b));
+function sortedBy(rows, key, isDescending) {
+  const { compare } = new Intl.Collator("en", { numeric: true });
+  const cells = rows.map((row) => ({ row, value: row[key], text: cellText(key, row[key]) }));
+  cells.sort((a, b) => {
+    const order = typeof a.value === "number" && typeof b.value === "number" ? a.value - b.value : compare(a.text, b.text);
+    return Number(a.text === "") - Number(b.text === "") || (isDescending ? -order : order);
+  });
+  return cells.map((cell) => cell.row);
 }
 
-/** @param {Row[]} all */
-function table(all) {
-  const keys = [...new Set(all.flatMap(Object.keys))].filter((key) => all.some((row) => row[key] !== null));
+/**
+ * @param {Row[]} all
+ * @param {string | null} id Under which its order is kept in the URL.
+ */
+function table(all, id) {
+  const keys = [...new Set(all.flatMap(Object.keys))].filter((key) => all.some((row) => cellText(key, row[key])));
   const isNumber = keys.map((key) => all.some((row) => typeof row[key] === "number"));
   const align = (/** @type {number} */ column) => (isNumber[column] ? "number" : "");
-  const sorted = [...all];
-  const body = el("tbody");
-  let [shown, wanted] = [ROWS_AT_A_TIME, ""];
-  const more = button("", () => {
+  const [body, found] = [el("tbody"), el("output", "faint")];
+  let [sorted, shown, wanted] = [all, ROWS_AT_A_TIME, ""];
+  const more = moreButton(() => {
+    const before = shown;
     shown *= 4;
     fill();
+    return body.rows[before];
   });
+  /** @type {Map<Row, string>} */
+  const texts = new Map();
+
+  /** @param {Row} row */
+  function matches(row) {
+    if (!texts.has(row)) texts.set(row, keys.map((key) => visible(cellText(key, row[key]))).join("\n").toLowerCase());
+    return texts.get(row)?.includes(wanted);
+  }
 
   function fill() {
-    const matches = (/** @type {Row} */ row) => JSON.stringify(Object.values(row)).toLowerCase().includes(wanted);
     const rows = wanted ? sorted.filter(matches) : sorted;
     const line = (/** @type {Row} */ row) =>
       el("tr", "", ...keys.map((key, column) => el("td", align(column), cellContent(key, row[key]))));
     body.replaceChildren(...rows.slice(0, shown).map(line));
     more.hidden = rows.length <= shown;
     more.textContent = `Show more of ${rows.length.toLocaleString("en")} rows`;
+    found.value = wanted ? `${rows.length.toLocaleString("en")} of ${all.length.toLocaleString("en")} rows` : "";
+  }
+
+  /**
+   * @param {number} column
+   * @param {boolean} isDescending
+   */
+  function sort(column, isDescending) {
+    heads.forEach((head) => (head.ariaSort = null));
+    heads[column].ariaSort = isDescending ? "descending" : "ascending";
+    sorted = sortedBy(all, keys[column], isDescending);
+    if (id) remember(`${id}.sort`, `${isDescending ? "-" : ""}${keys[column]}`);
   }
 
   const heads = keys.map((key, column) => {
-    const head = el("th", align(column), heading(key));
-    Object.assign(head, { ariaSort: "none", tabIndex: 0 });
-    const sort = () => {
-      const [first, second] = isNumber[column] ? ["descending", "ascending"] : ["ascending", "descending"];
-      const sign = head.ariaSort === first ? -1 : 1;
-      heads.forEach((other) => (other.ariaSort = "none"));
-      head.ariaSort = sign > 0 ? first : second;
-      sorted.sort((a, b) => sign * compare(a[key], b[key]));
+    const turn = () => {
+      const { ariaSort } = heads[column];
+      sort(column, ariaSort ? ariaSort === "ascending" : isNumber[column]);
       fill();
     };
-    head.addEventListener("click", sort);
-    head.addEventListener("keydown", (event) => event.key === "Enter" && sort());
-    return head;
+    return el("th", align(column), button(heading(key), turn));
   });
+  const order = id ? recall(`${id}.sort`) : "";
+  const column = keys.indexOf(order.replace(/^-/, ""));
+  if (column >= 0) sort(column, order.startsWith("-"));
   fill();
   return {
     element: el("div", "scroll", el("table", "", el("thead", "", el("tr", "", ...heads)), body), more),
+    found,
     filter(/** @type {string} */ text) {
-      wanted = text;
+      wanted = text.toLowerCase();
+      if (id) remember(`${id}.filter`, text);
       fill();
     },
   };
@@ -109,6 +116,9 @@ function table(all) {
  * @param {Row[]} rows
  */
 export function tableSection(key, rows) {
-  const { element, filter } = table(rows);
-  return section(key, heading(key), rows.length > 10 ? [searchBox("Filter rows", filter)] : [], element);
+  const { element, found, filter } = table(rows, key);
+  if (rows.length <= 10) return section(key, heading(key), [], element);
+  const box = searchBox("Filter rows", recall(`${key}.filter`), filter);
+  if (box.value) filter(box.value);
+  return section(key, heading(key), [found, box], element);
 }

@@ -4,11 +4,23 @@ type Row = Record<string, unknown>;
 
 interface Frame { function: string; file?: string; line?: number; kernel?: boolean }
 interface Link { comm: string; tid?: number; command?: string; summary: string; stack: Frame[] }
-interface Cause { ns: number; kind: string; idle?: boolean; summary: string; via: string[]; chain: Link[] }
+interface Cause {
+  ns: number;
+  kind: string;
+  idle?: boolean;
+  summary: string;
+  via: string[];
+  chain: Link[];
+  by?: string;
+  by_tid?: number;
+  by_stack?: Frame[];
+  hottest?: { function: string; ns: number }[];
+}
 interface Stall {
   ns: number;
   start_ns: number;
   comm: string;
+  tid: number;
   causes: Cause[];
   irqs_off: { summary: string }[];
 }
@@ -16,11 +28,13 @@ interface WhyReport {
   summary: string;
   total_ns: number;
   causes: Cause[];
+  stall_count: number;
+  stall_min_ns: number;
   stalls: Stall[];
   threads: Row[];
   still_blocked: Row[];
 }
-interface Bucket { section: string; from_us: number; to_us: number; count: number }
+interface Bucket { section: string; title: string; from_ns: number; to_ns: number; count: number }
 
 interface FlameData {
   title: string;

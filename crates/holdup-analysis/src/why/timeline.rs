@@ -47,11 +47,14 @@ impl Schedule {
         let (mut tracks, mut arrows) = (Vec::new(), Vec::new());
         for (&id, to) in shown.iter().zip(0..) {
             let mut slices = Vec::new();
+            let mut samples = self.samples(id, why.span.start).peekable();
             for (whole, segment) in self.whole_during(id, why.span) {
                 let Some(Span { start, end }) = whole.overlap(why.span) else { continue };
+                let inside = std::iter::from_fn(|| samples.next_if(|sample| sample.0 <= end));
+                let sampled = commonest(inside.map(|sample| sample.1));
                 let (tone, stack, wake) = match segment.state {
                     _ if segment.suspect => (Tone::Alert, StackId::EMPTY, None),
-                    State::Running => (Tone::Running, StackId::EMPTY, None),
+                    State::Running => (Tone::Running, sampled, None),
                     State::Runnable(_) => (Tone::Runnable, segment.stack, None),
                     State::Blocked(_, wake) => (Tone::Blocked, segment.stack, Some(wake)),
                 };
@@ -107,6 +110,12 @@ impl Schedule {
             _ => "events lost".into(),
         }
     }
+}
+
+fn commonest(stacks: impl Iterator<Item = StackId>) -> StackId {
+    let mut counts = FxHashMap::<_, u32>::default();
+    stacks.for_each(|stack| *counts.entry(stack).or_default() += 1);
+    counts.into_iter().map(|(stack, count)| (count, stack)).max().unwrap_or_default().1
 }
 
 /// Several subjects can wait for one thread at once.

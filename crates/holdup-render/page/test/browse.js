@@ -4,41 +4,42 @@ import assert from "node:assert/strict";
 import { basename } from "node:path";
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
+import { changesPicture, drawn } from "./looks.js";
+import { planted, svg } from "./planted.js";
 
 const HOSTILE = "</script><img>";
 
-const drawn = (page) => page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
-const pixels = (page, id) => page.locator(`#${id} canvas`).evaluate((canvas) => canvas.toDataURL());
-
-async function changesPicture(page, id, action) {
-  const before = await pixels(page, id);
-  await action();
-  await drawn(page);
-  assert.ok((await pixels(page, id)) !== before, `the ${id} stayed as it was`);
-}
-
 async function zoomsTimeline(page) {
-  const shown = page.locator("#timeline output");
+  const shown = page.locator("#timeline .bar output");
   const whole = await shown.textContent();
   await page.locator("#timeline canvas").hover({ position: { x: 700, y: 32 } });
   assert.match(await page.locator("#tip").textContent(), / at \d/);
   await changesPicture(page, "timeline", async () => {
+    await page.keyboard.down("Control");
     await page.mouse.wheel(0, -600);
+    await page.keyboard.up("Control");
     await shown.filter({ hasNotText: whole }).waitFor();
   });
-  await page.locator("#timeline").getByText("Reset").click();
+  await page.locator("#timeline button").getByText("Reset").click();
   assert.equal(await shown.textContent(), whole);
 }
 
 async function searchesFlame(page, name) {
   await changesPicture(page, "flame", () => page.getByLabel("Search functions").fill(name));
-  assert.match(await page.locator("#flame output").textContent(), /^Matches: [1-9]/);
+  assert.match(await page.locator("#flame .bar output").textContent(), /^Matches: [1-9]/);
   const canvas = page.locator("#flame canvas");
   await canvas.click({ position: { x: 20, y: 26 } });
   assert.notEqual(await canvas.getAttribute("aria-label"), "Flame graph of all");
 }
 
 const steps = {
+  ...planted,
+
+  async command(page) {
+    await page.locator("#causes .chain").getByText("$ sleep 0.2").waitFor();
+    await page.locator("#stalls summary").first().getByText("sh -> sleep: sleep 0.2").waitFor();
+  },
+
   async why(page) {
     assert.ok((await page.locator("#causes summary").first().textContent()).includes(`${HOSTILE}\\x1b slept`));
     await page.locator("#causes .link summary").nth(2).click();
@@ -67,7 +68,7 @@ const steps = {
         fillRect.apply(this, box);
       };
     });
-    const zoomIn = page.locator("#timeline").getByText("+");
+    const zoomIn = page.getByLabel("Zoom in");
     await changesPicture(page, "timeline", () => zoomIn.click());
     assert.ok((await page.evaluate(() => globalThis.rectangles)) < 20_000);
     assert.ok((await page.locator("*").count()) < 2_000);
@@ -78,6 +79,17 @@ const steps = {
     await zoomsTimeline(page);
     assert.ok((await page.locator("#histogram-0 .meter").count()) > 0);
     assert.match(await page.locator("#gaps tbody tr").first().textContent(), /860 us.*wait_for_bit/);
+    assert.equal(await page.locator("h1").textContent(), "Interrupts were off for 900 us on CPU 0, in poller (pid 7).");
+    assert.match(await page.locator("#histogram-0 h2").textContent(), /^Interrupts off: 1 section/);
+    assert.match(await page.locator("#tip").textContent(), /^CPU 0: poller.*\n900 us at 0 ns/);
+    await page.evaluate(() => {
+      globalThis.written = [];
+      CanvasRenderingContext2D.prototype.fillText = (text) => globalThis.written.push(text);
+    });
+    await page.locator("#timeline button").getByText("Reset").click();
+    await drawn(page);
+    assert.ok((await page.evaluate(() => globalThis.written)).includes("400 us"));
+    await page.reload();
   },
 
   async functions(page) {
@@ -93,14 +105,19 @@ const steps = {
 const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: ["--disable-gpu", "--disable-quic"] });
 try {
   for (const file of process.argv.slice(2)) {
-    const [name, url, problems] = [basename(file, ".html"), pathToFileURL(file).href, []];
+    const [name, url, problems] = [basename(file).split(".")[0], pathToFileURL(file).href, []];
     const page = await browser.newPage({ offline: true, viewport: { width: 1200, height: 900 } });
     page.on("pageerror", (error) => problems.push(error.stack));
     page.on("console", (message) => problems.push(message.text()));
-    page.on("request", (request) => request.url() !== url && problems.push(request.url()));
+    page.on("request", (request) => request.url().split(/[#?]/)[0] !== url && problems.push(request.url()));
     await page.goto(url);
     await drawn(page);
     assert.deepEqual(problems, []);
+    if (file.endsWith(".svg")) {
+      await svg(page);
+      assert.deepEqual(problems, []);
+      continue;
+    }
     await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-light.png`, fullPage: true });
     await steps[name](page);
 

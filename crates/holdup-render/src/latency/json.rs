@@ -119,8 +119,11 @@ struct Site<'a> {
 #[derive(Serialize)]
 struct Bucket {
     section: &'static str,
+    title: &'static str,
     from_us: u64,
     to_us: u64,
+    from_ns: u64,
+    to_ns: u64,
     count: u64,
 }
 
@@ -134,6 +137,9 @@ impl<'a> Document<'a> {
         for (hold, lengths) in survey::lengths(&latency.sites) {
             buckets.extend(histogram::rows(&lengths).into_iter().map(|(range, count)| Bucket {
                 section: words::kind(hold),
+                title: words::title(hold),
+                from_ns: range.start.0,
+                to_ns: range.end.0,
                 from_us: range.start.micros(),
                 to_us: range.end.micros(),
                 count,

@@ -15,11 +15,15 @@ use crate::Report;
 const SHELL: &str = include_str!("../../page/shell.html");
 const STYLE: &str = include_str!("../../page/style.css");
 /// Modules, each after those that it imports. They go in as one, so their names must not clash.
-const SCRIPTS: [&str; 8] = [
+const SCRIPTS: &[&str] = &[
     include_str!("../../page/dom.js"),
+    include_str!("../../page/fragment.js"),
+    include_str!("../../page/copy.js"),
     include_str!("../../page/canvas.js"),
+    include_str!("../../page/cell.js"),
     include_str!("../../page/table.js"),
     include_str!("../../page/flame.js"),
+    include_str!("../../page/spans.js"),
     include_str!("../../page/timeline.js"),
     include_str!("../../page/why.js"),
     include_str!("../../page/latency.js"),

@@ -19,6 +19,7 @@ pub(super) struct Document<'a> {
     threads: Vec<Thread<'a>>,
     causes: Vec<Cause<'a>>,
     stall_count: u64,
+    stall_min_ns: u64,
     stalls: Vec<Stall<'a>>,
     still_blocked: Vec<Blocked<'a>>,
 }
@@ -155,6 +156,7 @@ pub(super) fn document<'a>(why: &'a Why, stacks: &'a Stacks) -> Document<'a> {
         threads: why.threads.iter().map(thread).collect(),
         causes: why.causes.iter().map(|one| cause(one, stacks)).collect(),
         stall_count: why.stall_count,
+        stall_min_ns: why.query.min.0,
         stalls: why.stalls.iter().map(|one| stall(one, stacks)).collect(),
         still_blocked: why.hangs.iter().map(|one| blocked(one, stacks)).collect(),
     }

@@ -1,6 +1,7 @@
 //! pprof, Perfetto and the page, each read by the program that users will open it with.
 
 mod page;
+mod planted;
 
 use std::path::Path;
 use std::process::Command;

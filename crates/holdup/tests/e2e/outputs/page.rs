@@ -34,13 +34,13 @@ const FUNCTIONS: &str = "\
   <b>often    70    140.0 us    2.0 us     0.0 us
 ";
 
-fn can_browse() -> bool {
+pub fn can_browse() -> bool {
     let driver = format!("{ROOT}/crates/holdup-render/page/node_modules/playwright-core");
     on_host() && installed("chromium") && need(Path::new(&driver).exists(), "cargo xtask setup")
 }
 
 /// Each page is named after the steps to take on it. Screenshots go to target/screenshots.
-fn browse(pages: &[String]) {
+pub fn browse(pages: &[String]) {
     let mut command = Command::new("node");
     command.arg(format!("{ROOT}/crates/holdup-render/page/test/browse.js"));
     command.env("CHROMIUM", which::which("chromium").unwrap());
@@ -53,15 +53,17 @@ fn every_page_answers_clicks_and_keeps_a_hostile_name_as_text() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
-    let [recording, storm, latency, functions] =
-        ["a.holdup", "b.holdup", "c", "d"].map(|name| path(&folder, name));
+    let [recording, storm, shell, latency, functions] =
+        ["a.holdup", "b.holdup", "c.holdup", "d", "e"].map(|name| path(&folder, name));
     record(&recording, &[], &stalls(&["chain", HOSTILE]));
+    record(&shell, &[], &["sh", "-c", "sleep 0.2; true"].map(String::from));
     // Each round trip is two switches and two wakeups.
     record(&storm, &[], &[workload("pingpong"), "260000".into()]);
     fs::write(&latency, LATENCY).and_then(|()| fs::write(&functions, FUNCTIONS)).unwrap();
     let inputs = [
         ("why", &recording, "why"),
         ("stacks", &recording, "stacks"),
+        ("command", &shell, "why"),
         ("million", &storm, "why"),
         ("latency", &latency, "latency"),
         ("functions", &functions, "functions"),
