@@ -62,7 +62,8 @@ pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
     let mut by_perf = Survey::default();
     ftrace::read(&mut &*head, &mut survey)?;
     // None of perf's lines can pass for a call, so it cannot win against that many.
-    if survey.calls * 2 <= memchr::memchr_iter(b'\n', head).count() as u64 + 1 {
+    let has_few_calls = survey.calls * 2 <= memchr::memchr_iter(b'\n', head).count() as u64 + 1;
+    if has_few_calls && (survey.records < SURE || begins_as_perfs(head)) {
         perf_text::read(&mut &*head, &mut by_perf)?;
     }
     let understood = by_perf.records.max(survey.records);
@@ -105,6 +106,13 @@ pub fn detect(head: &[u8]) -> Result<(Kind, Survey), ReadError> {
              `holdup report --help` lists the formats",
         ),
     }
+}
+
+/// ftrace's reader takes some of perf's lines for its own, those of a thread called `worker-1`.
+fn begins_as_perfs(head: &[u8]) -> bool {
+    let mut survey = Survey::default();
+    perf_text::read(&mut &head[..head.len().min(32 << 10)], &mut survey).is_ok()
+        && survey.records > 0
 }
 
 fn is_own_json(head: &[u8]) -> bool {

@@ -10,6 +10,7 @@ import { firstAfter, unpackSpans } from "./spans.js";
 const [NAMES_WIDTH, AXIS_HEIGHT, TRACK_HEIGHT, SLICE_HEIGHT] = [170, 22, 26, 17];
 /** More arrows than this would hide the slices. */
 const MOST_ARROWS = 400;
+const MOST_MARKED_THREADS = 16;
 const SHORTEST_VIEW_NS = 200;
 const TIMELINE_HINT =
   "Drag to move, Ctrl+wheel to zoom, double-click a slice to fill the view. " +
@@ -107,15 +108,19 @@ export class Timeline {
   }
 
   /**
-   * Brings a span of the trace's own clock into view and marks it, with these threads at the top.
+   * Brings a span of the trace's own clock into view and marks it, with those of these threads
+   * that lived then at the top.
    * @param {number} start
    * @param {number} length
    * @param {number[]} tids
    */
   reveal(start, length, tids) {
-    this.fill(start - this.data.origin, length);
-    this.mark({ from: start - this.data.origin, length, tids });
-    this.surface.view.scrollIntoView({ block: "nearest" });
+    const from = start - this.data.origin;
+    const present = this.tracks.filter(({ slices }) => slices.starts[firstAfter(slices.ends, from)] < from + length);
+    const presentTids = new Set(present.map((track) => track.tid));
+    this.fill(from, length);
+    this.mark({ from, length, tids: tids.filter((tid) => presentTids.has(tid)).slice(0, MOST_MARKED_THREADS) });
+    this.surface.view.closest("section")?.scrollIntoView({ block: "nearest" });
   }
 
   /** @param {Timeline["marked"]} marked */

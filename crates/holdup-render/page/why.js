@@ -5,7 +5,6 @@ import { disclosure, duration, el, frameList, meter, moreButton, percent, sectio
 import { recall, recallNumbers, remember } from "./fragment.js";
 
 const [CAUSES_AT_FIRST, STALLS_AT_FIRST, MORE_AT_A_TIME] = [6, 10, 50];
-const MOST_MARKED_THREADS = 16;
 /** Where the text report starts a chain's lines. */
 const CHAIN_INDENT = " ".repeat(8);
 
@@ -48,7 +47,8 @@ function chainOf(cause) {
   const blocker = (cause.by_stack ?? []).slice(-4).reverse().map((frame) => frame.function);
   if (blocker.length > 0) rows.push(remark(`has interrupts off in ${blocker.join(" < ")}`));
   for (const hot of cause.hottest ?? []) {
-    if (hot === cause.hottest?.[0] || hot.ns >= cause.ns / 10) {
+    const isInTitle = cause.summary.split(" ").includes(hot.function);
+    if (!isInTitle && (hot === cause.hottest?.[0] || hot.ns >= cause.ns / 10)) {
       rows.push(remark(`${textShare(hot.ns / cause.ns)} of that is in ${hot.function}`));
     }
   }
@@ -167,7 +167,7 @@ function threadsOf(stall, threads) {
     tid ?? threads.filter((thread) => thread.comm === comm).map((thread) => Number(thread.tid));
   const causes = stall.causes.filter((cause, index) => index === 0 || cause.ns >= stall.ns / 50);
   const tids = causes.flatMap((cause) => [...cause.chain.map((link) => ids(link.comm, link.tid)), ids(cause.by, cause.by_tid)]);
-  return [...new Set([stall.tid, ...tids.flat()])].slice(0, MOST_MARKED_THREADS);
+  return [...new Set([stall.tid, ...tids.flat()])];
 }
 
 /**

@@ -118,7 +118,18 @@ impl Report for LatencyReport {
             let name = pause.place.clone().unwrap_or_else(|| words::UNTRACED.into());
             slice(name, tone, StackId::EMPTY, pause.at, pause.length)
         });
-        let gaps = gaps.collect();
+        let mut gaps: Vec<_> = gaps.collect();
+        if let late @ Nanos(1..) = found.noises.timer_late
+            && !found.noises.events.is_empty()
+        {
+            gaps.push(slice(
+                words::TIMER_LATE.into(),
+                Tone::Plain,
+                StackId::EMPTY,
+                Nanos::ZERO,
+                late,
+            ));
+        }
         let nested = found.nested.iter().map(|nested| {
             slice(nested.name.clone(), Tone::Running, StackId::EMPTY, nested.at, nested.length)
         });
