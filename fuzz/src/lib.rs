@@ -45,8 +45,12 @@ pub fn consume(input: &[u8], read: impl FnOnce(&mut dyn RecordSink)) {
     let (mut sections, mut events) = (Sections::default(), Vec::new());
     let [mut of_events, mut of_samples] = [Stacks::default(), Stacks::default()];
     let [mut for_events, mut for_samples] = [NoFiles, NoFiles];
-    let mut scheduler =
-        SchedulerEvents::new(&mut of_events, &mut for_events, &mut events, &Default::default());
+    let mut scheduler = SchedulerEvents::new(
+        &mut of_events,
+        &mut for_events,
+        &mut events,
+        &holdup_formats::Survey::default(),
+    );
     let mut samples = Samples::new(&mut of_samples, &mut for_samples, None);
     {
         let steps = &mut LatencySteps::new(&mut sections);

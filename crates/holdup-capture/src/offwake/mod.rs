@@ -58,8 +58,11 @@ pub struct Offwake {
     duration: Nanos,
 }
 
+/// The last field says that the waits began before the trace.
+type SumKey = (Name, Option<Tid>, StackId, WaitEnd, bool);
+
 #[derive(Default)]
-struct Sums(FxHashMap<(Name, Option<Tid>, StackId, WaitEnd, bool), [u64; 2]>);
+struct Sums(FxHashMap<SumKey, [u64; 2]>);
 
 impl Offwake {
     pub fn start(target: &Target, options: OffwakeOptions) -> Result<Self, CaptureError> {

@@ -1,4 +1,6 @@
 use holdup_model::Name;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::{Callers, NamedFrame};
@@ -64,4 +66,48 @@ fn perf_trace_counts_an_interrupted_call_once() {
         records("syscall calls errors total\nread 9 2 1.500 0.1 3.00%"),
         ["/0 None read 9 2 1500000"]
     );
+}
+
+const PIECES: [&str; 24] = [
+    "\n",
+    "\n\t",
+    "\n\n",
+    " ",
+    "           ",
+    "app",
+    "7",
+    "7/8",
+    "[001]",
+    "1.000000:",
+    "cycles:",
+    "a:b:",
+    ":",
+    "(",
+    ")",
+    "(/x)",
+    "(cookie)",
+    "ffffffff81000010",
+    "f+0x1",
+    "a.c:3",
+    "\0",
+    "é",
+    "DEFERRED CALLCHAIN [cookie: 7]",
+    "read(",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_text_gives_frames_without_an_event(pieces in prop::collection::vec((prop::sample::select(&PIECES[..]), any::<bool>()), 0..24)) {
+        let text: String = pieces.iter().flat_map(|&(piece, spaced)| [piece, if spaced { " " } else { "" }]).collect();
+        let mut has_event = false;
+        let mut sink = |record: &Record<'_>| match record.body {
+            Body::Callers(Callers::Named { .. }) => assert!(std::mem::take(&mut has_event)),
+            Body::Callers(_) => {}
+            _ => has_event = true,
+        };
+        read(&mut text.as_bytes(), &mut sink).unwrap();
+        let _ = crate::detect(text.as_bytes());
+    }
 }

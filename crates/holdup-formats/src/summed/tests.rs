@@ -1,3 +1,6 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use super::*;
 
 fn rows(text: &str) -> Vec<String> {
@@ -55,4 +58,16 @@ fn plain_folded_stacks_have_no_unit() {
 #[test]
 fn a_thread_may_be_named_like_the_tools_own_messages() {
     assert_eq!(rows("Sampling at 49 Hertz\nSampling thread;a 700"), ["Sampling thread a 700"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn rounding_fractions_keeps_the_total(tenths in prop::collection::vec(10..500u64, 1..30)) {
+        let line = |(row, value)| format!("app;f{row} {}.{}\n", value / 10, value % 10);
+        let text: String = tenths.iter().enumerate().map(line).collect();
+        let value = |row: &String| row.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
+        prop_assert_eq!(rows(&text).iter().map(value).sum::<u64>(), (tenths.iter().sum::<u64>() + 5) / 10);
+    }
 }
