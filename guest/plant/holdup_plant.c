@@ -9,6 +9,7 @@
 //   preempt US           plant_preempt_off() spins with preemption off
 //   spin US              plant_spin() spins with nothing turned off
 //   sleep US             plant_sleep() sleeps
+//   mutex US, rwsem US   plant_locked() takes a lock, or waits for it, and sleeps with it
 //   calls N SPIN SLEEP   plant_outer() N times; each calls plant_spin(SPIN),
 //                        plant_sleep(SLEEP) and three times plant_leaf()
 //
@@ -16,13 +17,15 @@
 #include <linux/delay.h>
 #include <linux/hrtimer.h>
 #include <linux/module.h>
+#include <linux/mutex.h>
 #include <linux/proc_fs.h>
+#include <linux/rwsem.h>
 #include <linux/sched.h>
 #include <linux/seq_file.h>
 #include <linux/timekeeping.h>
 #include <linux/uaccess.h>
 
-#define LONGEST_US (10 * USEC_PER_SEC)
+#define LONGEST_US (120 * USEC_PER_SEC)
 
 static struct {
 	u64 irqs_off, irqs_off_elsewhere, in_handler, preempt_off, spin, sleep, outer;
@@ -105,6 +108,17 @@ static noinline void plant_sleep(unsigned int us)
 	spent.sleep += now() - start;
 }
 
+static DEFINE_MUTEX(planted_mutex);
+static DECLARE_RWSEM(planted_rwsem);
+
+// A signal ends the sleep, so that a test need not wait for it.
+static noinline void plant_locked(unsigned int us, bool is_mutex)
+{
+	is_mutex ? mutex_lock(&planted_mutex) : down_write(&planted_rwsem);
+	msleep_interruptible(us / USEC_PER_MSEC);
+	is_mutex ? mutex_unlock(&planted_mutex) : up_write(&planted_rwsem);
+}
+
 static noinline void plant_leaf(void)
 {
 	WRITE_ONCE(leaves, leaves + 1);
@@ -146,6 +160,8 @@ static ssize_t plant_write(struct file *file, const char __user *from, size_t si
 		plant_spin(first);
 	else if (!strcmp(verb, "sleep"))
 		plant_sleep(first);
+	else if (!strcmp(verb, "mutex") || !strcmp(verb, "rwsem"))
+		plant_locked(first, verb[0] == 'm');
 	else if (!strcmp(verb, "calls"))
 		while (first--)
 			plant_outer(spin_us, sleep_us);

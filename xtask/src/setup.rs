@@ -9,7 +9,7 @@ const FOR_TESTS: &[&str] = &[
     "qemu-system-x86 busybox-static cpio e2fsprogs util-linux xz-utils zstd make gcc-12 libelf-dev",
     // Workloads, and what they are unwound and named with.
     "binutils libcap2-bin libxml2-utils python3 golang-go time",
-    "g++ gcc-multilib libc6-dbg",
+    "g++ gcc-multilib musl-tools iproute2 libc6-dbg",
     // Peers.
     "linux-perf trace-cmd strace",
     // Real programs to trace, and the readers of what holdup writes.

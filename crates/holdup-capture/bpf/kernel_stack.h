@@ -96,7 +96,7 @@ INLINE u32 kernel_stack(void *ctx, struct task_state *state, u32 site)
 	return take_kernel_stack(ctx, state, site, false);
 }
 
-// The kernel stack of a thread that is off its CPU. For on_existing().
+// The kernel stack of a thread that is off its CPU, for an iterator. `state` may be null.
 INLINE u32 sleeping_kernel_stack(struct task_struct *task, struct task_state *state)
 {
 	struct scratch *scratch = claim_scratch();
@@ -104,7 +104,7 @@ INLINE u32 sleeping_kernel_stack(struct task_struct *task, struct task_state *st
 		return STACK_LOST;
 	scratch->kernel.key = scratch->kernel.claimed = 0;
 	long size = bpf_get_task_stack(task, scratch->kernel.frames, sizeof(scratch->kernel.frames), 0);
-	u32 name = name_kernel_frames(scratch, size, state->ids.tid, false);
+	u32 name = name_kernel_frames(scratch, size, state ? state->ids.tid : 0, false);
 	RELEASE(scratch);
 	return name;
 }

@@ -212,6 +212,7 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 		struct sched_state *own = &leaving->own.sched;
 		own->off_cpu = true;
 		own->ran = prev->se.sum_exec_runtime;
+		own->switches = prev->nvcsw + prev->nivcsw;
 		note_throttling_start(prev);
 		if (state != TASK_RUNNING)
 			quiet = go_to_sleep(own, state, &wait);
@@ -352,6 +353,7 @@ INLINE void sched_on_existing(struct shared *shared, struct task_struct *task, s
 	struct wait wait = {};
 	if (found != ON_CPU && !(found & TASK_NEW)) {
 		own->ran = task->se.sum_exec_runtime;
+		own->switches = task->nvcsw + task->nivcsw;
 		if (found & TASK_ASLEEP)
 			take_wait(task, number_from(task), &own->multiple, &wait);
 		own->object_unread = wait.kind == WAIT_UNREAD;

@@ -38,6 +38,10 @@ struct traffic {
 	struct asked asked[ASKED_SLOTS];
 };
 
+struct kernel_lock {
+	u64 address, flags;
+};
+
 struct sched_state {
 	// It has had a record. From then on it is traced even if it leaves the cgroup.
 	u32 seen;
@@ -47,13 +51,14 @@ struct sched_state {
 	u32 off_cpu;
 	// It was asleep before the trace, and its object is in its own memory.
 	u32 object_unread;
-	// Its CPU time when it left.
-	u64 ran;
+	// Its CPU time and its count of switches when it left.
+	u64 ran, switches;
 	// When it last left a CPU or was woken.
 	u64 waiting_since;
 	// Its latest sleep was in a page fault.
 	u64 slept_in_fault;
 	struct multiple_wait multiple;
+	struct kernel_lock kernel_lock;
 	struct traffic traffic;
 	// The hash of the command line that user space knows, and when and how often that was confirmed.
 	u64 command, command_checked, command_unchanged;

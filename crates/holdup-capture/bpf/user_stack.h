@@ -178,7 +178,7 @@ INLINE u32 user_stack(struct task_state *state)
 	return settings.user_stacks ? take_user_stack(state ? state->last_stack : STACK_NONE) : STACK_NONE;
 }
 
-// The user stack of a thread that is off its CPU. For on_existing().
+// The user stack of a thread that is off its CPU, for an iterator.
 INLINE u32 sleeping_user_stack(struct shared *shared, struct task_struct *task)
 {
 	struct extent extent;

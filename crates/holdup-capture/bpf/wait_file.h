@@ -105,23 +105,35 @@ INLINE void append_unix_path(struct message *message, u32 tag, struct unix_sock 
 		append(message, tag, (u64)address + bpf_core_field_offset(address->name) + 2, length, KERNEL_BYTES);
 }
 
-GLOBAL int append_socket(struct message *message, u64 sock_at)
+INLINE bool is_tcp(struct socket_ends *ends, u64 sock_at)
+{
+	return (ends->family == AF_INET || ends->family == AF_INET6) &&
+	       BPF_CORE_READ((struct sock *)sock_at, sk_protocol) == IPPROTO_TCP;
+}
+
+INLINE void read_socket_ends(struct socket_ends *ends, u64 sock_at)
 {
 	struct sock_common *sock = (void *)sock_at;
-	struct socket_ends ends = { BPF_CORE_READ(sock, skc_family), BPF_CORE_READ(sock, skc_state),
-				    BPF_CORE_READ(sock, skc_num), BPF_CORE_READ(sock, skc_dport) };
-	if (ends.family == AF_INET6 && bpf_core_field_exists(sock->skc_v6_daddr)) {
-		bpf_core_read(ends.own, 16, &sock->skc_v6_rcv_saddr);
-		bpf_core_read(ends.peer, 16, &sock->skc_v6_daddr);
+	*ends = (struct socket_ends){ BPF_CORE_READ(sock, skc_family), BPF_CORE_READ(sock, skc_state),
+				      BPF_CORE_READ(sock, skc_num), BPF_CORE_READ(sock, skc_dport) };
+	if (ends->family == AF_INET6 && bpf_core_field_exists(sock->skc_v6_daddr)) {
+		bpf_core_read(ends->own, 16, &sock->skc_v6_rcv_saddr);
+		bpf_core_read(ends->peer, 16, &sock->skc_v6_daddr);
 	} else {
-		bpf_core_read(ends.own, 4, &sock->skc_rcv_saddr);
-		bpf_core_read(ends.peer, 4, &sock->skc_daddr);
+		bpf_core_read(ends->own, 4, &sock->skc_rcv_saddr);
+		bpf_core_read(ends->peer, 4, &sock->skc_daddr);
 	}
-	if (ends.family != AF_UNIX && BPF_CORE_READ((struct sock *)sock_at, sk_protocol) == IPPROTO_TCP) {
+	if (is_tcp(ends, sock_at)) {
 		// connect() marks the ports that it chooses with a negative number here.
 		struct inet_bind_bucket *port = BPF_CORE_READ((struct inet_connection_sock *)sock_at, icsk_bind_hash);
-		ends.is_accepted = port && BPF_CORE_READ(port, fastreuse) >= 0;
+		ends->is_accepted = port && BPF_CORE_READ(port, fastreuse) >= 0;
 	}
+}
+
+GLOBAL int append_socket(struct message *message, u64 sock_at)
+{
+	struct socket_ends ends;
+	read_socket_ends(&ends, sock_at);
 	append(message, ITEM_SOCKET, number_from(&ends), sizeof(ends), KERNEL_BYTES);
 	if (ends.family == AF_UNIX && bpf_core_type_exists(struct unix_sock)) {
 		append_unix_path(message, ITEM_OWN_PATH, (void *)sock_at);

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    CommandLine, Cpu, Name, Nanos, Pid, StackId, Stacks, TaskState, Tid, Timestamp, WaitObject,
+    CommandLine, Cpu, Examined, Name, Nanos, Pid, StackId, Stacks, TaskState, Tid, Timestamp,
+    WaitObject,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +66,8 @@ pub enum EventKind {
     Syscall(Box<EndedCall>),
     /// System calls are missing. The scheduler's events are not affected. Only older recordings have this.
     LostCalls { count: u64 },
+    /// `tid` was looked at after the last of the scheduler's events. It need not be traced.
+    Examined(Box<Examined>),
     /// Tracing stopped.
     End,
 }
@@ -79,6 +82,7 @@ impl EventKind {
             | Self::Traced { stack, .. }
             | Self::IrqsOff { stack, .. } => Some(stack),
             Self::Syscall(call) => Some(&mut call.stack),
+            Self::Examined(thread) => Some(&mut thread.stack),
             _ => None,
         }
     }

@@ -45,6 +45,8 @@ pub enum FrameRole {
     /// A writer is held back until dirty pages have gone to the disk.
     DirtyThrottle,
     PageFault,
+    /// A wait for a mutex or an rwsem.
+    SleepingLock,
 }
 
 impl FrameRole {
@@ -181,6 +183,16 @@ impl FrameRole {
                 "node_reclaim",
                 "shrink_node",
                 "reclaim_throttle",
+            ],
+            Self::SleepingLock => &[
+                "__mutex_lock*",
+                "mutex_lock*",
+                "rwsem_down_*",
+                "rt_mutex_slowlock*",
+                "__rt_mutex_slowlock*",
+                "rtlock_slowlock*",
+                "__rwbase_read_lock",
+                "rwbase_write_lock",
             ],
             Self::DirtyThrottle => &["balance_dirty_pages"],
             Self::PageFault => {

@@ -2,6 +2,7 @@
 
 mod call;
 mod event;
+mod examined;
 mod flags;
 mod functions;
 mod histogram;
@@ -23,6 +24,7 @@ mod wait;
 
 pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
 pub use event::{EndedCall, Event, EventKind, Intake, Sink, WakeContext};
+pub use examined::{Blocker, Connection, Evidence, Examined, Holders};
 pub use flags::Flags;
 pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
 pub use histogram::{Bucket, Histogram};

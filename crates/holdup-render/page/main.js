@@ -4,6 +4,7 @@ import { isRows } from "./cell.js";
 import { button, duration, el, section } from "./dom.js";
 import { flameSection } from "./flame.js";
 import { followFragment, recall, remember } from "./fragment.js";
+import { blockedSection, deadlocksSection } from "./hangs.js";
 import { histogramSections } from "./latency.js";
 import { tableSection } from "./table.js";
 import { Timeline } from "./timeline.js";
@@ -52,7 +53,9 @@ function sections({ report, text, flame, timeline: tracks }) {
   if (report.kind === "why") {
     const why = /** @type {WhyReport} */ (/** @type {unknown} */ (report));
     const stalls = why.stalls.length > 0 ? [stallsSection(why, timeline)] : [];
-    return [causesSection(why), ...timelines, ...stalls, ...flames, ...tables("causes", "stalls"), textSection(text)];
+    const deadlocks = why.deadlocks ? [deadlocksSection(why.deadlocks)] : [];
+    const rest = tables("causes", "stalls", "still_blocked", "deadlocks", "holding");
+    return [...deadlocks, causesSection(why), ...blockedSection(why), ...timelines, ...stalls, ...flames, ...rest, textSection(text)];
   }
   if (report.kind === "latency") {
     const histograms = histogramSections(/** @type {Bucket[]} */ (report.histogram));

@@ -24,7 +24,22 @@ interface Stall {
   causes: Cause[];
   irqs_off: { summary: string }[];
 }
+interface Waiter { comm: string; tid: number; pid?: number; command?: string; remarks?: string[]; stack: Frame[] }
+interface Holder extends Waiter { summary: string }
+interface Blocked extends Waiter {
+  ns: number;
+  throughout: boolean;
+  idle?: boolean;
+  unrelated?: boolean;
+  deadlock?: string;
+  on?: { kind: string; name: string };
+  holders?: { tid: number }[];
+  holder_chain?: { tid: number; summary: string }[];
+}
 interface WhyReport {
+  subject: number;
+  deadlocks?: Holder[][];
+  holding?: Holder[];
   summary: string;
   total_ns: number;
   causes: Cause[];
@@ -32,7 +47,7 @@ interface WhyReport {
   stall_min_ns: number;
   stalls: Stall[];
   threads: Row[];
-  still_blocked: Row[];
+  still_blocked: Blocked[];
 }
 interface Bucket { section: string; title: string; from_ns: number; to_ns: number; count: number }
 

@@ -44,6 +44,15 @@ impl Gate {
         }
     }
 
+    /// A deadlock never ends, so it is over any limit.
+    pub fn judge_waits(self, worst: Nanos, deadlocks: usize) -> Outcome {
+        if self.fail_over.is_none() || deadlocks == 0 {
+            return self.judge(worst, Outcome::default());
+        }
+        notice("there is a deadlock, which is over any limit");
+        Outcome::OVER_LIMIT
+    }
+
     pub fn judge(self, worst: Nanos, outcome: Outcome) -> Outcome {
         let Some(limit) = self.fail_over.filter(|&limit| worst > limit) else { return outcome };
         notice(format_args!("the worst latency, {worst}, is over the limit of {limit}"));

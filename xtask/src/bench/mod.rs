@@ -23,6 +23,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("switch", offwake::switch),
     ("why-switch", why::switch),
     ("why-report", why::report),
+    ("hang", why::hang),
     ("hit", funcs::hit),
     ("graph-text", funcs::graph_text),
     ("call", trace::call),

@@ -14,7 +14,7 @@ use super::table::{Comparison, Sample, contender};
 use crate::shell::read;
 
 /// A process that is killed when this is dropped.
-struct Background(Child);
+pub struct Background(pub Child);
 
 impl Drop for Background {
     fn drop(&mut self) {

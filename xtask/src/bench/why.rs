@@ -1,11 +1,15 @@
-//! What `why` and `record` add to a context switch, and what a recording costs to keep and to read.
+//! What `why` and `record` add to a context switch, and what a recording costs to keep and to read,
+//! and how long a hung process takes to explain.
 
 use std::fs;
+use std::io::Read;
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
 
 use super::Bench;
 use super::offwake::offcputime;
+use super::others::Background;
 use super::process::tool;
 use super::table::{Comparison, contender};
 
@@ -59,5 +63,23 @@ pub fn report(bench: &Bench) -> Result<()> {
         measure: "s",
         baseline: None,
         contenders: views.map(run).into(),
+    })
+}
+
+pub fn hang(bench: &Bench) -> Result<()> {
+    let mut hung = tool(holdup_lab::workload("hangs"), "cycle crowd");
+    let mut hung = Background(hung.stdout(Stdio::piped()).spawn()?);
+    hung.0.stdout.as_mut().context("a pipe")?.read_exact(&mut [0])?;
+    let run = |flags: &'static str| {
+        let arguments = format!("why {flags} --for 1s -p {}", hung.0.id());
+        contender(format!("holdup why --for 1s {flags}"), move || {
+            Ok(bench.measure(tool(bench.holdup(), &arguments))?.sample())
+        })
+    };
+    bench.compare(Comparison {
+        title: "A deadlock among 5,000 threads",
+        measure: "s",
+        baseline: None,
+        contenders: ["", "--json"].map(run).into(),
     })
 }

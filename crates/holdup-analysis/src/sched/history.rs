@@ -2,7 +2,7 @@
 
 use std::io;
 
-use holdup_model::{Cpu, Event, EventKind, Name, Sink, Stacks, Timestamp};
+use holdup_model::{Cpu, Event, EventKind, Examined, Name, Sink, Stacks, Timestamp};
 
 use super::families::Families;
 use super::page::Entry;
@@ -20,6 +20,7 @@ pub struct History {
     store: Store,
     index: Index,
     irqs_off: Vec<IrqsOff>,
+    examined: Vec<(ThreadId, Examined)>,
     families: Families,
     slices: Slices,
 }
@@ -55,6 +56,7 @@ impl History {
             store: Store::new(window, spool, budget),
             index: Index::default(),
             irqs_off: Vec::new(),
+            examined: Vec::new(),
             families: Families::default(),
             slices: Slices::default(),
         }
@@ -76,9 +78,20 @@ impl History {
         self.slices.finish();
         self.collect(stacks);
         let Tracker { roster, span, subject, uncounted, .. } = self.tracker;
-        let Self { irqs_off, families, index, window, .. } = self;
+        let Self { irqs_off, examined, families, index, window, .. } = self;
         let archive = self.store.finish();
-        Schedule { roster, span, subject, irqs_off, families, uncounted, window, index, archive }
+        Schedule {
+            roster,
+            span,
+            subject,
+            irqs_off,
+            examined,
+            families,
+            uncounted,
+            window,
+            index,
+            archive,
+        }
     }
 
     fn collect(&mut self, stacks: &Stacks) {
@@ -223,6 +236,7 @@ impl Sink for History {
             EventKind::Sample { stack, .. } => {
                 self.store.push(self.index.lives[thread.index()].samples, entry(now, stack.0));
             }
+            EventKind::Examined(ref examined) => self.examined.push((thread, (**examined).clone())),
             EventKind::IrqsOff { length, stack } => {
                 let span = Span { start: event.time - length, end: event.time };
                 if span.overlap(self.window).is_some() {

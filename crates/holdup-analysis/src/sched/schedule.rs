@@ -4,7 +4,7 @@
 use std::io;
 use std::num::NonZeroU32;
 
-use holdup_model::{Cpu, Intake, StackId, Timestamp};
+use holdup_model::{Cpu, Examined, Intake, StackId, Timestamp};
 use rustc_hash::FxHashMap;
 
 use super::families::Families;
@@ -49,6 +49,8 @@ pub struct Schedule {
     pub(crate) span: Option<Span>,
     pub(crate) subject: Option<ThreadId>,
     pub(crate) irqs_off: Vec<IrqsOff>,
+    /// What a look at the threads showed after the last event.
+    pub(crate) examined: Vec<(ThreadId, Examined)>,
     pub(crate) families: Families,
     /// How many events the trace turned out to lack, besides those that it counts itself.
     pub(crate) uncounted: u64,

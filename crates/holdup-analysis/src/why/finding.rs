@@ -1,10 +1,8 @@
 //! What `why` finds.
 
-use holdup_model::{
-    CommandLine, Cpu, Name, Nanos, ObjectKind, Pid, Profile, StackId, TaskState, Tid, Waker,
-};
+use holdup_model::{CommandLine, Cpu, Name, Nanos, ObjectKind, Pid, Profile, StackId, Tid, Waker};
 
-use super::Query;
+use super::{Deadlock, Hang, Query};
 use crate::sched::{Span, ThreadId};
 
 #[derive(Clone, Debug)]
@@ -26,7 +24,9 @@ pub struct Why {
     pub stalls: Vec<Stall>,
     /// All that are as long as the query's minimum.
     pub stall_count: u64,
+    /// The most suspect first.
     pub hangs: Vec<Hang>,
+    pub deadlocks: Vec<Deadlock>,
     /// There were too many distinct chains, so some lack their middle.
     pub shortened: bool,
     /// There were too many objects or command lines, so some links lack theirs.
@@ -199,6 +199,10 @@ pub struct WaitedOn {
 }
 
 impl WaitedOn {
+    pub(super) fn whole(kind: ObjectKind, name: Name) -> Self {
+        Self { kind, name, part: None, others: 0 }
+    }
+
     /// Whether the name means something to the user, and is not just a number of this run.
     pub fn has_lasting_name(&self) -> bool {
         super::objects::has_lasting_name(self.kind, &self.name)
@@ -221,19 +225,5 @@ pub struct IrqsOff {
     pub span: Span,
     pub cpu: Cpu,
     pub comm: Name,
-    pub stack: StackId,
-}
-
-/// A thread that is still blocked at the end.
-#[derive(Clone, Debug)]
-pub struct Hang {
-    pub comm: Name,
-    pub tid: Tid,
-    pub state: TaskState,
-    pub length: Nanos,
-    /// It was never seen to run, so the wait is longer than `length`.
-    pub throughout: bool,
-    pub command: Option<CommandLine>,
-    pub on: Option<WaitedOn>,
     pub stack: StackId,
 }

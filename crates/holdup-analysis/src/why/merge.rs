@@ -6,7 +6,7 @@ use holdup_model::Stacks;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
-use super::{Cause, CauseKind, WaitedOn, Why, frames};
+use super::{Cause, CauseKind, Hang, WaitedOn, Why, frames};
 
 impl Why {
     /// Both must use these stacks. The result has no timeline, and keeps this one's times.
@@ -24,7 +24,8 @@ impl Why {
         self.threads.extend(other.threads);
         self.threads.sort_by_key(|thread| (!thread.is_subject, Reverse(thread.wall())));
         self.hangs.extend(other.hangs);
-        self.hangs.sort_by_key(|hang| Reverse(hang.length));
+        self.hangs.sort_by_key(Hang::rank);
+        self.deadlocks.extend(other.deadlocks);
         self.stalls.extend(other.stalls);
         self.stalls.sort_by_key(|stall| Reverse(stall.span.length()));
         self.stalls.truncate(self.query.stalls);

@@ -8,6 +8,7 @@ mod entries;
 mod event_loop;
 mod finding;
 mod frames;
+mod hangs;
 mod hot;
 mod idle;
 mod jobs;
@@ -29,18 +30,19 @@ mod within;
 use std::cmp::Reverse;
 
 pub use finding::{
-    Cause, CauseKind, Detail, Hang, IrqsOff, Link, Stall, ThreadTimes, Unknown, WaitedOn, Why,
+    Cause, CauseKind, Detail, IrqsOff, Link, Stall, ThreadTimes, Unknown, WaitedOn, Why,
 };
 pub use frames::is_own;
+pub use hangs::{Activity, Deadlock, Hang, Held, Party, Suspicion};
 use holdup_model::{Nanos, StackId, Stacks};
-use ledger::{Ledger, On};
+use ledger::Ledger;
 use rustc_hash::FxHashSet;
 use stalls::Stalls;
 pub use subject::WhyError;
 pub use trigger::{Fired, Trigger};
 use walk::Walker;
 
-use crate::sched::{Schedule, Span, State, ThreadId, Wake};
+use crate::sched::{Schedule, Span, State, ThreadId};
 
 /// Which of a thread's time is explained. Each stretch of kept time is a stall, unless all is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -137,7 +139,7 @@ impl Schedule {
         let Stalls { count: stall_count, longest, worst } = stalls::find(&walker, &subjects, query);
         let stalls =
             worst.into_iter().map(|(span, id)| self.explain(&walker, id, span, stacks)).collect();
-        let hangs = self.hangs(&walker, &survivors, span);
+        let (hangs, deadlocks) = hangs::find(&walker, &survivors, (&chosen, guessed), span, stacks);
         if let Some(error) = self.take_failure() {
             return Err(WhyError::Spool(error.to_string()));
         }
@@ -153,6 +155,7 @@ impl Schedule {
             stall_count,
             longest,
             hangs,
+            deadlocks,
             lacks_details: ledger.lacks_details() || self.roster.lacks_details,
             uncounted: self.uncounted,
             shortened: ledger.is_full(),
@@ -202,33 +205,5 @@ impl Schedule {
             causes: causes::of(walker, &ledger, stacks),
             irqs_off,
         }
-    }
-
-    /// Those of `threads` that are blocked at the end of `span`, longest first.
-    fn hangs(&self, walker: &Walker<'_>, threads: &[ThreadId], span: Span) -> Vec<Hang> {
-        let last_moment = Span { start: span.end - Nanos(1), end: span.end };
-        let hang = |&id: &ThreadId| {
-            let (whole, segment) = self.whole_during(id, last_moment).last()?;
-            let State::Blocked(state, wake) = segment.state else { return None };
-            let pending = *self.roster.wake(wake) == Wake::Pending;
-            let thread = self.roster.thread(id);
-            let object = segment
-                .object
-                .and_then(|id| walker.objects.describe(On::Object(id), segment.stack));
-            (whole.end > span.end || pending && whole.end == span.end).then(|| Hang {
-                comm: self.roster.name(thread.name_at(span.end)).clone(),
-                tid: thread.tid,
-                state,
-                length: span.end - whole.start.max(span.start),
-                throughout: whole.start <= span.start
-                    || self.life(id).is_some_and(|life| life.start == whole.start),
-                command: segment.command.map(|id| self.roster.command(id).clone()),
-                on: object.map(|(kind, name)| WaitedOn { kind, name, part: None, others: 0 }),
-                stack: segment.stack,
-            })
-        };
-        let mut hangs: Vec<_> = threads.iter().filter_map(hang).collect();
-        hangs.sort_by_key(|hang| (Reverse(hang.length), hang.tid));
-        hangs
     }
 }

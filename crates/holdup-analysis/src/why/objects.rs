@@ -57,7 +57,12 @@ impl<'a> Objects<'a> {
 
     /// `stack` is where the thread waited.
     pub fn kind(&self, id: ObjectId, stack: StackId) -> ObjectKind {
-        match self.schedule.roster.object(id).object.kind {
+        self.narrow(self.schedule.roster.object(id).object.kind, stack)
+    }
+
+    /// The kind of an object that the kernel knows as `kind`.
+    pub fn narrow(&self, kind: ObjectKind, stack: StackId) -> ObjectKind {
+        match kind {
             // A condition variable's waiter takes the mutex again on its way out.
             ObjectKind::Futex if self.locks.has(stack) => ObjectKind::Lock,
             ObjectKind::Futex if self.conditions.has(stack) => ObjectKind::Condition,

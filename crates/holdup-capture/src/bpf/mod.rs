@@ -13,6 +13,8 @@ use aya::maps::{Map, MapData, MapError};
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, ProgramFd};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 
+use aya_obj::btf::BtfKind;
+
 pub(crate) use self::mapped::Mapped;
 pub(crate) use self::raw::{create, create_ring, set_inner_map};
 use crate::{CaptureError, requirements};
@@ -129,17 +131,35 @@ impl Object {
     }
 
     pub fn load_iterator(&mut self, name: &str) -> Result<(), CaptureError> {
-        program::<Iter>(&mut self.ebpf, name)?.load("task", &self.btf).map_err(load_failure(name))
+        self.load_iterator_over(name, "task")
+    }
+
+    /// Does nothing if it is loaded already.
+    pub fn load_iterator_over(&mut self, name: &str, what: &str) -> Result<(), CaptureError> {
+        match program::<Iter>(&mut self.ebpf, name)?.load(what, &self.btf) {
+            Err(ProgramError::AlreadyLoaded) => Ok(()),
+            result => result.map_err(load_failure(name)),
+        }
     }
 
     /// Runs a loaded iterator over every thread in our PID namespace.
     pub fn iterate(&mut self, name: &str) -> Result<(), CaptureError> {
-        let program: &mut Iter = program(&mut self.ebpf, name)?;
+        self.read_iterator(name).map(drop)
+    }
+
+    /// The same, for one that writes.
+    pub fn read_iterator(&mut self, name: &str) -> Result<Vec<u8>, CaptureError> {
+        let (program, mut written): (&mut Iter, _) = (program(&mut self.ebpf, name)?, Vec::new());
         let mut run = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
             let link = program.attach()?;
-            Ok(program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?)
+            Ok(program.take_link(link)?.into_file()?.read_to_end(&mut written)?)
         };
-        run().map(drop).map_err(CaptureError::of("cannot list the threads"))
+        run().map_err(CaptureError::of("cannot list the threads"))?;
+        Ok(written)
+    }
+
+    pub fn kernel_has_tracepoint(&self, name: &str) -> bool {
+        self.btf.id_by_type_name_kind(&format!("btf_trace_{name}"), BtfKind::Typedef).is_ok()
     }
 
     /// A second handle to a map, as one of aya's typed maps. The object's own stays open for

@@ -35,7 +35,7 @@ pub struct Decoder {
     time: Timestamp,
     cpu: Cpu,
     pub(super) threads: Threads,
-    files: Files,
+    pub(super) files: Files,
     pub(super) futexes: Futexes,
 }
 

@@ -1,7 +1,6 @@
 //! The files, pipes and sockets that threads wait on. `bpf/wait_file.h` describes each once, ahead
 //! of the records that refer to it by an id.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use holdup_model::{Name, ObjectKind, WaitObject};
@@ -15,8 +14,6 @@ use crate::stream::paths;
 
 /// The hooks remember this many files.
 const KNOWN_FILES: usize = 4096;
-/// The kernel uses TCP's number for this state in sockets of every family.
-const LISTENING: u16 = 10;
 
 #[derive(Default)]
 pub struct Files {
@@ -81,20 +78,13 @@ fn describe(head: &MessageHead, items: Items<'_>) -> Option<WaitObject> {
 
 /// The peer's address, or the socket's own if it has no peer.
 fn internet_name(ends: &SocketEnds) -> Option<(ObjectKind, String)> {
-    let address = |bytes: [u8; 16], port| {
-        let [a, b, c, d, ..] = bytes;
-        let host = match i32::from(ends.family) {
-            libc::AF_INET6 => Ipv6Addr::from(bytes).to_canonical(),
-            _ => IpAddr::V4(Ipv4Addr::new(a, b, c, d)),
-        };
-        SocketAddr::new(host, port).to_string()
-    };
-    match (ends.own_port, u16::from_be(ends.peer_port)) {
+    let (own, peer) = (ends.own_address(), ends.peer_address());
+    match (own.port(), peer.port()) {
         (0, 0) => None,
-        (own, 0) if ends.state == LISTENING => Some((ObjectKind::Listener, address(ends.own, own))),
-        (own, 0) => Some((ObjectKind::Socket, format!("{} (unconnected)", address(ends.own, own)))),
-        (_, peer) if ends.is_accepted != 0 => Some((ObjectKind::Client, address(ends.peer, peer))),
-        (_, peer) => Some((ObjectKind::Socket, address(ends.peer, peer))),
+        (_, 0) if ends.is_listening() => Some((ObjectKind::Listener, own.to_string())),
+        (_, 0) => Some((ObjectKind::Socket, format!("{own} (unconnected)"))),
+        _ if ends.is_accepted != 0 => Some((ObjectKind::Client, peer.to_string())),
+        _ => Some((ObjectKind::Socket, peer.to_string())),
     }
 }
 
@@ -112,7 +102,7 @@ fn unix_name(
     };
     match (peer.map(path), ends.state) {
         (Some(peer), _) => Some((ObjectKind::Socket, peer)),
-        (None, LISTENING) => Some((ObjectKind::Listener, path(own?))),
+        (None, _) if ends.is_listening() => Some((ObjectKind::Listener, path(own?))),
         (None, CONNECTED) => Some((ObjectKind::Client, path(own?))),
         (None, _) => Some((ObjectKind::Socket, format!("{} (unconnected)", path(own?)))),
     }

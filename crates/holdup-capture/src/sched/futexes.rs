@@ -78,6 +78,14 @@ impl Futexes {
         }
     }
 
+    /// Whether `other` has the memory at an address of `pid` too.
+    pub fn share(&mut self, pid: Pid, address: u64, other: Pid) -> bool {
+        let Some((file, _)) = self.process(pid).shared_file(pid, address) else { return false };
+        Region::all(other)
+            .iter()
+            .any(|it| it.shared.as_ref().is_some_and(|it| it.identity == file.identity))
+    }
+
     pub fn object(
         &mut self,
         pid: Pid,
@@ -145,8 +153,7 @@ impl Process {
     fn shared_file(&mut self, pid: Pid, address: u64) -> Option<(&SharedFile, u64)> {
         let holds = |region: &&Region| region.addresses.contains(&address);
         if !self.regions.iter().any(|region| holds(&region)) {
-            self.regions =
-                String::from_utf8_lossy(&maps(pid)).lines().filter_map(Region::parse).collect();
+            self.regions = Region::all(pid);
         }
         let region = self.regions.iter().find(holds)?;
         let file = region.shared.as_ref()?;
@@ -155,6 +162,10 @@ impl Process {
 }
 
 impl Region {
+    fn all(pid: Pid) -> Vec<Self> {
+        String::from_utf8_lossy(&maps(pid)).lines().filter_map(Self::parse).collect()
+    }
+
     /// Takes a line of `/proc/PID/maps`.
     fn parse(line: &str) -> Option<Self> {
         let hex = |digits| u64::from_str_radix(digits, 16).ok();

@@ -6,6 +6,7 @@ mod commands;
 mod decode;
 mod files;
 mod futexes;
+pub(crate) mod holders;
 mod main_thread;
 pub(crate) mod syscalls;
 mod threads;
@@ -77,7 +78,9 @@ impl Scheduler {
         };
         engine::also_trace(&mut scheduler.engine.object, beside)?;
         // Linux 5.17 brought the helper that finds a mapping. Without it, faults lack their files.
-        let _ = scheduler.watch_major_faults();
+        if scheduler.watch_major_faults().is_err() {
+            scheduler.loss.note(WhyNote::NoFaultFiles);
+        }
         if let Some(period) = options.period {
             scheduler.sample(period)?;
         }
@@ -187,6 +190,9 @@ impl Scheduler {
         self.samplers.clear();
         self.drain();
         self.decoder.advance(ended);
+        if let Err(error) = self.examine_open_waits() {
+            self.loss.note(WhyNote::HoldersUnread { error: error.to_string() });
+        }
         self.decoder.push(Tid::IDLE, EventKind::End);
         Ok(())
     }

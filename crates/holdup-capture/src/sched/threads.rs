@@ -3,7 +3,7 @@
 //! Each record says who is traced and what they are called. An event says so only when that changes.
 
 use holdup_model::{Nanos, Pid, Tid, Timestamp};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::wire::Who;
 
@@ -37,6 +37,12 @@ pub struct News {
 }
 
 impl Threads {
+    /// The processes of the traced threads that are alive.
+    pub fn traced_processes(&self) -> FxHashSet<Pid> {
+        let traced = self.known.values().filter(|known| known.traced);
+        traced.filter_map(|known| Some(Pid(known.name?.0))).collect()
+    }
+
     pub fn meet(&mut self, who: &Who, now: Timestamp) -> News {
         if now - self.swept > NAME_LIFE {
             self.swept = now;

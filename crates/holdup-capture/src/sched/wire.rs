@@ -1,5 +1,7 @@
 //! The layouts of `bpf/sched_records.h` and `bpf/wait_*.h`.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
 use holdup_model::TaskState;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -160,6 +162,29 @@ pub struct SocketEnds {
     pub is_accepted: u32,
     pub own: [u8; 16],
     pub peer: [u8; 16],
+}
+
+impl SocketEnds {
+    pub fn is_listening(&self) -> bool {
+        /// The kernel uses TCP's number for this state in sockets of every family.
+        const LISTENING: u16 = 10;
+        self.state == LISTENING
+    }
+
+    pub fn own_address(&self) -> SocketAddr {
+        SocketAddr::new(self.host(self.own), self.own_port)
+    }
+
+    pub fn peer_address(&self) -> SocketAddr {
+        SocketAddr::new(self.host(self.peer), u16::from_be(self.peer_port))
+    }
+
+    fn host(&self, bytes @ [a, b, c, d, ..]: [u8; 16]) -> IpAddr {
+        match i32::from(self.family) {
+            libc::AF_INET6 => Ipv6Addr::from(bytes).to_canonical(),
+            _ => Ipv4Addr::new(a, b, c, d).into(),
+        }
+    }
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]

@@ -43,7 +43,10 @@ pub fn load(
     if scheduler.events || times_call_waits {
         engine.attach_irq_hooks()?;
     }
+    // Linux 5.19 brought it.
+    let sees_locks = scheduler.events && engine.object.kernel_has_tracepoint("contention_begin");
     let hooks = [
+        ("engine_contention", "contention_begin", sees_locks),
         ("engine_watch_calls", "sys_enter", options.user_stacks && !has_calls),
         ("sched_exec", "sched_process_exec", scheduler.events),
         ("engine_timer_exit", "hrtimer_expire_exit", scheduler.events),

@@ -48,11 +48,11 @@ fn intake(number: u32) -> Parsed<Intake> {
     Intake::ALL.get(number as usize).copied().ok_or("an intake is unknown")
 }
 
-fn state_number(state: TaskState) -> u64 {
+pub(super) fn state_number(state: TaskState) -> u64 {
     STATES.iter().take_while(|&&known| known != state).count() as u64
 }
 
-fn state(number: u32) -> Parsed<TaskState> {
+pub(super) fn state(number: u32) -> Parsed<TaskState> {
     STATES.get(number as usize).copied().ok_or("a thread's state is unknown")
 }
 
@@ -64,7 +64,7 @@ impl Encoder {
     }
 
     /// An object is written out where a block first uses it, and numbered from 1.
-    fn object(&mut self, object: Option<&Arc<WaitObject>>) -> &mut Self {
+    pub fn object(&mut self, object: Option<&Arc<WaitObject>>) -> &mut Self {
         let Some(object) = object else { return self.number(0u8) };
         if let Some(&number) = self.objects.get(object) {
             return self.number(number);
@@ -138,13 +138,14 @@ impl Encoder {
                 head.number(call.partial).number(numbered(&call.stack))
             }
             EventKind::LostCalls { count } => self.head(tag::LOST_CALLS, event).number(*count),
+            EventKind::Examined(thread) => self.examined(event, thread, numbered(&thread.stack)),
             EventKind::End => self.head(tag::END, event),
         };
     }
 }
 
 impl Decoder<'_> {
-    fn object(&mut self) -> Parsed<Option<Arc<WaitObject>>> {
+    pub fn object(&mut self) -> Parsed<Option<Arc<WaitObject>>> {
         let number = self.small()? as usize;
         if number == 0 {
             return Ok(None);
@@ -171,6 +172,9 @@ impl Decoder<'_> {
     /// The rest of a record that began with `tag`. `stack` turns the file's numbers into ids.
     #[inline]
     pub fn event(&mut self, tag: u8, stack: impl Fn(u32) -> Parsed<StackId>) -> Parsed<Event> {
+        if tag == tag::EXAMINED {
+            return self.examined(stack);
+        }
         self.time = self.time.wrapping_add_signed(self.signed()?);
         let (time, cpu, tid) = (Timestamp(self.time), Cpu(self.small()?), Tid(self.small()?));
         let kind = match tag {

@@ -5,6 +5,7 @@
 
 mod chunk;
 mod events;
+mod examined;
 mod read;
 mod tables;
 #[cfg(test)]
@@ -64,5 +65,7 @@ mod tag {
     pub const THROTTLED: u8 = 34;
 
     /// From here on a record starts with its length, so that older readers can skip it.
-    pub const OPTIONAL: u8 = 128;
+    pub const EXAMINED: u8 = 128;
+    /// These are for later releases.
+    pub const UNKNOWN: u8 = 129;
 }

@@ -104,7 +104,7 @@ impl Reader<'_> {
                 tag::LATE_NAME => self.tables.add_late_name(from, self.stacks)?,
                 tag::NOTE => self.note(from)?,
                 tag::COMPLETE => self.complete = true,
-                tag::OPTIONAL.. => drop(from.blob()?),
+                tag::UNKNOWN.. => drop(from.blob()?),
                 _ => {
                     let event = from.event(tag, |number| self.tables.stack(number))?;
                     if let EventKind::Lost { count } | EventKind::LostCalls { count } = event.kind {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use holdup_model::{
-    CommandLine, Cpu, EndedCall, Event, EventKind, FileNote, Gap, Intake, Location, LocationId,
-    Loss, Module, Nanos, ObjectKind, Pid, Space, StackId, Stacks, Symbol, TaskState, Tid,
-    Timestamp, WaitObject, WakeContext,
+    Blocker, CommandLine, Connection, Cpu, EndedCall, Event, EventKind, Evidence, Examined,
+    FileNote, Gap, Holders, Intake, Location, LocationId, Loss, Module, Nanos, ObjectKind, Pid,
+    Space, StackId, Stacks, Symbol, TaskState, Tid, Timestamp, WaitObject, WakeContext,
 };
 use proptest::prelude::*;
 
@@ -83,6 +83,24 @@ fn one_of_each() -> Vec<Event> {
             error: Some("EIO".into()),
             partial: true,
             stack,
+        })),
+        EventKind::Examined(Box::new(Examined {
+            pid: Pid(4),
+            comm: "a".into(),
+            command: Some(CommandLine { text: "a -b".into(), cut: true }),
+            state: TaskState::Stopped,
+            since: Some(Timestamp(0)),
+            stack,
+            object: Some(object(ObjectKind::Pipe, "/fifo")),
+            has_moved: true,
+            blocker: Blocker {
+                holders: Holders::Processes(vec![Pid(1), Pid(u32::MAX)]),
+                evidence: Evidence::KernelLock,
+                inherited_from: Some(Pid(0)),
+                can_time_out: true,
+                is_open_to_others: false,
+                connection: Some(Connection { state: 2, unsent: 3, ..Connection::default() }),
+            },
         })),
         EventKind::LostCalls { count: 1 },
         EventKind::Lost { count: 3 },

@@ -16,5 +16,8 @@ pub enum WhyNote {
     SleepersLeftOut { count: usize },
     NoSuchTime { why: String },
     SleepersUnread,
+    HoldersUnread { error: String },
+    HoldersUndescribed { count: usize },
+    NoFaultFiles,
     SpoolFailed { error: String },
 }

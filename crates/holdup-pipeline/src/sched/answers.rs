@@ -41,6 +41,10 @@ impl Answers {
         Ok(rows)
     }
 
+    pub fn deadlocks(&self) -> usize {
+        self.why.as_ref().map_or(0, |why| why.deadlocks.len())
+    }
+
     /// Returns the longest stall.
     pub fn write(
         &self,

@@ -34,7 +34,9 @@ impl FlightRecorder {
         }
         // However late the stall was noticed, it must not roll out of the window.
         if let Some((_, end)) = self.fired {
-            events.retain(|event| event.time <= end || event.kind == EventKind::End);
+            events.retain(|event| {
+                event.time <= end || matches!(event.kind, EventKind::Examined(_) | EventKind::End)
+            });
             events.iter_mut().for_each(|event| event.time = event.time.min(end));
         }
         events.iter().for_each(|event| self.window.push(event));

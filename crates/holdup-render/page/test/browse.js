@@ -52,6 +52,15 @@ const steps = {
     await searchesFlame(page, HOSTILE);
   },
 
+  async deadlock(page) {
+    assert.equal(await page.locator("section").first().getAttribute("id"), "deadlocks");
+    assert.match(await page.locator("#deadlocks summary").first().textContent(), /^alpha .* on lock second, which beta .* holds$/);
+    await page.locator("#deadlocks .frames li", { hasText: /^take .*hangs\.c:\d+/ }).first().waitFor();
+    await page.locator("#still_blocked summary", { hasText: "→ alpha" }).waitFor();
+    await page.getByText("20 idle or unrelated").click();
+    await page.locator("#still_blocked summary", { hasText: /^idle .* and 19 more/ }).waitFor();
+  },
+
   async stacks(page) {
     await page.locator("#stacks td", { hasText: HOSTILE }).first().waitFor();
     await searchesFlame(page, "nap");

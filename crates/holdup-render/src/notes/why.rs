@@ -44,6 +44,13 @@ pub(super) fn words(note: &WhyNote) -> String {
             "This kernel cannot read what a thread was polling or opening when the trace began."
                 .into()
         }
+        WhyNote::HoldersUnread { error } => {
+            format!("The holders of the waits that are still open were not looked for: {error}.")
+        }
+        WhyNote::HoldersUndescribed { count } => {
+            format!("Too many threads hold others up: {count} of them lack their stacks.")
+        }
+        WhyNote::NoFaultFiles => "This kernel cannot say which file a major fault was in.".into(),
         WhyNote::SpoolFailed { error } => {
             format!("The trace ends early, because its temporary file took no more: {error}.")
         }

@@ -26,6 +26,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("../../page/spans.js"),
     include_str!("../../page/timeline.js"),
     include_str!("../../page/why.js"),
+    include_str!("../../page/hangs.js"),
     include_str!("../../page/latency.js"),
     include_str!("../../page/main.js"),
 ];

@@ -1,9 +1,10 @@
 //! The `why` report as JSON. A key that has no value is left out, except for `within`.
 
 use holdup_analysis::why::{self as found, CauseKind, Detail, Unknown, Why};
-use holdup_model::{CommandLine, Stacks, TaskState};
+use holdup_model::{CommandLine, Stacks};
 use serde::Serialize;
 
+use super::hangs::json::{Hangs, hangs};
 use super::{object, place, text, title};
 use crate::json::{Frame, frames, is_false};
 
@@ -21,11 +22,12 @@ pub(super) struct Document<'a> {
     stall_count: u64,
     stall_min_ns: u64,
     stalls: Vec<Stall<'a>>,
-    still_blocked: Vec<Blocked<'a>>,
+    #[serde(flatten)]
+    hangs: Hangs<'a>,
 }
 
 #[derive(Serialize)]
-struct Command<'a> {
+pub(super) struct Command<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,7 +35,7 @@ struct Command<'a> {
 }
 
 #[derive(Serialize)]
-struct On<'a> {
+pub(super) struct On<'a> {
     kind: &'static str,
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,20 +132,6 @@ struct IrqsOff<'a> {
     stack: Vec<Frame<'a>>,
 }
 
-#[derive(Serialize)]
-struct Blocked<'a> {
-    comm: &'a str,
-    tid: u32,
-    ns: u64,
-    throughout: bool,
-    uninterruptible: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    on: Option<On<'a>>,
-    stack: Vec<Frame<'a>>,
-    #[serde(flatten)]
-    command: Command<'a>,
-}
-
 pub(super) fn document<'a>(why: &'a Why, stacks: &'a Stacks) -> Document<'a> {
     Document {
         subject: why.subjects()[0].tid.0,
@@ -158,18 +146,18 @@ pub(super) fn document<'a>(why: &'a Why, stacks: &'a Stacks) -> Document<'a> {
         stall_count: why.stall_count,
         stall_min_ns: why.query.min.0,
         stalls: why.stalls.iter().map(|one| stall(one, stacks)).collect(),
-        still_blocked: why.hangs.iter().map(|one| blocked(one, stacks)).collect(),
+        hangs: hangs(why, stacks),
     }
 }
 
-fn command(line: Option<&CommandLine>) -> Command<'_> {
+pub(super) fn command(line: Option<&CommandLine>) -> Command<'_> {
     Command {
         command: line.map(|line| line.text.as_str()),
         command_cut: line.and_then(|line| line.cut.then_some(true)),
     }
 }
 
-fn on(on: &found::WaitedOn) -> On<'_> {
+pub(super) fn on(on: &found::WaitedOn) -> On<'_> {
     On {
         kind: on.kind.name(),
         name: on.name.as_str(),
@@ -258,18 +246,5 @@ fn stall<'a>(stall: &'a found::Stall, stacks: &'a Stacks) -> Stall<'a> {
         tid: stall.tid.0,
         causes: stall.causes.iter().map(|one| cause(one, stacks)).collect(),
         irqs_off: stall.irqs_off.iter().map(section).collect(),
-    }
-}
-
-fn blocked<'a>(hang: &'a found::Hang, stacks: &'a Stacks) -> Blocked<'a> {
-    Blocked {
-        comm: hang.comm.as_str(),
-        tid: hang.tid.0,
-        ns: hang.length.0,
-        throughout: hang.throughout,
-        uninterruptible: hang.state == TaskState::Uninterruptible,
-        on: hang.on.as_ref().map(on),
-        stack: frames(stacks, hang.stack),
-        command: command(hang.command.as_ref()),
     }
 }

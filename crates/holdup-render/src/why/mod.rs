@@ -1,6 +1,7 @@
 //! The `why` report.
 
 mod chain;
+mod hangs;
 mod json;
 mod object;
 mod place;

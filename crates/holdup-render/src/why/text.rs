@@ -2,21 +2,19 @@
 
 use std::io::{self, Write};
 
-use holdup_analysis::why::{
-    Cause, CauseKind, Focus, Hang, IrqsOff, Stall, ThreadTimes, Unknown, Why,
-};
-use holdup_model::{FrameRole, Nanos, Space, Stacks, TaskState};
-use indexmap::{IndexMap, IndexSet};
+use holdup_analysis::why::{Cause, CauseKind, Focus, IrqsOff, Stall, ThreadTimes, Unknown, Why};
+use holdup_model::{Nanos, Stacks};
+use indexmap::IndexSet;
 
-use super::place::{self, CALLED_BY, shorten};
+use super::place::{self, shorten};
 use super::title::is_signalled;
-use super::{chain, object, title};
+use super::{chain, hangs, title};
 use crate::grid;
 use crate::style::{FAINT, STRONG, WARNING};
 
 pub(super) const WIDTH: usize = 100;
 /// Where the text starts, after a share and a time.
-const INDENT: usize = 16;
+pub(super) const INDENT: usize = 16;
 const CAUSES: usize = 5;
 /// In percent: the least that is listed, and the least that is shown with its chain.
 const LISTED: u64 = 2;
@@ -24,8 +22,6 @@ const DETAILED: u64 = 5;
 /// The lines that all chains together may take.
 const CHAIN_LINES: usize = 14;
 const STALLS: usize = 3;
-const HANGS: usize = 4;
-const HANG_LINES: usize = 3;
 const THREADS: usize = 5;
 
 pub(super) fn write(
@@ -35,9 +31,10 @@ pub(super) fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     writeln!(out, "{STRONG}{}{STRONG:#}\n", headline(why))?;
+    hangs::text::deadlocks(why, stacks, top, out)?;
     causes(why, stacks, top, out)?;
     stalls(why, stacks, top, out)?;
-    hangs(why, stacks, top, out)?;
+    hangs::text::still_blocked(why, stacks, top, out)?;
     threads(why, out)
 }
 
@@ -53,7 +50,7 @@ pub(super) fn share(part: Nanos, whole: Nanos) -> String {
     }
 }
 
-fn count(number: usize, noun: &str) -> String {
+pub(super) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
@@ -201,85 +198,6 @@ fn stalls(why: &Why, stacks: &Stacks, top: Option<usize>, out: &mut dyn Write) -
         }
     }
     writeln!(out)
-}
-
-fn hangs(why: &Why, stacks: &Stacks, top: Option<usize>, out: &mut dyn Write) -> io::Result<()> {
-    let is_subject = |hang: &Hang| why.subjects().iter().any(|subject| subject.tid == hang.tid);
-    let is_long = |hang: &&Hang| {
-        hang.state != TaskState::Idle && percent(hang.length, why.span.length()) >= 10
-    };
-    let mut long: Vec<_> = why.hangs.iter().filter(is_long).collect();
-    // Among the others, those without user frames are idle kernel threads, or have nothing to show.
-    let has_user_frames =
-        |hang: &Hang| stacks.frames(hang.stack).any(|f| f.location.space == Space::User);
-    long.retain(|hang| {
-        is_subject(hang) || hang.state == TaskState::Uninterruptible || has_user_frames(hang)
-    });
-    // Unless the subject hangs too, another thread that waits for events is only idle.
-    if !long.iter().any(|hang| is_subject(hang)) {
-        let roles = [FrameRole::Epoll, FrameRole::Poll, FrameRole::Accept, FrameRole::SignalWait];
-        let is_for_events = |at| roles.iter().any(|role| role.is_at(stacks.location(at)));
-        long.retain(|hang| !stacks.walk(hang.stack).any(is_for_events));
-    }
-    long.sort_by_key(|hang| (!is_subject(hang), hang.state != TaskState::Uninterruptible));
-    let mut groups = IndexMap::<_, Vec<_>>::new();
-    long.into_iter().for_each(|hang| {
-        groups.entry((hang.stack, hang.on.as_ref().map(|on| &on.name))).or_default().push(hang)
-    });
-    if groups.is_empty() {
-        return Ok(());
-    }
-    writeln!(out, "{STRONG}Still blocked at the end{STRONG:#}")?;
-    for (&(stack, _), group) in groups.iter().take(top.unwrap_or(HANGS)) {
-        let first = group[0];
-        let length = format!("{}{}", if first.throughout { "over " } else { "" }, first.length);
-        let state = match first.state {
-            TaskState::Uninterruptible => ", uninterruptible",
-            TaskState::Stopped => ", stopped",
-            _ => "",
-        };
-        let others = match group.len() - 1 {
-            0 => String::new(),
-            others => format!(" and {}", count(others, "more thread")),
-        };
-        let on =
-            first.on.as_ref().map(|on| format!(", {}", object::phrase(on))).unwrap_or_default();
-        writeln!(out, "{length:>14}  {} (tid {}){others}{state}{on}", first.comm, first.tid)?;
-        if let Some(command) = first
-            .command
-            .as_ref()
-            .filter(|&command| why.subjects()[0].command.as_ref() != Some(command))
-        {
-            writeln!(
-                out,
-                "{:INDENT$}{FAINT}{}{FAINT:#}",
-                "",
-                shorten(&format!("$ {command}"), WIDTH - INDENT)
-            )?;
-        }
-        for line in wrapped(place::in_full(stacks, stack)).iter().take(HANG_LINES) {
-            writeln!(out, "{:INDENT$}{line}", "")?;
-        }
-    }
-    let hidden: usize = groups.values().skip(top.unwrap_or(HANGS)).map(Vec::len).sum();
-    if hidden > 0 {
-        writeln!(out, "{:INDENT$}{FAINT}{} in --json{FAINT:#}", "", count(hidden, "more thread"))?;
-    }
-    writeln!(out)
-}
-
-fn wrapped(frames: Vec<String>) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for frame in frames {
-        match lines.last_mut() {
-            Some(line) if INDENT + line.len() + CALLED_BY.len() + frame.len() <= WIDTH => {
-                *line += &format!("{CALLED_BY}{frame}");
-            }
-            Some(_) => lines.push(format!(" {CALLED_BY}{frame}")),
-            None => lines.push(format!("in {frame}")),
-        }
-    }
-    lines
 }
 
 fn threads(why: &Why, out: &mut dyn Write) -> io::Result<()> {

@@ -14,7 +14,7 @@ use crate::question::Question;
 
 const EXAMPLES: &str = "Examples:
   sudo holdup why -- make -j4                        a command's critical path
-  sudo holdup why -p 1234 --for 2s                   where a hung process hangs
+  sudo holdup why -p 1234 --for 2s                   who holds up a hung process, or its deadlock
   sudo holdup why -p 1234 --within handle_request    a server's slow requests, until Ctrl-C
   sudo holdup why -p 1234 --busy                     what blocks an event loop
   sudo holdup why -p 1234 --children -- curl URL     one request to a server with workers
@@ -89,5 +89,5 @@ fn trace(
     args.gate.doubt(&loss);
     let longest = answers.write(&stacks, loss, |report| outputs.write(report))?;
     recorded.transpose()?;
-    Ok(args.gate.judge(longest, Outcome::default()))
+    Ok(args.gate.judge_waits(longest, answers.deadlocks()))
 }

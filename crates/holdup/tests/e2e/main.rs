@@ -4,6 +4,7 @@ mod attach;
 mod fate;
 mod files;
 mod funcs;
+mod hangs;
 mod irqsoff;
 mod lab;
 mod main_thread;

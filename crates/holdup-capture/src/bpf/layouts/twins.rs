@@ -4,6 +4,7 @@ use crate::engine::wire as engine;
 use crate::funcs::bpf::wire as funcs;
 use crate::latency::wire as latency;
 use crate::offwake::wire as offwake;
+use crate::sched::holders::wire as holders;
 use crate::sched::{syscalls as sched_calls, wire as sched};
 use crate::stream::{message, paths, syscalls};
 use crate::trace::wire as trace;
@@ -63,6 +64,7 @@ pub fn kinds() -> Vec<(&'static str, u32)> {
     kinds! {
         engine: RECORD_PIECE RECORD_USER_STACK RECORD_KERNEL_STACK RECORD_PROBES RECORD_PROCESS;
         funcs: RECORD_SLOW_CALL RECORD_CHILD RECORD_PROBES_ENDED;
+        holders: RECORD_THREAD_SIGHT RECORD_FILE_SIGHT;
         offwake: RECORD_WAIT;
         paths: RECORD_PATH;
         sched: RECORD_SWITCH RECORD_WAKING RECORD_FORK RECORD_EXEC RECORD_SAMPLE RECORD_FOUND RECORD_RAN
@@ -142,6 +144,12 @@ fn of_scheduler() -> Vec<Twin> {
         twin!("resumed_record", sched::Resumed: head since),
         twin!("wait", sched::Wait: kind operation id),
         twin!("socket_ends", sched::SocketEnds: family state own_port peer_port is_accepted own peer),
+        twin!("thread_sight", holders::ThreadSight: pid tid parent own_tid parents_id state flags call
+            arguments switches since join_address lock user kernel file comm),
+        twin!("kernel_lock_owner", holders::KernelLockOwner: key kind tid),
+        twin!("file_sight", holders::FileSight: pid fd kind mode file id peer name namespace readers
+            writers buffered read_times_out write_times_out written sent acknowledged received
+            retransmissions ends, "type" => [socket_type]),
         twin!("ran_record", sched::Ran: head from to),
     ]
 }

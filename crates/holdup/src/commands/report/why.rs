@@ -40,5 +40,5 @@ pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome
     }
     args.gate.doubt(&loss);
     let longest = answers.write(&stacks, loss, |report| outputs.write_from(report, &hosts))?;
-    Ok(args.gate.judge(longest, Outcome::default()))
+    Ok(args.gate.judge_waits(longest, answers.deadlocks()))
 }

@@ -1,6 +1,6 @@
 //! pprof, Perfetto and the page, each read by the program that users will open it with.
 
-mod page;
+pub mod page;
 mod planted;
 
 use std::path::Path;
