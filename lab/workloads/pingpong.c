@@ -1,7 +1,14 @@
 // Pairs of threads pass a byte through pipes on one CPU, ten frames deep.
 // pingpong ROUND_TRIPS [PAIRS [PATH_BITS]]   Each side cycles through 2^PATH_BITS distinct stacks.
 // With AWAIT set, it starts when a line arrives on its standard input.
+// The second product passes it over loopback TCP. In the third, each thread sleeps briefly instead.
+// build: pingpong
+// build: pingpong-tcp -DTCP
+// build: pingpong-timer -DTIMER
 #include "plant.h"
+
+#include <arpa/inet.h>
+#include <sys/prctl.h>
 
 #define DEPTH 10
 
@@ -13,6 +20,9 @@ static long round_trips, path_bits;
 
 FRAME static void exchange(struct side *side)
 {
+#ifdef TIMER
+	return sleep_us(50);
+#endif
 	char byte = 0;
 	if (side->serves)
 		CHECK(write(side->out, &byte, 1) == 1);
@@ -42,6 +52,20 @@ FRAME static void *play(void *side)
 	return NULL;
 }
 
+static void join_ends(int ends[2])
+{
+#ifdef TCP
+	struct sockaddr_in address = { AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
+	socklen_t length = sizeof address;
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+	CHECK(!bind(listener, (void *)&address, length) && !listen(listener, 1) && !getsockname(listener, (void *)&address, &length));
+	CHECK(connect(ends[1] = socket(AF_INET, SOCK_STREAM, 0), (void *)&address, length) == 0);
+	CHECK((ends[0] = accept(listener, NULL, NULL)) >= 0 && close(listener) == 0);
+#else
+	CHECK(pipe(ends) == 0);
+#endif
+}
+
 int main(int argc, char **argv)
 {
 	CHECK(argc > 1);
@@ -52,9 +76,15 @@ int main(int argc, char **argv)
 	pthread_t threads[2 * pairs];
 	await_start();
 	stay_on_one_cpu();
+	prctl(PR_SET_TIMERSLACK, 1);
 	for (int pair = 0; pair < pairs; pair++) {
 		int there[2], back[2];
-		CHECK(pipe(there) == 0 && pipe(back) == 0);
+		join_ends(there);
+#ifdef TCP
+		back[0] = there[1], back[1] = there[0];
+#else
+		join_ends(back);
+#endif
 		sides[2 * pair] = (struct side){ back[0], there[1], 1 };
 		sides[2 * pair + 1] = (struct side){ there[0], back[1], 0 };
 	}

@@ -9,8 +9,6 @@
 #define JOBCTL_TRAP_FREEZE (1ul << 23)
 #define ENOSYS 38
 #define PIPEFS_MAGIC 0x50495045
-#define S_IFIFO 0010000
-#define TCP_LISTEN 10
 #define NO_TIMEOUT 0x7fffffffffffffffl
 
 enum {
@@ -85,15 +83,6 @@ struct {
 } thread_seen SEC(".maps");
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-
-struct bpf_iter_meta {
-	struct seq_file *seq;
-};
-
-struct bpf_iter__task___written {
-	struct bpf_iter_meta *meta;
-	struct task_struct *task;
-};
 
 struct bpf_iter__task_file {
 	struct bpf_iter_meta *meta;
@@ -210,7 +199,7 @@ INLINE void describe(struct shared *shared, struct thread_sight *sight, struct t
 
 // Gives every thread's ids, and more for the examined processes.
 SEC("iter/task")
-int holders_see_threads(struct bpf_iter__task___written *ctx)
+int holders_see_threads(struct bpf_iter__task *ctx)
 {
 	struct task_struct *task = ctx->task;
 	struct shared *shared = shared_state();

@@ -20,6 +20,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define GLOBAL __attribute__((noinline))
 
 #define PAGE_SIZE 4096ul
+#define PF_EXITING 4
 #define PF_KTHREAD 0x00200000
 #define TASK_RUNNING 0
 #define TASK_DEAD 0x80
@@ -131,7 +132,12 @@ struct task_struct {
 	struct thread_struct thread;
 };
 
+struct bpf_iter_meta {
+	struct seq_file *seq;
+};
+
 struct bpf_iter__task {
+	struct bpf_iter_meta *meta;
 	struct task_struct *task;
 };
 

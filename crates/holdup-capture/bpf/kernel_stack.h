@@ -11,17 +11,45 @@
 // Count from 1. Only a tp_btf hook can have one: any other passes NO_SITE and always takes the slow way.
 #define NO_SITE 0
 
+// Where this CPU's stack for interrupts and softirqs ends, once that has been found.
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, u64);
+} irq_stack_top SEC(".maps");
+
+// For a hook that is not on the thread's stack. Nonzero unless it is on one that links to that.
+GLOBAL int follow_irq_stack(struct scratch *scratch)
+{
+	u32 zero = 0;
+	u64 word, *top = bpf_map_lookup_elem(&irq_stack_top, &zero);
+	if (!scratch || !top)
+		return -1;
+	// A guard page follows the stack.
+	u64 end = *top, page = scratch->base | (PAGE_SIZE - 1);
+	for (int pages = 0; pages < MAX_KERNEL_STACK / PAGE_SIZE && end - scratch->base > MAX_KERNEL_STACK; pages++)
+		if (bpf_probe_read_kernel(&word, 8, (void *)page + pages * PAGE_SIZE + 1))
+			*top = end = page + pages * PAGE_SIZE + 1;
+	if (end - scratch->base > MAX_KERNEL_STACK || bpf_probe_read_kernel(&word, 8, (void *)irq_stack_link(end)))
+		return -1;
+	scratch->kernel.irq_words = (end - scratch->base) / 8;
+	scratch->kernel.link = word;
+	return word % 8 || scratch->regs - word >= MAX_KERNEL_STACK;
+}
+
 // Hashes the frames. With `cut`, drops the ones beyond an interrupt's entry, which are a bystander's.
 GLOBAL int hash_kernel_frames(struct scratch *scratch, u64 hash, int cut)
 {
-	if (!scratch)
+	struct shared *shared = shared_state();
+	if (!scratch || !shared)
 		return 0;
 	struct kernel_stack_record *record = &scratch->kernel;
 	record->interrupt = false;
 	for (u32 i = 0; i < MAX_KERNEL_FRAMES && i < record->count; i++) {
 		u64 frame = record->frames[i];
 		hash = mix(hash, frame);
-		if (cut && frame - settings.irq_entry_start < settings.irq_entry_end - settings.irq_entry_start) {
+		if (cut && frame - shared->irq_entry_start < shared->irq_entry_end - shared->irq_entry_start) {
 			record->count = i + 1;
 			record->interrupt = true;
 			break;
@@ -42,13 +70,14 @@ GLOBAL u64 name_kernel_frames(struct scratch *scratch, s64 size, u32 tid, int cu
 	hash_kernel_frames(scratch, ~shared->seed + cut, cut);
 	u64 known = memo_find(record->frames_key), flags = record->interrupt ? MEMO_INTERRUPT : 0;
 	bool copy = record->key && (!known || (known & MEMO_WANTS_COPY));
-	u64 room = sizeof(*record) + (copy ? record->regs - record->base : 0);
+	u64 room = sizeof(*record) + (copy ? record->irq_words * 8 + record->regs - record->link : 0);
 	if ((known && !copy && !record->claimed) || !may_copy(room))
 		return ((u32)known ?: STACK_LOST) | flags;
 
 	record->ticket = new_ticket(shared);
 	record->tid = tid;
-	if (!copy || send_memory(record->ticket, record->base, record->regs, true))
+	if (!copy || send_memory(record->ticket, record->base, record->base + record->irq_words * 8, true) ||
+	    send_memory(record->ticket, record->link, record->regs, true))
 		record->key = 0;
 	u64 length = __builtin_offsetof(struct kernel_stack_record, frames) + record->count * 8ul;
 	if (length > sizeof(*record) || send_record(shared, RECORD_KERNEL_STACK, &record->header, length, WAKE_IF_ASLEEP))
@@ -71,12 +100,12 @@ INLINE u64 take_kernel_stack(void *ctx, struct task_state *state, u32 site, bool
 		// Through memory, which turns the pointers into numbers.
 		*(volatile u64 *)&scratch->base = (u64)ctx;
 		*(volatile u64 *)&scratch->regs = (u64)user_registers(bpf_get_current_task_btf());
-		record->base = *(volatile u64 *)&scratch->base;
+		record->base = record->link = *(volatile u64 *)&scratch->base;
+		record->irq_words = scratch->reach = 0;
 		record->regs = *(volatile u64 *)&scratch->regs;
-		// Otherwise this is an interrupt's own stack.
-		if (record->regs - record->base < MAX_KERNEL_STACK) {
+		if (record->regs - record->base < MAX_KERNEL_STACK || !follow_irq_stack(scratch)) {
 			scratch->in_kernel = true;
-			record->key = mix(shared->seed, ~(u64)site);
+			record->key = mix(shared->seed, ~(2ull * site + (record->irq_words != 0)));
 			// The second key is for frames that their alignment has moved by a word.
 			name = memo_recall(scratch, record->key) ?: memo_recall(scratch, record->key + 1);
 		}

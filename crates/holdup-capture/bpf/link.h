@@ -8,8 +8,6 @@ enum target { TARGET_ALL, TARGET_PROCESSES, TARGET_THREADS, TARGET_CGROUP, TARGE
 
 const volatile struct settings {
 	u64 cgroup;
-	// The code that interrupts enter the kernel through.
-	u64 irq_entry_start, irq_entry_end;
 	u32 pid_namespace;
 	u32 own_pid;
 	u32 target;
@@ -22,6 +20,9 @@ const volatile struct settings {
 	u8 verify;
 	// Measure the hooks.
 	u8 timed;
+	// There is a hook on the entry of system calls. Otherwise rarer tracepoints stand in for it.
+	u8 watches_calls;
+	u8 unused[7];
 } settings;
 
 #define GENERATIONS 16384
@@ -32,9 +33,11 @@ struct shared {
 	u64 ended;
 	// Changing it makes every memo miss.
 	u64 seed;
+	// The code that interrupts enter the kernel through.
+	u64 irq_entry_start, irq_entry_end;
 	// Set to save time: every stack counts as lost.
 	u32 shed_stacks;
-	u32 unused[9];
+	u32 unused[5];
 
 	// The reader sleeps and wants to be woken.
 	u32 armed;
@@ -44,7 +47,7 @@ struct shared {
 	u64 unseen_switches;
 	u64 unused_too[4];
 
-	// Changed when code is mapped. Address spaces that share one only cause each other misses.
+	// As address_space.h keeps them. Address spaces that share one only cause each other misses.
 	u32 generations[GENERATIONS];
 };
 

@@ -23,6 +23,9 @@
 #define MEMO_INTERRUPT (1ull << 32)
 #define MEMO_WANTS_COPY (1ull << 33)
 
+// Marks a word that points into the stack, and is taken as its distance from the base.
+#define WITHIN_STACK (0xa5ull << 56)
+
 // One read covers most kernel stacks. A user stack is longer, and dearer to read.
 #define WINDOW_WORDS 256
 #define USER_WINDOW 512
@@ -63,7 +66,8 @@ struct kernel_stack_record {
 	u32 claimed, unused;
 	// The hash of the frames, and the hash that the memo of the copy starts from.
 	u64 frames_key, key;
-	u64 base, regs;
+	// The copy has `irq_words` of an interrupt's stack from `base` on, and then the thread's from `link` to `regs`.
+	u64 base, irq_words, link, regs;
 	u32 count;
 	u32 interrupt;
 	u64 frames[MAX_KERNEL_FRAMES];
@@ -74,6 +78,8 @@ struct scratch {
 	u32 busy;
 	u32 in_kernel;
 	u64 hash, base, regs;
+	// For a user stack, how far it goes beyond the base.
+	u64 reach;
 	u64 window_at, window_size;
 	u64 window[WINDOW_WORDS];
 	struct kernel_stack_record kernel;
@@ -117,36 +123,48 @@ INLINE u64 memo_find(u64 hash)
 	return 0;
 }
 
-// Reads the words around a step's into the window, and returns its place there or a negative number.
-GLOBAL s64 memo_fetch(struct scratch *scratch, u64 step)
+// A kernel stack's words are counted through an interrupt's stack and on into the thread's.
+GLOBAL s64 memo_fetch_kernel(struct scratch *scratch, u64 step)
 {
 	if (!scratch)
 		return -1;
-	u64 at = scratch->base + step * 8;
-	if (step >= REGISTER_STEP) {
-		at = scratch->regs + (step - REGISTER_STEP - 1) * 8;
-		u64 place = (at - scratch->base) / 8 - scratch->window_at;
-		if (scratch->in_kernel && place < scratch->window_size)
-			return place;
-		scratch->window_size = 0;
-		return bpf_probe_read_kernel(scratch->window, 8, (void *)at);
-	}
-	// Starts one word early, since a saved frame pointer is read after the return address above it.
-	u64 from = at % PAGE_SIZE >= 8 ? at - 8 : at;
-	// A read fails as a whole if any of it is absent, so it ends with the kernel's stack or the user's page.
-	u64 size = scratch->in_kernel ? scratch->regs - from : PAGE_SIZE - from % PAGE_SIZE;
-	if (scratch->in_kernel && at >= scratch->regs)
+	u64 irq_words = scratch->kernel.irq_words, link = scratch->kernel.link;
+	u64 words = irq_words + (scratch->regs - link) / 8;
+	if (step == REGISTER_STEP)
+		step = words - 1;
+	if (step - scratch->window_at < scratch->window_size)
+		return step - scratch->window_at;
+	if (step >= words)
 		return -1;
-	if (!scratch->in_kernel && size > USER_WINDOW)
-		size = USER_WINDOW;
+	u64 at = step < irq_words ? scratch->base + step * 8 : link + (step - irq_words) * 8;
+	u64 size = ((step < irq_words ? irq_words : words) - step) * 8;
 	barrier_var(size);
 	if (size > sizeof(scratch->window))
 		size = sizeof(scratch->window);
-	long error = scratch->in_kernel ? bpf_probe_read_kernel(scratch->window, size, (void *)from) :
-					  bpf_probe_read_user(scratch->window, size, (void *)from);
+	scratch->window_at = step;
+	scratch->window_size = size / 8;
+	return bpf_probe_read_kernel(scratch->window, size, (void *)at);
+}
+
+// Reads the words around a step's into the window, and returns its place there or a negative number.
+GLOBAL s64 memo_fetch_user(struct scratch *scratch, u64 step)
+{
+	if (!scratch)
+		return -1;
+	if (step >= REGISTER_STEP) {
+		scratch->window_size = 0;
+		return bpf_probe_read_kernel(scratch->window, 8, (void *)scratch->regs + (step - REGISTER_STEP - 1) * 8);
+	}
+	// Starts one word early, since a saved frame pointer is read after the return address above it.
+	u64 at = scratch->base + step * 8, from = at % PAGE_SIZE >= 8 ? at - 8 : at;
+	// A read fails as a whole if any of it is absent, so it ends with the page.
+	u64 size = PAGE_SIZE - from % PAGE_SIZE;
+	barrier_var(size);
+	if (size > USER_WINDOW)
+		size = USER_WINDOW;
 	scratch->window_at = (from - scratch->base) / 8;
 	scratch->window_size = size / 8;
-	return error ?: (at - from) / 8;
+	return bpf_probe_read_user(scratch->window, size, (void *)from) ?: (at - from) / 8;
 }
 
 // Mixes a list's words into the hash.
@@ -160,9 +178,13 @@ GLOBAL int memo_follow(struct scratch *scratch, u64 payload)
 	for (u32 i = 0; i < LIST_STEPS && i < length; i++) {
 		u64 step = list->steps[i];
 		s64 place = step - scratch->window_at;
-		if ((u64)place >= scratch->window_size && (place = memo_fetch(scratch, step)) < 0)
-			return -1;
-		hash = mix(hash + step, scratch->window[place & (WINDOW_WORDS - 1)]);
+		if ((u64)place >= scratch->window_size) {
+			place = scratch->in_kernel ? memo_fetch_kernel(scratch, step) : memo_fetch_user(scratch, step);
+			if (place < 0)
+				return -1;
+		}
+		u64 word = scratch->window[place & (WINDOW_WORDS - 1)], distance = word - scratch->base;
+		hash = mix(hash + step, distance < scratch->reach ? distance | WITHIN_STACK : word);
 	}
 	scratch->hash = hash;
 	return 0;

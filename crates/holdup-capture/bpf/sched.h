@@ -170,6 +170,7 @@ GLOBAL int go_to_sleep(struct sched_state *own, u32 state, struct wait *wait)
 	if (!wait)
 		return false;
 	own->multiple.kind = own->object_unread = MULTIPLE_NONE;
+	own->traffic.has_sent |= traffic_of(regs->orig_ax) == SENDS;
 	own->slept_in_fault = (s64)regs->orig_ax < 0;
 	enum waits_on on = waits_on(regs->orig_ax);
 	if (state & TASK_ASLEEP)
@@ -178,7 +179,7 @@ GLOBAL int go_to_sleep(struct sched_state *own, u32 state, struct wait *wait)
 	u32 first = regs->di, second = regs->si;
 	barrier_var(first);
 	barrier_var(second);
-	bool quiet = !own->traffic.has_sent && !(on == ON_POLL && !second) && !(on == ON_SELECT && !first);
+	bool quiet = !has_sent(&own->traffic) && !(on == ON_POLL && !second) && !(on == ON_SELECT && !first);
 	begin_sleep(own, on);
 	return quiet;
 }
@@ -214,6 +215,8 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 		own->ran = prev->se.sum_exec_runtime;
 		own->switches = prev->nvcsw + prev->nivcsw;
 		note_throttling_start(prev);
+		if (!settings.watches_calls && state != TASK_RUNNING && own->multiple.kind > MULTIPLE_EPOLL)
+			report_polled_file(leaving, user_registers(prev)->orig_ax);
 		if (state != TASK_RUNNING)
 			quiet = go_to_sleep(own, state, &wait);
 		if (wanted.commands)
@@ -248,14 +251,18 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0], *current = bpf_get_current_task_btf();
-	struct task_state *target = followed(task);
+	struct task_state *target = followed(task), *state = followed(current);
+	// A socket's own hook comes only when its send is over.
+	if (!settings.watches_calls && state)
+		caught_in_call(state, SENDS, 0);
 	struct shared *shared = target ? tracing() : NULL;
 	// The current thread has not slept yet, and now it will not.
 	if (!shared || task == current)
 		return 0;
 	struct waker waker = {};
 	take_waker(ctx, SITE_WAKING, &waker);
-	struct task_state *state = followed_running(current);
+	if (state && state->own.sched.off_cpu)
+		send_resumed(state);
 	report_ready_file(shared, task, target, waker.kind == WAKER_THREAD);
 	report_due_timer(ctx, shared, task, target);
 	if (wanted.follow && !state && waker.tid && !(current->flags & PF_KTHREAD)) {
@@ -269,7 +276,7 @@ HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 	identify(&record->head.who, current, state);
 	identify(&record->target, task, target);
 	record->waker_kind = waker.kind;
-	record->intake = state && waker.kind == WAKER_THREAD ? state->own.sched.traffic.intake : INTAKE_UNKNOWN;
+	record->intake = state && waker.kind == WAKER_THREAD ? intake_of(&state->own.sched.traffic) : INTAKE_UNKNOWN;
 	target->own.sched.waiting_since = record->head.header.time;
 	submit(shared, record);
 	return 0;
@@ -360,6 +367,8 @@ INLINE void sched_on_existing(struct shared *shared, struct task_struct *task, s
 		own->off_cpu = true;
 		if (own->multiple.kind == MULTIPLE_EPOLL || own->multiple.count > 1)
 			own->traffic.intake = INTAKE_NOTHING;
+		own->traffic.reads_counted = count_of_reads(task);
+		own->traffic.writes_before = count_of_writes(task);
 		kernel = sleeping_kernel_stack(task, state);
 		user = sleeping_user_stack(shared, task);
 	}

@@ -25,15 +25,21 @@ enum { INTAKE_UNKNOWN, INTAKE_NOTHING, INTAKE_ONE, INTAKE_MORE };
 struct asked {
 	u64 time;
 	u32 fd, intake;
+	// The socket's, or 0 where the descriptor's closing would have been seen.
+	u64 inode;
 };
 
 // What a thread has read and sent between its waits.
 struct traffic {
 	// Since it last slept at all.
-	u32 has_sent;
+	u32 has_sent, has_shown_progress;
+	// The kernel's count of its writes when it did.
+	u64 writes_before;
 	// Since it last slept on several descriptors, with the first that it read.
 	u32 intake, intake_fd;
 	u32 has_answered;
+	// The kernel's count of its reads, as far as they are in the intake.
+	u64 reads_counted;
 	// Each at its descriptor's remainder.
 	struct asked asked[ASKED_SLOTS];
 };

@@ -16,7 +16,7 @@ enum { SITE_SWITCH = 1, SITE_WAKING, SITE_CALL_SWITCH, SITE_CALL_WAKING, SITE_CA
 #include "syscalls.h"
 #include "tracepoints.h"
 
-// Takes the place of trace_enter when no system calls are traced.
+// Takes the place of trace_enter when no system calls are traced, on kernels that have no other way.
 HOOK("tp_btf/sys_enter", engine_watch_calls, u64 *ctx)
 {
 	watch_address_space((struct pt_regs *)ctx[0], ctx[1]);
@@ -38,10 +38,16 @@ INLINE void on_existing(struct shared *shared, struct task_struct *task, struct 
 		syscalls_on_existing(shared, task, state);
 }
 
+// Its record would otherwise take room on the stack while a file is described for on_existing().
+static __noinline void see_remaining_call(struct shared *shared, struct task_struct *task, struct task_state *state)
+{
+	syscalls_on_remaining(shared, task, state);
+}
+
 INLINE void on_remaining(struct shared *shared, struct task_struct *task, struct task_state *state)
 {
 	if (wants_syscalls())
-		syscalls_on_remaining(shared, task, state);
+		see_remaining_call(shared, task, state);
 }
 
 INLINE void on_forked(struct shared *shared, struct task_struct *child, struct task_state *state)

@@ -21,8 +21,8 @@ enum mark { UNTRACED, TRACED, TRACED_FROM_EXEC };
 struct task_state {
 	struct ids ids;
 	u32 mark;
-	// The user stack at the entry of exec or exit.
-	u32 last_stack;
+	// The user stack from before exec or exit took it away.
+	u32 last_stack, has_last_stack;
 	struct task_own own;
 };
 
@@ -153,6 +153,9 @@ HOOK("tp_btf/sched_process_exec", engine_exec, u64 *ctx)
 	if (state) {
 		// A thread that calls exec takes over its leader's id.
 		state->ids = ids_of(task);
+		// Nothing else would say that the next exec or exit still has its stack.
+		if (!settings.watches_calls)
+			state->has_last_stack = false;
 		if (state->mark == TRACED_FROM_EXEC)
 			state->mark = TRACED;
 	}
@@ -165,6 +168,12 @@ struct process_record {
 };
 RECORD(RECORD_PROCESS, 5, struct process_record)
 
+// The reader counts these bytes, and empties the rings after every so many.
+INLINE void count_visit(struct bpf_iter__task *ctx)
+{
+	bpf_seq_write(ctx->meta->seq, &(u8){}, 1);
+}
+
 // Runs over all threads once at the start and once after the end.
 SEC("iter/task")
 int engine_visit(struct bpf_iter__task *ctx)
@@ -175,8 +184,10 @@ int engine_visit(struct bpf_iter__task *ctx)
 		return 0;
 	struct task_state *state = state_of(task);
 	if (shared->ended) {
-		if (state && state->mark == TRACED)
+		if (state && state->mark == TRACED) {
 			on_remaining(shared, task, state);
+			count_visit(ctx);
+		}
 		return 0;
 	}
 	struct ids ids = ids_of(task);
@@ -191,5 +202,6 @@ int engine_visit(struct bpf_iter__task *ctx)
 		send_record(shared, RECORD_PROCESS, &record.header, sizeof(record), WAKE_NEVER);
 	if (mark == TRACED)
 		on_existing(shared, task, state);
+	count_visit(ctx);
 	return 0;
 }

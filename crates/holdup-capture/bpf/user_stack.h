@@ -22,6 +22,8 @@ struct extent {
 	// The stack's outer end, if it is too long to copy or a signal handler has left it.
 	u64 other_from, other_to;
 	u64 flags;
+	// How far the stack goes beyond `from`, copied or not.
+	u64 reach;
 };
 
 struct user_stack_record {
@@ -46,25 +48,32 @@ INLINE bool has_user_stack(struct task_struct *task, struct pt_regs *regs)
 	return settings.user_stacks && task->mm && !(task->flags & PF_KTHREAD) && regs->ip;
 }
 
+// Its lowest bit is not part of it. address_space.h changes both.
 INLINE u32 *generation(struct shared *shared, struct mm_struct *mm)
 {
 	return &shared->generations[address_space_id(mm) & (GENERATIONS - 1)];
 }
 
-INLINE void measure_stack(struct task_struct *task, struct extent *extent)
+// Returns what the same stack has in common in every thread: its depth, and what sort of stack it is on.
+INLINE u64 measure_stack(struct task_struct *task, struct extent *extent)
 {
 	u64 sp = user_registers(task)->sp, initial = task->mm->start_stack + 8, control = thread_pointer(task);
 	u64 top = initial - sp < control - sp ? initial : control;
+	u64 shape = (top - sp) * 4 + (top == initial);
 	*extent = (struct extent){ .from = sp - RED_ZONE };
 	if (sp - task->sas_ss_sp < task->sas_ss_size) {
 		extent->other_to = task->pid == task->tgid ? initial : control;
 		extent->other_from = extent->other_to - FOREIGN_COPY;
 		extent->flags = COPY_CUT;
 		top = task->sas_ss_sp + task->sas_ss_size;
+		// The distance to the thread's own stack is this thread's alone.
+		shape = sp * 4 + 2;
 	} else if (top - sp > MAX_STACK) {
 		extent->flags = COPY_CUT;
 		top = sp + FOREIGN_COPY;
+		shape = sp % 16 * 4 + 3;
 	}
+	extent->reach = top - extent->from;
 	if (top - sp > settings.max_copy) {
 		// The bulk is often one frame with a huge array, which the unwinder steps over.
 		if (!extent->flags) {
@@ -75,6 +84,7 @@ INLINE void measure_stack(struct task_struct *task, struct extent *extent)
 		extent->flags = COPY_CUT;
 	}
 	extent->to = top;
+	return shape;
 }
 
 // Mixes in the return addresses that uretprobes have taken off the stack, since the trampoline's
@@ -139,7 +149,7 @@ GLOBAL u32 copy_user_stack(u64 key, u32 claimed)
 	return send_user_stack(shared, task, ticket, &extent, key, claimed);
 }
 
-// For take_user_stack(), at the entry of a call that will take the stack away.
+// For take_user_stack(): exec or exit has not taken the stack away yet.
 #define STILL_THERE (~0u)
 
 // The current thread's user stack. Calls are dear under the mitigations for speculation, so this makes few.
@@ -156,8 +166,9 @@ GLOBAL u32 take_user_stack(u32 last_stack)
 	if (shared->shed_stacks)
 		return STACK_LOST;
 
-	u64 key = mix(mix(shared->seed, address_space_id(task->mm)), *generation(shared, task->mm));
-	key = mix(mix(key, regs->ip), regs->sp);
+	u64 key = mix(mix(shared->seed, address_space_id(task->mm)), *generation(shared, task->mm) >> 1);
+	struct extent extent;
+	key = mix(mix(key, regs->ip), measure_stack(task, &extent));
 	if (has_return_probes(task))
 		key = visit_return_probes(key, 0);
 
@@ -165,7 +176,8 @@ GLOBAL u32 take_user_stack(u32 last_stack)
 	if (!scratch)
 		return STACK_LOST;
 	scratch->in_kernel = false;
-	scratch->base = regs->sp - RED_ZONE;
+	scratch->base = extent.from;
+	scratch->reach = extent.reach;
 	scratch->regs = (u64)regs;
 	u32 known = memo_recall(scratch, key);
 	RELEASE(scratch);
@@ -175,7 +187,9 @@ GLOBAL u32 take_user_stack(u32 last_stack)
 // The current thread's user stack. `state` may be null.
 INLINE u32 user_stack(struct task_state *state)
 {
-	return settings.user_stacks ? take_user_stack(state ? state->last_stack : STACK_NONE) : STACK_NONE;
+	if (!settings.user_stacks)
+		return STACK_NONE;
+	return take_user_stack(!state ? STACK_NONE : state->has_last_stack ? state->last_stack : STILL_THERE);
 }
 
 // The user stack of a thread that is off its CPU, for an iterator.
@@ -189,28 +203,4 @@ INLINE u32 sleeping_user_stack(struct shared *shared, struct task_struct *task)
 	return send_user_stack(shared, task, new_ticket(shared), &extent, 0, 0);
 }
 
-// For every system call of every thread, so it returns early.
-INLINE void watch_address_space(struct pt_regs *regs, long call)
-{
-	if (maps_code(regs, call)) {
-		struct mm_struct *mm = bpf_get_current_task_btf()->mm;
-		struct shared *shared = shared_state();
-		// User space hears of a new mapping too late to withdraw the memos of the old one.
-		if (shared && mm)
-			__sync_fetch_and_add(generation(shared, mm), 1);
-	} else if (ends_address_space(call)) {
-		struct task_struct *task = bpf_get_current_task_btf();
-		struct task_state *state = traced_state(task);
-		if (state && tracing())
-			state->last_stack = take_user_stack(STILL_THERE);
-	}
-}
-
-// A collector with its own sys_enter hook calls watch_address_space() from there instead.
-#ifndef OWN_SYS_ENTER
-HOOK("tp_btf/sys_enter", engine_sys_enter, u64 *ctx)
-{
-	watch_address_space((struct pt_regs *)ctx[0], ctx[1]);
-	return 0;
-}
-#endif
+#include "address_space.h"

@@ -62,3 +62,9 @@ INLINE enum call_traffic traffic_of(u64 call)
 	barrier_var(call);
 	return call < sizeof(traffic_by_call) ? traffic_by_call[call] : NO_TRAFFIC;
 }
+
+// read and readv are in the kernel's count of a thread's reads. The calls for sockets alone are not.
+INLINE bool is_counted_as_read(u64 call)
+{
+	return call == 0 || call == 19;
+}

@@ -15,20 +15,39 @@ struct sock___queue {
 	} __attribute__((preserve_access_index)) sk_receive_queue;
 } __attribute__((preserve_access_index));
 
-#define NO_DESCRIPTOR (~0u)
-
-INLINE void send_waited_on(struct shared *shared, struct task_struct *task, struct task_state *state, u64 file, u32 fd)
+// Gives the file's inode. No hook sees an accept, so a listener that is ready counts as read.
+GLOBAL u64 note_ready_file(struct traffic *traffic, u64 file_at, u32 fd)
 {
+	struct inode *inode = BPF_CORE_READ((struct file *)file_at, f_inode);
+	if (!traffic)
+		return 0;
+	// A descriptor that has been sent on is no listener, and most are such.
+	u64 number = BPF_CORE_READ(inode, i_ino);
+	if (traffic->asked[fd % ASKED_SLOTS].inode == number || BPF_CORE_READ(inode, i_sb, s_magic) != SOCKFS_MAGIC)
+		return number;
+	struct socket *socket = BPF_CORE_READ((struct file *)file_at, private_data);
+	struct sock_common *sock = BPF_CORE_READ(socket, sk);
+	if (traffic->intake == INTAKE_NOTHING && BPF_CORE_READ(sock, skc_state) == TCP_LISTEN) {
+		traffic->intake = INTAKE_ONE;
+		traffic->intake_fd = fd;
+	}
+	return number;
+}
+
+static __noinline void send_waited_on(struct shared *shared, struct task_struct *task, struct task_state *state, u64 file, u32 fd)
+{
+	struct file *open = settings.watches_calls || fd == NO_DESCRIPTOR ? NULL : (void *)file_of_descriptor(task, fd);
+	u64 inode = open ? note_ready_file(&state->own.sched.traffic, (u64)open, fd) : 0;
 	struct waited_on_record *record = file ? reserve(shared, RECORD_WAITED_ON, sizeof(*record), 0, 0) : NULL;
 	if (!record)
 		return;
 	identify(&record->head.who, task, state);
 	record->file = file;
-	record->asked = asked_on(&state->own.sched.traffic, fd);
+	record->asked = asked_on(&state->own.sched.traffic, fd, inode);
 	submit(shared, record);
 }
 
-// At the thread's first system call after a poll or a select, whose memory says what that reported.
+// When the thread is first seen after a poll or a select, whose memory says what that reported.
 GLOBAL int report_polled_file(struct task_state *state, u64 call)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
@@ -38,6 +57,8 @@ GLOBAL int report_polled_file(struct task_state *state, u64 call)
 	struct multiple_wait *multiple = &state->own.sched.multiple;
 	// Another select has filled the sets in afresh.
 	bool is_refilled = multiple->kind == MULTIPLE_SELECT && waits_on(call) == ON_SELECT;
+	// After two reads that no hook saw, it may have polled again too.
+	is_refilled |= !settings.watches_calls && count_of_reads(task) - state->own.sched.traffic.reads_counted > 1;
 	s32 fd = is_refilled ? -1 : end_multiple_wait(multiple);
 	multiple->kind = MULTIPLE_NONE;
 	if (shared && fd >= 0)
@@ -56,7 +77,61 @@ INLINE void sched_on_call(struct pt_regs *regs, long call)
 		report_polled_file(state, call);
 	enum call_traffic kind = traffic_of(call);
 	if (kind == SENDS || (kind != NO_TRAFFIC && state->own.sched.traffic.intake != INTAKE_UNKNOWN))
-		note_traffic(&state->own.sched.traffic, kind, regs->di);
+		note_traffic(&state->own.sched.traffic, kind, regs->di, 0);
+}
+
+// For the current thread, which a hook has caught reading or sending, if that is what its call does.
+INLINE void caught_in_call(struct task_state *state, enum call_traffic kind, u64 inode)
+{
+	struct pt_regs *regs = user_registers(bpf_get_current_task_btf());
+	struct traffic *traffic = &state->own.sched.traffic;
+	if (traffic_of(regs->orig_ax) != kind)
+		return;
+	if (kind == SENDS || traffic->intake != INTAKE_UNKNOWN)
+		note_traffic(traffic, kind, regs->di, inode);
+	// The kernel is about to count it.
+	if (kind == READS && is_counted_as_read(regs->orig_ax))
+		traffic->reads_counted++;
+}
+
+struct socket___owned {
+	struct file *file;
+} __attribute__((preserve_access_index));
+
+struct sock___owned {
+	struct socket___owned *sk_socket;
+} __attribute__((preserve_access_index));
+
+INLINE int on_socket_traffic(struct sock___owned *sock, enum call_traffic kind)
+{
+	struct task_state *state = state_of(bpf_get_current_task_btf());
+	if (!state)
+		return 0;
+	if (state->own.sched.multiple.kind > MULTIPLE_EPOLL)
+		report_polled_file(state, 0);
+	caught_in_call(state, kind, sock->sk_socket->file->f_inode->i_ino);
+	return 0;
+}
+
+HOOK("tp_btf/sock_send_length", engine_socket_sent, u64 *ctx)
+{
+	return on_socket_traffic((void *)ctx[0], SENDS);
+}
+
+HOOK("tp_btf/sock_recv_length", engine_socket_read, u64 *ctx)
+{
+	return on_socket_traffic((void *)ctx[0], READS);
+}
+
+// A write to a file changes its time, at least once in each tick.
+HOOK("tp_btf/writeback_mark_inode_dirty", engine_file_written, u64 *ctx)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_state *state = state_of(task);
+	struct pt_regs *regs = user_registers(task);
+	if (state && traffic_of(regs->orig_ax) == SENDS)
+		note_send(&state->own.sched.traffic, regs->di);
+	return 0;
 }
 
 // Runs over all threads once, if one that was found asleep has its object in its own memory.
@@ -85,6 +160,19 @@ GLOBAL int has_received(u64 file_at)
 	return BPF_CORE_READ(sock, sk_receive_queue.qlen) > 0;
 }
 
+// The pipe or eventfd that the current thread is reading or writing, or 0. Both of its ends are one object.
+GLOBAL u64 channel_in_use(void)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct pt_regs *regs = user_registers(task);
+	enum call_traffic kind = traffic_of(regs->orig_ax);
+	if (!task->mm || (kind != READS && kind != SENDS))
+		return 0;
+	struct file *file = (void *)file_of_descriptor(task, regs->di);
+	u64 magic = BPF_CORE_READ(file, f_inode, i_sb, s_magic);
+	return magic == ANON_INODE_MAGIC || (BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT) == S_IFIFO ? (u64)file : 0;
+}
+
 // The next two are for a thread that is being woken, and come before the record of that.
 INLINE void report_ready_file(struct shared *shared, struct task_struct *task, struct task_state *state, bool by_thread)
 {
@@ -96,6 +184,12 @@ INLINE void report_ready_file(struct shared *shared, struct task_struct *task, s
 		u64 file = file_of_descriptor(task, fd);
 		if (!by_thread || has_received(file))
 			send_waited_on(shared, task, state, id_of_file(number_from(task), file), fd);
+	}
+	// No hook will see it read from such a descriptor, and by its next wait the array may be gone.
+	u64 channel = !settings.watches_calls && by_thread && multiple->kind > MULTIPLE_EPOLL ? channel_in_use() : 0;
+	if (channel) {
+		multiple->kind = MULTIPLE_NONE;
+		send_waited_on(shared, task, state, id_of_file(0, channel), NO_DESCRIPTOR);
 	}
 	if (multiple->kind != MULTIPLE_EPOLL)
 		return;

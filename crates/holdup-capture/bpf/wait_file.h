@@ -6,10 +6,12 @@
 
 #define KNOWN_FILES 4096
 #define SOCKFS_MAGIC 0x534f434b
+#define ANON_INODE_MAGIC 0x09041934
 #define AF_UNIX 1
 #define AF_INET 2
 #define AF_INET6 10
 #define IPPROTO_TCP 6
+#define TCP_LISTEN 10
 #define MAX_UNIX_PATH 108
 #define MAX_OPENED_PATH 1024
 

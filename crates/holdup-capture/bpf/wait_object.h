@@ -176,7 +176,7 @@ GLOBAL int begin_multiple_wait(struct multiple_wait *multiple)
 
 // The one descriptor that the current thread's poll or select has reported, or -1.
 //
-// This runs at the thread's next system call. If the memory has been used for something else since,
+// This runs when the thread is next seen. If the memory has been used for something else since,
 // it no longer holds what was asked for.
 GLOBAL int end_multiple_wait(struct multiple_wait *multiple)
 {

@@ -9,6 +9,7 @@ struct pt_regs {
 #define RED_ZONE 128
 #define TS_COMPAT 2
 #define PROT_EXEC 4
+#define MAP_ANONYMOUS 0x20
 #define SHM_EXEC 0100000
 
 enum {
@@ -45,11 +46,21 @@ INLINE u64 thread_pointer(struct task_struct *task)
 	return task->thread.fsbase;
 }
 
-INLINE bool maps_code(struct pt_regs *regs, long call)
+// The last word of an interrupt's stack holds the stack pointer that it was entered with.
+INLINE u64 irq_stack_link(u64 top)
 {
-	if (call == SYS_mmap || call == SYS_mprotect || call == SYS_pkey_mprotect)
-		return regs->dx & PROT_EXEC;
-	return call == SYS_shmat && (regs->dx & SHM_EXEC);
+	return top - 8;
+}
+
+enum mapping_call { MAPS_NO_FILE, MAPS_FILE, MAPS_FILE_AS_CODE, MAKES_CODE };
+
+INLINE enum mapping_call mapping_call(struct pt_regs *regs, long call)
+{
+	if (call == SYS_mmap && !(regs->r10 & MAP_ANONYMOUS))
+		return regs->dx & PROT_EXEC ? MAPS_FILE_AS_CODE : MAPS_FILE;
+	if (call == SYS_mprotect || call == SYS_pkey_mprotect)
+		return regs->dx & PROT_EXEC ? MAKES_CODE : MAPS_NO_FILE;
+	return call == SYS_shmat && regs->dx & SHM_EXEC ? MAPS_FILE_AS_CODE : MAPS_NO_FILE;
 }
 
 // The calls that take the caller's stack away before they are over.

@@ -1,10 +1,12 @@
 //! Benchmarks beside the peers, printed as Markdown tables. They trace only what they start.
 
+mod bursts;
 mod files;
 mod funcs;
 mod offwake;
 mod others;
 mod process;
+mod servers;
 mod table;
 mod trace;
 mod why;
@@ -22,6 +24,7 @@ type Benchmark = (&'static str, fn(&Bench) -> Result<()>);
 const BENCHMARKS: &[Benchmark] = &[
     ("switch", offwake::switch),
     ("why-switch", why::switch),
+    ("wakers", why::wakers),
     ("why-report", why::report),
     ("hang", why::hang),
     ("hit", funcs::hit),
@@ -30,7 +33,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("start", offwake::start),
     ("trace-dat", files::trace_dat),
     ("perf-data", files::perf_data),
-    ("server", others::server),
+    ("server", servers::redis),
+    ("postgres", servers::postgres),
+    ("bursts", bursts::whole_stacks),
     ("bystander", others::bystander),
     ("scaling", offwake::scaling),
 ];

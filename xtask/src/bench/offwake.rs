@@ -59,8 +59,12 @@ pub fn switch(bench: &Bench) -> Result<()> {
 }
 
 pub fn start(bench: &Bench) -> Result<()> {
-    let run = || Ok(bench.measure(tool(bench.holdup(), "offwake -- true"))?.sample());
-    let contenders = vec![contender("holdup offwake -- true", run)];
+    let run = |arguments| {
+        contender(format!("holdup {arguments}"), move || {
+            Ok(bench.measure(tool(bench.holdup(), arguments))?.sample())
+        })
+    };
+    let contenders = ["offwake -- true", "why -- true"].map(run).into();
     bench.compare(Comparison { title: "Start and stop", measure: "s", baseline: None, contenders })
 }
 

@@ -14,7 +14,7 @@ use super::Bench;
 use super::table::Sample;
 
 /// The peers do not say when they are ready.
-const ATTACHING: Duration = Duration::from_millis(1500);
+const ATTACHING: Duration = Duration::from_millis(700);
 
 /// A command whose words hold no spaces.
 pub fn tool(program: impl AsRef<Path>, arguments: &str) -> Command {

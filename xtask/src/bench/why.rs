@@ -30,6 +30,26 @@ pub fn switch(bench: &Bench) -> Result<()> {
     })
 }
 
+pub fn wakers(bench: &Bench) -> Result<()> {
+    let cases = [
+        ("A switch over a pipe", PING_PONG),
+        ("A switch over loopback TCP", "pingpong-tcp 40000"),
+        ("A wakeup by a timer", "pingpong-timer 60000 32"),
+    ];
+    cases.into_iter().try_for_each(|(title, workload)| {
+        bench.compare(Comparison {
+            title,
+            measure: "us each",
+            baseline: bench.untraced(workload),
+            contenders: vec![
+                contender("offcputime -p", || bench.per_operation(workload, Some(&offcputime))),
+                bench.holdup_on("holdup offwake", "offwake", workload),
+                bench.holdup_on("holdup why", "why", workload),
+            ],
+        })
+    })
+}
+
 pub fn report(bench: &Bench) -> Result<()> {
     // Each build reads its own recording, since an older one may not know the format.
     let folder = || bench.file(if bench.is_others_turn.get() { "other" } else { "" });

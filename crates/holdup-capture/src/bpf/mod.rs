@@ -1,13 +1,17 @@
 //! Loading a BPF object and attaching its hooks. Dropping the object detaches them all.
 
+mod kernel_types;
 #[cfg(test)]
 mod layouts;
 mod mapped;
 mod raw;
+mod raw_btf;
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Mutex;
+use std::thread;
 
 use aya::maps::{Map, MapData, MapError};
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, ProgramFd};
@@ -15,9 +19,12 @@ use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 
 use aya_obj::btf::BtfKind;
 
+use self::kernel_types::KernelTypes;
 pub(crate) use self::mapped::Mapped;
 pub(crate) use self::raw::{create, create_ring, set_inner_map};
 use crate::{CaptureError, requirements};
+
+const CANNOT_LIST: &str = "cannot list the threads";
 
 /// A committed object, built from `bpf/NAME.bpf.c`.
 macro_rules! object_bytes {
@@ -43,30 +50,38 @@ pub(crate) struct Spec<'a> {
 
 pub(crate) struct Object {
     pub ebpf: Ebpf,
+    /// The kernel's functions and tracepoints, under its own ids.
     pub btf: Btf,
+    /// The kernel's types that the object reads.
+    pub types: Btf,
     /// Programs that aya has let go of and that links keep running, for their statistics.
     pub unloaded: Vec<ProgramFd>,
 }
 
 /// The slow first part of loading an object, which does not depend on its settings.
-pub(crate) struct Loader {
-    btf: Btf,
-    loader: EbpfLoader<'static>,
-}
+pub(crate) struct Loader(KernelTypes);
 
 impl Loader {
-    pub fn new() -> Result<Self, CaptureError> {
+    pub fn new(object: &[u8]) -> Result<Self, CaptureError> {
         requirements::check(&requirements::bpf())?;
-        // Parsed here, because aya would skip relocation in silence if its own attempt failed.
-        let btf = Btf::from_sys_fs().map_err(CaptureError::of("cannot read the kernel's BTF"))?;
-        Ok(Self { btf, loader: EbpfLoader::new() })
+        // Read here, because aya would skip relocation in silence if its own attempt failed.
+        KernelTypes::read(object)
+            .map(Self)
+            .map_err(CaptureError::of("cannot read the kernel's BTF"))
+    }
+
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        self.0.hooks.id_by_type_name_kind(&format!("btf_trace_{name}"), BtfKind::Typedef).is_ok()
     }
 
     /// Creates the maps. No program is loaded yet.
     pub fn load(self, spec: &Spec<'_>) -> Result<Object, CaptureError> {
-        let btf = self.btf;
-        let mut loader: EbpfLoader<'_> = self.loader;
-        loader.btf(Some(&btf)).allow_unsupported_maps().verifier_log_level(VerifierLogLevel::DEBUG);
+        let KernelTypes { hooks: btf, types } = self.0;
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(Some(&types))
+            .allow_unsupported_maps()
+            .verifier_log_level(VerifierLogLevel::DEBUG);
         for &(name, value) in &spec.constants {
             loader.override_global(name, value, true);
         }
@@ -75,13 +90,13 @@ impl Loader {
         }
         let ebpf =
             loader.load(spec.bytes).map_err(CaptureError::of("cannot create the BPF maps"))?;
-        Ok(Object { ebpf, btf, unloaded: Vec::new() })
+        Ok(Object { ebpf, btf, types, unloaded: Vec::new() })
     }
 }
 
 impl Object {
     pub fn load(spec: &Spec<'_>) -> Result<Self, CaptureError> {
-        Loader::new()?.load(spec)
+        Loader::new(spec.bytes)?.load(spec)
     }
 
     pub fn has(&self, program: &str) -> bool {
@@ -91,7 +106,32 @@ impl Object {
     /// Loads a `tp_btf` program, which does not run yet.
     pub fn verify(&mut self, name: &str, tracepoint: &str) -> Result<(), CaptureError> {
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
-        program.load(tracepoint, &self.btf).map_err(load_failure(name))
+        unless_loaded(program.load(tracepoint, &self.btf)).map_err(load_failure(name))
+    }
+
+    /// Loads programs ahead of their use, each with its tracepoint or what it iterates over.
+    /// One that fails does so again when it is used, and is reported then.
+    pub fn verify_side_by_side(&mut self, programs: &[(&str, &str)]) {
+        const THREADS: usize = 4;
+        let wanted = self.ebpf.programs_mut().filter_map(|(name, program)| {
+            Some((program, programs.iter().find(|wanted| wanted.0 == name)?.1))
+        });
+        let (queue, btf) = (Mutex::new(wanted.collect::<Vec<_>>()), &self.btf);
+        let work = || {
+            while let Some((program, target)) = queue.lock().ok().and_then(|mut queue| queue.pop())
+            {
+                let _ = match program {
+                    Program::BtfTracePoint(program) => program.load(target, btf),
+                    Program::Iter(program) => program.load(target, btf),
+                    Program::PerfEvent(program) => program.load(),
+                    _ => Ok(()),
+                };
+            }
+        };
+        thread::scope(|scope| {
+            (1..THREADS).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
+            work();
+        });
     }
 
     /// Loads a `tp_btf` program and attaches it.
@@ -107,7 +147,9 @@ impl Object {
     pub fn for_perf(&mut self, name: &str) -> Result<BorrowedFd<'_>, CaptureError> {
         let loaded = match self.ebpf.program_mut(name) {
             Some(Program::TracePoint(program)) => program.load().and_then(|()| program.fd()),
-            Some(Program::PerfEvent(program)) => program.load().and_then(|()| program.fd()),
+            Some(Program::PerfEvent(program)) => {
+                unless_loaded(program.load()).and_then(|()| program.fd())
+            }
             _ => return Err(missing(name)),
         };
         loaded.map(AsFd::as_fd).map_err(load_failure(name))
@@ -136,10 +178,8 @@ impl Object {
 
     /// Does nothing if it is loaded already.
     pub fn load_iterator_over(&mut self, name: &str, what: &str) -> Result<(), CaptureError> {
-        match program::<Iter>(&mut self.ebpf, name)?.load(what, &self.btf) {
-            Err(ProgramError::AlreadyLoaded) => Ok(()),
-            result => result.map_err(load_failure(name)),
-        }
+        unless_loaded(program::<Iter>(&mut self.ebpf, name)?.load(what, &self.btf))
+            .map_err(load_failure(name))
     }
 
     /// Runs a loaded iterator over every thread in our PID namespace.
@@ -149,17 +189,21 @@ impl Object {
 
     /// The same, for one that writes.
     pub fn read_iterator(&mut self, name: &str) -> Result<Vec<u8>, CaptureError> {
-        let (program, mut written): (&mut Iter, _) = (program(&mut self.ebpf, name)?, Vec::new());
-        let mut run = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
-            let link = program.attach()?;
-            Ok(program.take_link(link)?.into_file()?.read_to_end(&mut written)?)
-        };
-        run().map_err(CaptureError::of("cannot list the threads"))?;
+        let mut written = Vec::new();
+        self.open_iterator(name)?
+            .read_to_end(&mut written)
+            .map_err(CaptureError::of(CANNOT_LIST))?;
         Ok(written)
     }
 
-    pub fn kernel_has_tracepoint(&self, name: &str) -> bool {
-        self.btf.id_by_type_name_kind(&format!("btf_trace_{name}"), BtfKind::Typedef).is_ok()
+    /// The iterator runs as the file is read, until it has written as much as was asked for.
+    pub fn open_iterator(&mut self, name: &str) -> Result<File, CaptureError> {
+        let program: &mut Iter = program(&mut self.ebpf, name)?;
+        let mut open = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
+            let link = program.attach()?;
+            Ok(program.take_link(link)?.into_file()?)
+        };
+        open().map_err(CaptureError::of(CANNOT_LIST))
     }
 
     /// A second handle to a map, as one of aya's typed maps. The object's own stays open for
@@ -228,6 +272,10 @@ where
     &'a mut P: TryFrom<&'a mut Program>,
 {
     ebpf.program_mut(name).and_then(|program| program.try_into().ok()).ok_or_else(|| missing(name))
+}
+
+fn unless_loaded(result: Result<(), ProgramError>) -> Result<(), ProgramError> {
+    if matches!(result, Err(ProgramError::AlreadyLoaded)) { Ok(()) } else { result }
 }
 
 fn missing(name: &str) -> CaptureError {

@@ -4,6 +4,8 @@
 //! copies of them. The distance from one return address to the next is fixed by the first, so the
 //! candidates for it are narrowed with every sighting. A memo checks all that remain, the true one included.
 //!
+//! An interrupt's own stack is entered at a fixed depth on both sides, so it and the thread's count as one.
+//!
 //! A function that aligns its frame has two such distances, a word apart, and nothing read so far
 //! tells which applies. Stacks with the second go under a second key, and the hook tries both.
 
@@ -101,11 +103,12 @@ impl KernelStacks {
         frames: &[u64],
         words: &[u64],
     ) -> (Option<(u64, Vec<Check>)>, bool) {
-        let whole = words.len() as u64 * 8 == record.registers_at.wrapping_sub(record.base);
+        let whole = words.len() as u64
+            == record.irq_words + record.registers_at.wrapping_sub(record.link) / 8;
         let checks = self
             .above_the_hook(frames)
             .filter(|_| whole)
-            .and_then(|frames| self.locate(record.key, frames, words));
+            .and_then(|frames| self.locate(record.key, frames, words, record.interrupt != 0));
         let attempts = self.attempts.entry(record.frames_key).or_default();
         *attempts += if checks.is_some() { 1 } else { MAX_ATTEMPTS / MAX_FAILURES };
         (checks, *attempts < MAX_ATTEMPTS)
@@ -120,11 +123,16 @@ impl KernelStacks {
         (!frames.split_last()?.1.iter().any(is_entry)).then_some(frames)
     }
 
-    fn locate(&mut self, key: u64, frames: &[u64], words: &[u64]) -> Option<(u64, Vec<Check>)> {
-        let (outermost, frames) = frames.split_last()?;
-        if words.last() != Some(outermost)
-            || words.iter().any(|word| self.trampolines.contains(word))
-        {
+    /// A stack that `is_cut` at an interrupt's entry ends anywhere, and any other just below the registers.
+    fn locate(
+        &mut self,
+        key: u64,
+        frames: &[u64],
+        words: &[u64],
+        is_cut: bool,
+    ) -> Option<(u64, Vec<Check>)> {
+        let (frames, outermost) = frames.split_at(frames.len().checked_sub((!is_cut).into())?);
+        if !words.ends_with(outermost) || words.iter().any(|word| self.trampolines.contains(word)) {
             return None;
         }
         let (mut checks, mut realigned) = (Vec::new(), false);
@@ -152,7 +160,7 @@ impl KernelStacks {
             callee = frame;
         }
         // The entry code's return address is found from the top: a random gap may lie below it.
-        checks.push(Check { step: REGISTER_STEP, value: *outermost });
+        checks.extend(outermost.iter().map(|&value| Check { step: REGISTER_STEP, value }));
         Some((key.wrapping_add(realigned.into()), checks))
     }
 }
@@ -162,7 +170,14 @@ mod tests {
     use super::*;
 
     fn steps(kernel: &mut KernelStacks, words: &[u64]) -> Option<Vec<u32>> {
-        Some(kernel.locate(1, &[10, 20, 30], words)?.1.iter().map(|check| check.step).collect())
+        Some(
+            kernel
+                .locate(1, &[10, 20, 30], words, false)?
+                .1
+                .iter()
+                .map(|check| check.step)
+                .collect(),
+        )
     }
 
     #[test]
@@ -184,7 +199,7 @@ mod tests {
             steps(&mut kernel, &[0, 10, 0, 0, 20, 0, 0, 0, 20, 0, 30]),
             Some(vec![1, 4, REGISTER_STEP])
         );
-        let realigned = kernel.locate(1, &[10, 20, 30], &[0, 0, 10, 0, 0, 20, 30]).unwrap();
+        let realigned = kernel.locate(1, &[10, 20, 30], &[0, 0, 10, 0, 0, 20, 30], false).unwrap();
         assert_eq!((realigned.0, realigned.1[0].step), (2, 2));
         // A tracer has replaced the true slot, and only a stale copy is left.
         assert_eq!(steps(&mut kernel, &[0, 10, 20, 0, 99, 0, 30]), None);

@@ -13,6 +13,9 @@ const LIST_STEPS: usize = 32;
 /// From here on a step is a word of `pt_regs`. The first is the word below it.
 pub const REGISTER_STEP: u32 = 0xffff_ff00;
 
+/// Marks a word that points into the stack, and is taken as its distance from the base.
+pub const WITHIN_STACK: u64 = 0xa5 << 56;
+
 const FINAL: u64 = 1 << 63;
 pub const INTERRUPT: u64 = 1 << 32;
 pub const WANTS_COPY: u64 = 1 << 33;

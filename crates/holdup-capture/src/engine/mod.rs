@@ -25,7 +25,9 @@ mod user;
 pub(crate) mod wire;
 mod x86_64;
 
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
+use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
@@ -46,7 +48,7 @@ pub(crate) use self::resolver::Resolver;
 use self::rings::{Reading, Rings};
 pub use self::setup::EngineOptions;
 use self::setup::Loaded;
-pub(crate) use self::setup::{also_trace, in_initial_pid_namespace};
+pub(crate) use self::setup::{Hook, Hooks, IRQ_HOOKS, also_trace, in_initial_pid_namespace};
 use self::sideband::Sideband;
 use self::skips::SkippedHooks;
 use crate::bpf::{Mapped, Object, Spec};
@@ -59,6 +61,9 @@ const BUSY_TICK: Duration = Duration::from_millis(1);
 /// No hook takes this long from reading the clock to reserving its record.
 const IN_FLIGHT: Nanos = Nanos::from_millis(20);
 
+/// The rings are emptied after the iterator has been to this many threads, so that no number of them fills one.
+const VISITED_AT_ONCE: usize = 256;
+
 pub(crate) struct Engine {
     pub object: Object,
     pub resolver: Resolver,
@@ -69,7 +74,8 @@ pub(crate) struct Engine {
     pause: Duration,
     options: EngineOptions,
     overhead: Overhead,
-    resets: u64,
+    /// The iterator over the threads, until it has come to its end.
+    visit: Option<File>,
     cpus_checked: Timestamp,
     lost: LostEvents,
     skips: SkippedHooks,
@@ -82,7 +88,18 @@ impl Engine {
         target: &Target,
         options: EngineOptions,
     ) -> Result<Self, CaptureError> {
-        let Loaded { mut object, rings, kernel } = setup::load(spec, target, options)?;
+        Self::with_hooks(spec, target, options, Hooks::default())
+    }
+
+    /// The same, and attaches the collector's hooks. The kernel verifies all of them side by side.
+    pub fn with_hooks(
+        spec: Spec<'_>,
+        target: &Target,
+        options: EngineOptions,
+        hooks: Hooks<'_>,
+    ) -> Result<Self, CaptureError> {
+        let Loaded { mut object, rings, kernel } = setup::load(spec, target, options, hooks)?;
+        let irq_entries = x86_64::irq_entries(&kernel.symbols);
         let mut spaces = Spaces::live();
         spaces.keep_addresses(options.keep_addresses);
         let processes = options
@@ -105,22 +122,18 @@ impl Engine {
             object,
             pause: Duration::ZERO,
             options,
-            resets: 0,
+            visit: None,
             cpus_checked: now(),
             lost: LostEvents::default(),
             skips: SkippedHooks::default(),
             loss,
         };
         engine.rings.descriptors().try_for_each(|ring| engine.watch(ring))?;
+        engine.shared().irq_entry_start.store(irq_entries.start, Relaxed);
+        engine.shared().irq_entry_end.store(irq_entries.end, Relaxed);
         engine.watch_sideband()?;
         engine.forget_memos();
         Ok(engine)
-    }
-
-    /// For objects that include `waker.h`.
-    pub fn attach_irq_hooks(&mut self) -> Result<(), CaptureError> {
-        self.object.attach("engine_irq_exit", "irq_handler_exit")?;
-        self.object.attach("engine_irq_entry", "irq_handler_entry")
     }
 
     fn shared(&self) -> &wire::Shared {
@@ -145,12 +158,13 @@ impl Engine {
         self.shared().seed.store(RandomState::new().hash_one(0), Relaxed);
     }
 
-    /// Lets the hooks record, and runs `on_existing` for the threads that are already there.
+    /// Lets the hooks record. The next `drain` runs `on_existing` for the threads that are already there.
     pub fn start(&mut self) -> Result<Timestamp, CaptureError> {
         self.skips.start(&self.object);
         let started = now();
         self.shared().started.store(started.0, SeqCst);
-        self.object.iterate(setup::VISITOR).map(|()| started)
+        self.visit = Some(self.object.open_iterator(setup::VISITOR)?);
+        Ok(started)
     }
 
     /// What to wait for before the next `drain`, and for how long at most.
@@ -181,6 +195,19 @@ impl Engine {
             lost: &mut self.lost,
             collector,
         };
+        // A sleeper's stack is read from its memory, and is lost once it wakes. So all of them are
+        // read before the trace is announced, however long that takes.
+        while let Some(visit) = &mut self.visit {
+            match visit.read(&mut [0; VISITED_AT_ONCE]) {
+                Ok(1..) => {}
+                Ok(0) => self.visit = None,
+                Err(error) => {
+                    self.loss.note(LiveNote::ThreadsUnlisted { error: error.to_string() });
+                    self.visit = None;
+                }
+            }
+            self.rings.read_older_than(now(), &mut |record| dispatcher.record(record));
+        }
         let reading = match ended {
             Some(ended) => {
                 let late = self.rings.read_last(|record| dispatcher.record(record));
@@ -238,7 +265,7 @@ impl Engine {
                 processes.reset();
             }
         }
-        if std::mem::replace(&mut self.resets, processes.resets) != processes.resets {
+        if std::mem::take(&mut processes.has_stale_memos) {
             self.forget_memos();
         }
         if reopened {
@@ -247,7 +274,7 @@ impl Engine {
         }
     }
 
-    /// Stops the hooks from recording, and runs `on_remaining` for the threads that are still there.
+    /// Stops the hooks from recording, and the next `drain` runs `on_remaining` for the threads that are left.
     pub fn stop(&mut self) -> Result<Timestamp, CaptureError> {
         if let earlier @ 1.. = self.shared().ended.load(Relaxed) {
             return Ok(Timestamp(earlier));
@@ -255,7 +282,8 @@ impl Engine {
         let ended = now();
         self.shared().ended.store(ended.0, SeqCst);
         self.skips.update(&self.object);
-        self.object.iterate(setup::VISITOR).map(|()| ended)
+        self.visit = Some(self.object.open_iterator(setup::VISITOR)?);
+        Ok(ended)
     }
 
     /// The part of the lost events that are hooks which the kernel skipped, in any thread.

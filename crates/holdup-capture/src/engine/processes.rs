@@ -22,6 +22,8 @@ pub struct Processes {
     pub exited: Vec<Tid>,
     /// How often changes went missing, so that everything had to be read from /proc again.
     pub resets: u64,
+    /// Generated code has taken the place of a file's, which the hooks do not notice.
+    pub has_stale_memos: bool,
     exits: Exits,
     unmapped: Unmapped,
     sweeps_until_census: u32,
@@ -36,6 +38,7 @@ impl Processes {
             sideband,
             exited: Vec::new(),
             resets: 0,
+            has_stale_memos: false,
             exits: Exits::default(),
             unmapped: Unmapped::default(),
             sweeps_until_census: SWEEPS_PER_CENSUS,
@@ -53,7 +56,10 @@ impl Processes {
             self.sideband.queue.pop_front_if(|change| change.0 <= time)
         {
             match change {
-                Change::Map(mapping) => self.spaces.map(pid, mapping),
+                Change::Map(mapping) => {
+                    self.has_stale_memos |= self.spaces.is_generated_over_file(pid, &mapping);
+                    self.spaces.map(pid, mapping)
+                }
                 Change::Exec => self.spaces.exec(pid),
                 Change::Forked { parent } => {
                     self.exits.reused(pid);
@@ -91,7 +97,7 @@ impl Processes {
     }
 
     pub fn reset(&mut self) {
-        self.resets += 1;
+        (self.resets, self.has_stale_memos) = (self.resets + 1, true);
         self.spaces.forget_mappings();
         self.sweeps_until_census = 1;
     }

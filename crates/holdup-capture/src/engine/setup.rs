@@ -10,7 +10,7 @@ use holdup_symbols::UnwindOptions;
 use zerocopy::IntoBytes;
 
 use super::rings::{Layout, Rings, default_buffer};
-use super::{KernelStacks, wire, x86_64};
+use super::{KernelStacks, wire};
 use crate::bpf::{Loader, Object, Spec};
 use crate::{CaptureError, Target};
 
@@ -61,12 +61,67 @@ pub(super) struct Loaded {
     pub kernel: KernelStacks,
 }
 
+/// A program, and the tracepoint that it attaches to.
+pub(crate) type Hook = (&'static str, &'static str);
+
+/// For objects that include `waker.h`.
+pub(crate) const IRQ_HOOKS: [Hook; 2] =
+    [("engine_irq_exit", "irq_handler_exit"), ("engine_irq_entry", "irq_handler_entry")];
+
+/// Together these stand in for a hook on system calls. The newest came with Linux 6.10.
+const INSTEAD_OF_CALLS: [&str; 5] = [
+    "sched_prepare_exec",
+    "mmap_lock_start_locking",
+    "sock_send_length",
+    "sock_recv_length",
+    "writeback_mark_inode_dirty",
+];
+
+/// It is there if the kernel counts each thread's reads and writes.
+const COUNTS_OF_CALLS: &str = "/proc/self/io";
+
+/// A collector's own programs. Hooks are attached in the order of the lists.
+#[derive(Default)]
+pub(crate) struct Hooks<'a> {
+    /// These are left out where the kernel lacks the tracepoint.
+    pub optional: &'a [Hook],
+    /// These are for when the engine hooks system calls, and for when it does not.
+    pub with_calls: &'a [Hook],
+    pub without_calls: &'a [Hook],
+    pub always: &'a [Hook],
+    /// Programs for perf events, which the collector attaches itself.
+    pub for_perf: &'a [&'static str],
+}
+
 pub(super) fn load(
     spec: Spec<'_>,
     target: &Target,
     options: EngineOptions,
+    hooks: Hooks<'_>,
 ) -> Result<Loaded, CaptureError> {
-    let (loader, kernel) = read_the_kernel(options.keep_addresses)?;
+    // The kernel's symbols take about as long to read as all the rest.
+    thread::scope(|scope| {
+        let symbols = thread::Builder::new()
+            .spawn_scoped(scope, || KernelStacks::new(options.keep_addresses))
+            .map_err(CaptureError::of("cannot start a thread"))?;
+        let (object, rings) = load_object(spec, target, options, hooks)?;
+        let kernel = symbols.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Ok(Loaded { object, rings, kernel })
+    })
+}
+
+fn load_object(
+    spec: Spec<'_>,
+    target: &Target,
+    options: EngineOptions,
+    hooks: Hooks<'_>,
+) -> Result<(Object, Rings), CaptureError> {
+    let loader = Loader::new(spec.bytes)?;
+    let watches_calls = hooks.always.iter().any(|hook| hook.1 == "sys_enter")
+        || !hooks.without_calls.is_empty() && !Path::new(COUNTS_OF_CALLS).exists()
+        || !INSTEAD_OF_CALLS.iter().all(|name| loader.has_tracepoint(name));
+    let optional: Vec<_> =
+        hooks.optional.iter().copied().filter(|hook| loader.has_tracepoint(hook.1)).collect();
     let layout = Layout::of_this_machine(options.ring_size)?;
     let inode = |path: &Path| fs::metadata(path).map(|found| found.ino());
     let (kind, listed, cgroup) = match target {
@@ -78,11 +133,8 @@ pub(super) fn load(
         }
         Target::Launched(pid) => (4, vec![pid.0], 0),
     };
-    let irq_entries = x86_64::irq_entries(&kernel.symbols);
     let settings = wire::Settings {
         cgroup,
-        irq_entry_start: irq_entries.start,
-        irq_entry_end: irq_entries.end,
         pid_namespace: pid_namespace(),
         own_pid: std::process::id(),
         target: kind,
@@ -94,6 +146,8 @@ pub(super) fn load(
         user_stacks: options.user_stacks,
         verify: options.verify,
         timed: options.hook_times || options.max_overhead.is_some(),
+        watches_calls,
+        unused: [0; 7],
     };
     let mut spec: Spec<'_> = spec;
     spec.constants.push(("settings", settings.as_bytes()));
@@ -116,30 +170,31 @@ pub(super) fn load(
             )
         })
         .map_err(CaptureError::of("cannot list the targets"))?;
-    let rings = Rings::open(&mut object, layout, |object| attach(object, options))?;
-    Ok(Loaded { object, rings, kernel })
+    let by_calls = if watches_calls { hooks.with_calls } else { hooks.without_calls };
+    let all =
+        [&own_hooks(&object, options, watches_calls), &optional, by_calls, hooks.always].concat();
+    // The hooks send nothing until the engine starts.
+    let rings = Rings::open(&mut object, layout, |object| {
+        let others = hooks.for_perf.iter().map(|&name| (name, ""));
+        object.verify_side_by_side(
+            &all.iter().copied().chain(others).chain([(VISITOR, "task")]).collect::<Vec<_>>(),
+        );
+        object.load_iterator(VISITOR)?;
+        all.iter().try_for_each(|(program, tracepoint)| object.attach(program, tracepoint))
+    })?;
+    Ok((object, rings))
 }
 
-/// The kernel's types and its symbols each take long to read, so they are read side by side.
-fn read_the_kernel(keep_addresses: bool) -> Result<(Loader, KernelStacks), CaptureError> {
-    thread::scope(|scope| {
-        let symbols = thread::Builder::new()
-            .spawn_scoped(scope, || KernelStacks::new(keep_addresses))
-            .map_err(CaptureError::of("cannot start a thread"))?;
-        let loader = Loader::new()?;
-        Ok((loader, symbols.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
-    })
-}
-
-/// The hooks send nothing until the engine starts.
-fn attach(object: &mut Object, options: EngineOptions) -> Result<(), CaptureError> {
-    object.load_iterator(VISITOR)?;
-    object.attach("engine_fork", "sched_process_fork")?;
-    object.attach("engine_exec", "sched_process_exec")?;
-    if options.user_stacks && object.has("engine_sys_enter") {
-        object.attach("engine_sys_enter", "sys_enter")?;
+fn own_hooks(object: &Object, options: EngineOptions, watches_calls: bool) -> Vec<Hook> {
+    let mut hooks =
+        vec![("engine_fork", "sched_process_fork"), ("engine_exec", "sched_process_exec")];
+    if options.user_stacks && !watches_calls {
+        hooks.push(("engine_mmap_lock", "mmap_lock_start_locking"));
+        hooks.push(("engine_prepare_exec", "sched_prepare_exec"));
+    } else if options.user_stacks && object.has("engine_sys_enter") {
+        hooks.push(("engine_sys_enter", "sys_enter"));
     }
-    Ok(())
+    hooks
 }
 
 /// The marks of `bpf/tasks.h`.

@@ -48,7 +48,7 @@ impl Sideband {
         attributes.set_watermark(1);
         attributes.set_mmap(1);
         attributes.set_mmap2(1);
-        attributes.set_build_id(1);
+        // No build ids: on many kernels that flag spills into other tools' recordings, and breaks them.
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
         attributes.set_task(1);
@@ -87,7 +87,9 @@ struct Mmap2 {
     start: u64,
     size: u64,
     offset: u64,
-    identity: [u8; 24],
+    device: [u32; 2],
+    inode: u64,
+    inode_generation: u64,
     protection_and_flags: u64,
 }
 
@@ -95,7 +97,7 @@ fn parse(kind: u32, misc: u32, record: &[u8]) -> Option<(Timestamp, Pid, Change)
     let (body, time) = u64::read_from_suffix(record).ok()?;
     let ([pid, other], rest) = <[u32; 2]>::read_from_prefix(body).ok()?;
     let change = match kind {
-        abi::PERF_RECORD_MMAP2 => mapping(misc, body).map_or(Change::Lost, Change::Map),
+        abi::PERF_RECORD_MMAP2 => mapping(body).map_or(Change::Lost, Change::Map),
         abi::PERF_RECORD_COMM if misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => Change::Exec,
         abi::PERF_RECORD_FORK if pid != other => Change::Forked { parent: Pid(other) },
         abi::PERF_RECORD_EXIT => Change::Exit(Tid(u32::read_from_prefix(rest).ok()?.0)),
@@ -106,17 +108,11 @@ fn parse(kind: u32, misc: u32, record: &[u8]) -> Option<(Timestamp, Pid, Change)
     (pid != 0).then_some((Timestamp(time), Pid(pid), change))
 }
 
-fn mapping(misc: u32, body: &[u8]) -> Option<Mapping> {
+/// Another tool's request for build ids can spill into a record's flags, but never into its fields.
+fn mapping(body: &[u8]) -> Option<Mapping> {
     let (record, path) = Mmap2::read_from_prefix(body).ok()?;
-    let identity = if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
-        Identity::BuildId(record.identity[4..].get(..record.identity[0].into())?.into())
-    } else {
-        let ([major, minor], rest) = <[u32; 2]>::read_from_prefix(&record.identity).ok()?;
-        Identity::Inode {
-            device: u64::from(major) << 32 | u64::from(minor),
-            inode: u64::read_from_prefix(rest).ok()?.0,
-        }
-    };
+    let [major, minor] = record.device.map(u64::from);
+    let identity = Identity::Inode { device: major << 32 | minor, inode: record.inode };
     let path = OsStr::from_bytes(path.split(|&byte| byte == 0).next()?).into();
     Some(Mapping {
         start: record.start,

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use holdup_model::{Gap, Location, Pid, Space, StackId, Stacks, Timestamp};
 use holdup_symbols::{Input, Memory, Register, ReturnProbes, Snapshot, UnwindOptions};
 
-use super::memo::{Check, REGISTER_STEP};
+use super::memo::{Check, REGISTER_STEP, WITHIN_STACK};
 use super::processes::Processes;
 use super::wire::{self, UserStack};
 use super::x86_64::{PtRegs, RED_ZONE};
@@ -78,6 +78,12 @@ fn checks(record: &UserStack, inputs: &[Input]) -> Option<Vec<Check>> {
                 return None;
             }
             Input::Slot(..) => {}
+        }
+    }
+    // Frame pointers differ from thread to thread, but not their distances.
+    for check in &mut checks {
+        if let Some(distance) = check.value.checked_sub(base).filter(|&it| it < record.reach) {
+            check.value = distance | WITHIN_STACK;
         }
     }
     Some(checks)

@@ -37,8 +37,6 @@ pub struct Header {
 #[repr(C)]
 pub struct Settings {
     pub cgroup: u64,
-    pub irq_entry_start: u64,
-    pub irq_entry_end: u64,
     pub pid_namespace: u32,
     pub own_pid: u32,
     pub target: u32,
@@ -50,6 +48,8 @@ pub struct Settings {
     pub user_stacks: bool,
     pub verify: bool,
     pub timed: bool,
+    pub watches_calls: bool,
+    pub unused: [u8; 7],
 }
 
 /// The part before the generations, which only the hooks use.
@@ -59,8 +59,10 @@ pub struct Shared {
     pub started: AtomicU64,
     pub ended: AtomicU64,
     pub seed: AtomicU64,
+    pub irq_entry_start: AtomicU64,
+    pub irq_entry_end: AtomicU64,
     pub shed_stacks: AtomicU32,
-    unused: [u32; 9],
+    unused: [u32; 5],
     pub armed: AtomicU32,
     pub last_ticket: AtomicU32,
     pub lost_events: AtomicU64,
@@ -102,6 +104,8 @@ pub struct UserStack {
     /// Two ranges of addresses, the second often empty.
     pub extents: [[u64; 2]; 2],
     pub flags: u64,
+    /// How far the stack goes beyond the start of the first range.
+    pub reach: u64,
     pub registers: PtRegs,
 }
 
@@ -118,6 +122,9 @@ pub struct KernelStack {
     /// Zero if no copy of the stack came with it.
     pub key: u64,
     pub base: u64,
+    /// The copy has this many words of an interrupt's stack, and then the thread's from `link` on.
+    pub irq_words: u64,
+    pub link: u64,
     pub registers_at: u64,
     pub count: u32,
     pub interrupt: u32,

@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::bpf::{Spec, object_bytes};
 use crate::engine::wire::STACK_LOST;
-use crate::engine::{Delivery, Engine, Resolver};
+use crate::engine::{Delivery, Engine, Hooks, IRQ_HOOKS, Resolver};
 use crate::{CaptureError, EngineOptions, Target};
 
 /// Beyond this many sums, new ones are kept by name and not by thread, so that threads which come
@@ -79,12 +79,11 @@ impl Offwake {
             constants: vec![("filter", filter.as_bytes())],
             sizes: vec![("sums", options.table_size)],
         };
-        let mut engine = Engine::load(spec, target, options.engine)?;
-        if options.wakers {
-            engine.attach_irq_hooks()?;
-            engine.object.attach("offwake_waking", "sched_waking")?;
-        }
-        engine.object.attach("offwake_switch", "sched_switch")?;
+        let wakers = IRQ_HOOKS.into_iter().chain([("offwake_waking", "sched_waking")]);
+        let always: Vec<_> =
+            wakers.filter(|_| options.wakers).chain([("offwake_switch", "sched_switch")]).collect();
+        let hooks = Hooks { always: &always, ..Hooks::default() };
+        let mut engine = Engine::with_hooks(spec, target, options.engine, hooks)?;
         let namer = NamerThread::spawn().map_err(CaptureError::of("cannot start a thread"))?;
         let started = engine.start()?;
         let mut offwake =

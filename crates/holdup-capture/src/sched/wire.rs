@@ -126,6 +126,7 @@ pub struct Asked {
     pub time: u64,
     pub fd: u32,
     pub intake: u32,
+    pub inode: u64,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]

@@ -10,11 +10,24 @@ use zerocopy::IntoBytes;
 
 use self::syscalls::Job;
 use crate::bpf::{Spec, object_bytes};
-use crate::engine::Engine;
+use crate::engine::{Engine, Hook, Hooks, IRQ_HOOKS};
 use crate::sched::wire::Wanted;
 use crate::{CaptureError, EngineOptions, Target};
 
 const SUMS: u32 = 1 << 15;
+
+const SCHEDULER: [Hook; 5] = [
+    ("sched_exec", "sched_process_exec"),
+    ("engine_timer_exit", "hrtimer_expire_exit"),
+    ("engine_timer_entry", "hrtimer_expire_entry"),
+    ("sched_waking", "sched_waking"),
+    ("sched_switch", "sched_switch"),
+];
+const TRAFFIC: [Hook; 3] = [
+    ("engine_socket_sent", "sock_send_length"),
+    ("engine_socket_read", "sock_recv_length"),
+    ("engine_file_written", "writeback_mark_inode_dirty"),
+];
 
 pub struct Needs<'a> {
     pub scheduler: Wanted,
@@ -34,35 +47,33 @@ pub fn load(
         constants: vec![("wanted", scheduler.as_bytes()), ("job", job.as_bytes())],
         sizes: vec![("sums", if job.sums { SUMS } else { 1 })],
     };
-    let mut engine = Engine::load(spec, target, options)?;
     let has_calls = job.lines || job.sums || job.events;
     let times_call_waits = job.lines || job.kernel_stacks;
+    let when = |is_needed, hooks: &[Hook]| if is_needed { hooks.to_vec() } else { Vec::new() };
+    let always = [
+        when(scheduler.events || times_call_waits, &IRQ_HOOKS),
+        when(scheduler.events, &SCHEDULER),
+        when(scheduler.follow, &[("sched_follow", "sys_exit")]),
+        when(
+            times_call_waits,
+            &[("trace_waking", "sched_waking"), ("trace_switch", "sched_switch")],
+        ),
+        when(has_calls, &[("trace_exit", "sys_exit"), ("trace_enter", "sys_enter")]),
+    ];
+    let hooks = Hooks {
+        // Linux 5.19 brought it.
+        optional: &when(scheduler.events, &[("engine_contention", "contention_begin")]),
+        with_calls: &when(
+            options.user_stacks && !has_calls,
+            &[("engine_watch_calls", "sys_enter")],
+        ),
+        without_calls: &when(scheduler.events, &TRAFFIC),
+        always: &always.concat(),
+        for_perf: if scheduler.events { &["sched_major_fault", "sched_sample"] } else { &[] },
+    };
+    let engine = Engine::with_hooks(spec, target, options, hooks)?;
     if has_calls {
         syscalls::choose(&engine.object, calls)?;
-    }
-    if scheduler.events || times_call_waits {
-        engine.attach_irq_hooks()?;
-    }
-    // Linux 5.19 brought it.
-    let sees_locks = scheduler.events && engine.object.kernel_has_tracepoint("contention_begin");
-    let hooks = [
-        ("engine_contention", "contention_begin", sees_locks),
-        ("engine_watch_calls", "sys_enter", options.user_stacks && !has_calls),
-        ("sched_exec", "sched_process_exec", scheduler.events),
-        ("engine_timer_exit", "hrtimer_expire_exit", scheduler.events),
-        ("engine_timer_entry", "hrtimer_expire_entry", scheduler.events),
-        ("sched_waking", "sched_waking", scheduler.events),
-        ("sched_switch", "sched_switch", scheduler.events),
-        ("sched_follow", "sys_exit", scheduler.follow),
-        ("trace_waking", "sched_waking", times_call_waits),
-        ("trace_switch", "sched_switch", times_call_waits),
-        ("trace_exit", "sys_exit", has_calls),
-        ("trace_enter", "sys_enter", has_calls),
-    ];
-    for (program, tracepoint, is_needed) in hooks {
-        if is_needed {
-            engine.object.attach(program, tracepoint)?;
-        }
     }
     Ok(engine)
 }

@@ -7,6 +7,7 @@ pub enum LiveNote {
     PidNamespace,
     UnseenSwitches { switches: u64 },
     ThreadsWithoutState { threads: u64 },
+    ThreadsUnlisted { error: String },
     Undecodable { records: u64 },
     LostByRing { rings: u32, size: u32, groups: Vec<GroupLoss> },
     NoKernelNames { problem: String },

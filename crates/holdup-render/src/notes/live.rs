@@ -14,6 +14,9 @@ pub(super) fn words(note: &LiveNote) -> String {
         LiveNote::ThreadsWithoutState { threads } => {
             format!("{threads} threads were not traced: the kernel had no memory for their state.")
         }
+        LiveNote::ThreadsUnlisted { error } => {
+            format!("Threads are missing, because the kernel stopped listing them: {error}.")
+        }
         LiveNote::Undecodable { records } => format!(
             "{records} of the lost events were records that holdup could not decode, which is a \
              bug in holdup."

@@ -100,6 +100,11 @@ impl Spaces {
         self.processes.entry(pid).or_insert_with(|| Process::unseen(pid)).map(mapping);
     }
 
+    /// Whether a new mapping without a file lies where frames have been found in one.
+    pub fn is_generated_over_file(&self, pid: Pid, mapping: &Mapping) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.is_generated_over_file(mapping))
+    }
+
     /// A new process, not a new thread.
     pub fn fork(&mut self, parent: Pid, child: Pid) {
         let process =

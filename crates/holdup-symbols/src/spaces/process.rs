@@ -96,6 +96,13 @@ impl Process {
         self.regions.insert(mapping.start, Region { mapping, module: None });
     }
 
+    pub fn is_generated_over_file(&self, new: &Mapping) -> bool {
+        let below = self.regions.range(..new.end).rev().map(|(_, region)| region);
+        let mut replaced = below.take_while(|old| old.mapping.end > new.start);
+        new.backing() == Backing::Anonymous
+            && replaced.any(|old| old.module.is_some() && old.mapping.backing() == Backing::File)
+    }
+
     /// The mappings that a frame has landed in, each with the module that it keeps open.
     pub fn open_mappings(&self) -> impl Iterator<Item = (ModuleIndex, Range<u64>)> {
         let regions = self.regions.values();

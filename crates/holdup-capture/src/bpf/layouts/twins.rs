@@ -89,9 +89,9 @@ pub fn of(object: &str) -> Vec<Twin> {
 fn of_engine() -> Vec<Twin> {
     vec![
         twin!("header", engine::Header: kind lost time),
-        twin!("settings", engine::Settings: cgroup irq_entry_start irq_entry_end pid_namespace own_pid
-            target rings cpus ring_size max_copy follow_children user_stacks verify timed),
-        twin!("shared", engine::Shared: started ended seed shed_stacks armed last_ticket lost_events
+        twin!("settings", engine::Settings: cgroup pid_namespace own_pid
+            target rings cpus ring_size max_copy follow_children user_stacks verify timed watches_calls),
+        twin!("shared", engine::Shared: started ended seed irq_entry_start irq_entry_end shed_stacks armed last_ticket lost_events
             lost_threads unseen_switches)
         .until("unused_too"),
         twin!("piece", engine::Piece: header ticket size address).until("bytes"),
@@ -100,8 +100,8 @@ fn of_engine() -> Vec<Twin> {
         twin!("user_stack_record", engine::UserStack: header ticket pid tid claimed key initial_sp switches,
             "extent.from" => [extents[0][0]], "extent.to" => [extents[0][1]],
             "extent.other_from" => [extents[1][0]], "extent.other_to" => [extents[1][1]],
-            "extent.flags" => [flags], "regs" => [registers]),
-        twin!("kernel_stack_record", engine::KernelStack: header ticket tid claimed frames_key key base
+            "extent.flags" => [flags], "extent.reach" => [reach], "regs" => [registers]),
+        twin!("kernel_stack_record", engine::KernelStack: header ticket tid claimed frames_key key base irq_words link
             count interrupt, "regs" => [registers_at])
         .until("frames"),
         twin!("waker", engine::Waker: tid user kernel kind comm).optional(),
@@ -139,7 +139,7 @@ fn of_scheduler() -> Vec<Twin> {
         twin!("exec_record", sched::Exec: head former_tid),
         twin!("found_record", sched::Found: head state join_address wait),
         twin!("waited_on_record", sched::WaitedOn: head file asked),
-        twin!("asked", sched::Asked: time fd intake),
+        twin!("asked", sched::Asked: time fd intake inode),
         twin!("timer_record", sched::TimerDue: head due behind_timer),
         twin!("resumed_record", sched::Resumed: head since),
         twin!("wait", sched::Wait: kind operation id),

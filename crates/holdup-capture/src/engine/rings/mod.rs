@@ -30,7 +30,6 @@ pub struct Rings {
     merge: Merge<RingReader>,
     layout: Layout,
     lost_by_ring: Mapped<AtomicU64>,
-    is_first_read: bool,
 }
 
 /// Why `Rings::read` returned.
@@ -71,7 +70,6 @@ impl Rings {
             merge: Merge::new(readers.map_err(CaptureError::of("cannot set up the BPF rings"))?),
             layout,
             lost_by_ring: object.map_array("lost_by_ring")?,
-            is_first_read: true,
         })
     }
 
@@ -81,9 +79,6 @@ impl Rings {
 
     /// Passes on the records that have come, in order. `began` is the present time.
     pub fn read(&mut self, began: Timestamp, mut each: impl FnMut(&[u8])) -> Reading {
-        if std::mem::take(&mut self.is_first_read) {
-            self.read_older_than(began, &mut each);
-        }
         loop {
             for _ in 0..256 {
                 match self.merge.advance() {
@@ -98,10 +93,8 @@ impl Rings {
         }
     }
 
-    /// The stacks of the threads that were asleep at the start are read from their memory, and are
-    /// lost once they wake. So all of them are read before the trace is announced, however long
-    /// that takes. What a ring holds is the bound.
-    fn read_older_than(&mut self, limit: Timestamp, each: &mut impl FnMut(&[u8])) {
+    /// Takes as long as it takes. What a ring holds is the bound.
+    pub fn read_older_than(&mut self, limit: Timestamp, each: &mut impl FnMut(&[u8])) {
         loop {
             match self.merge.advance() {
                 Next::Record(ring) => {

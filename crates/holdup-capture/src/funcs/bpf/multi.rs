@@ -86,7 +86,7 @@ pub(super) fn load(
         attributes.__bindgen_anon_7.btf = types.as_ptr() as u64;
         attributes.__bindgen_anon_7.btf_size = types.len() as u32;
     })?;
-    parsed.relocate_btf(&object.btf)?;
+    parsed.relocate_btf(&object.types)?;
     let (maps, code) =
         (std::mem::take(&mut parsed.maps), parsed.functions.keys().map(|key| key.0).collect());
     let descriptor = |name: &str| match object.ebpf.map(name)? {

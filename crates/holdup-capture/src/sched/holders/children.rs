@@ -25,7 +25,7 @@ pub fn resolve(waiter: &ThreadSight, wanted: Children, threads: &Threads) -> Fin
     };
     let holders = processes(threads.below(waiter.process()).filter(is_wanted).map(|it| it.pid));
     let only = match &holders {
-        Holders::Processes(pids) if pids.len() == 1 => Some(pids[0]),
+        Holders::Processes(pids) if matches!(wanted, Children::One(_)) => Some(pids[0]),
         _ => None,
     };
     // Another thread of the parent could start one more.

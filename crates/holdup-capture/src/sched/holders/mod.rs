@@ -57,7 +57,7 @@ enum Awaited {
         operation: i32,
     },
     Thread(Tid),
-    /// The child, if there is only one.
+    /// The child, if it asks for one in particular.
     Child(Option<Pid>),
     KernelLock {
         key: u64,

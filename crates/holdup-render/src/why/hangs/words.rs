@@ -49,6 +49,11 @@ pub fn holder(waiter: &Party, holder: &Party) -> String {
 pub fn in_cycle(waiter: &Party, next: &Party) -> String {
     let who = if next.tid == waiter.tid { "it alone".to_owned() } else { name(next) };
     match waiter.on.as_ref().map(|on| on.kind) {
+        Some(ObjectKind::Child)
+            if waiter.on.as_ref().is_some_and(|on| on.name.as_str() == "any child") =>
+        {
+            format!("{}, such as {who}", doing(waiter))
+        }
         Some(ObjectKind::Child | ObjectKind::Thread) => doing(waiter),
         Some(ObjectKind::Lock) if next.tid == waiter.tid => {
             format!("{}, which it holds itself", doing(waiter))

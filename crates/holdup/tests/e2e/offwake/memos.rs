@@ -135,3 +135,49 @@ fn callers_hidden_by_a_return_probe_are_told_apart() {
         assert!(report.note("differed").is_none_or(|note| note.ends_with(": 0 differed.")));
     }
 }
+
+/// How many stacks were recognised by a memo, all of them rightly, and how many waits there were.
+fn remembered(flags: &[&str], command: &[&str]) -> (u64, u64) {
+    let report = offwake_command(&[&["--verify-stacks"], flags].concat(), command);
+    let note = report.note("remembered stacks").unwrap();
+    assert!(note.ends_with(": 0 differed."), "{note}");
+    (note.split(' ').nth(1).unwrap().parse().unwrap(), count(&report.all()))
+}
+
+#[test]
+fn threads_share_their_memos_and_a_jits_mprotect_keeps_them() {
+    if !live() {
+        return;
+    }
+    // Each thread is at each of its places once, and each of the JIT's sleeps follows an mprotect.
+    for mode in ["threads", "jit"] {
+        let (hits, _) = remembered(&["-U", "--no-waker"], &[&workload("bursts"), mode, "1000"]);
+        assert!(hits >= 500, "{mode}: {hits}");
+    }
+}
+
+#[test]
+fn wakers_in_interrupts_and_softirqs_have_their_kernel_stacks_remembered() {
+    if !live() {
+        return;
+    }
+    // A sleeper's own kernel stack gives at most one hit for each sleep.
+    for program in ["pingpong-tcp", "pingpong-timer"] {
+        let (hits, sleeps) =
+            remembered(&["-K", "--state", "1"], &[&workload(program), "2000", "4"]);
+        assert!(sleeps > 1000 && hits > sleeps * 3 / 2, "{program}: {hits} in {sleeps} sleeps");
+    }
+}
+
+#[test]
+fn attaching_to_more_threads_than_the_ring_holds_loses_no_stack() {
+    if !crate::run::live_on_host() {
+        return;
+    }
+    let crowd = crate::attach::Waiting::start("bursts", &["crowd", "5000"]);
+    let flags = ["why", "--json", "--buffer", "1M", "--for", "10ms", "-p", &crowd.pid()];
+    let report = crate::run::holdup(&flags).ok().json();
+    let blocked = crate::why::list(&report, "still_blocked").iter();
+    let whole = blocked.filter(|thread| crate::run::passes_through(&thread["stack"], &["visit"]));
+    assert_eq!((whole.count(), &report["lost"]), (5000, &0.into()));
+}
