@@ -1,7 +1,8 @@
 //! Debug files from debuginfod servers, kept in the user's cache.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use holdup_model::{Loss, Module, NameNote};
 use holdup_symbols::Names;
 
+use crate::output::Destination;
 use crate::{Usage, notice};
 
 const CONNECT: Duration = Duration::from_secs(10);
@@ -64,10 +66,14 @@ fn download(url: &str, folder: &Path, path: &Path, module: &Module) -> Result<bo
         response => response?,
     };
     fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    let to = Destination::check(path)?;
+    let pending = to.begin()?;
+    let mut draft = pending.file()?;
     io::copy(&mut response.body_mut().with_config().limit(MAX_DOWNLOAD).reader(), &mut draft)?;
-    if Names::build_id_of(draft.path()) != module.build_id {
+    if Names::build_id_of(format!("/proc/self/fd/{}", draft.as_raw_fd()).as_ref())
+        != module.build_id
+    {
         bail!("it sent a file with another build id");
     }
-    draft.persist(path).map(|_: File| true).context("cannot keep the file")
+    pending.commit().map(|()| true)
 }

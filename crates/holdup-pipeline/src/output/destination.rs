@@ -4,18 +4,20 @@
 //! time, and never through a link that belongs to another user.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{File, Metadata};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{
-    AtFlags, CWD, FileType, Mode, OFlags, fstat, fstatfs, openat, readlinkat, renameat, unlinkat,
+    AtFlags, CWD, FileType, Mode, OFlags, fstat, fstatfs, openat, readlinkat, statat,
 };
 use rustix::io::Errno;
 
-use crate::live::Caller;
+use super::draft::{Draft, is_ours};
 
 /// The kernel's own limit.
 const MAX_LINKS: u32 = 40;
@@ -47,58 +49,64 @@ impl Destination {
         failure(&self.path)
     }
 
-    pub fn begin(&self) -> Result<Pending<'_>> {
-        self.begin_with_mode(0o666)
+    /// Whether it would replace this file.
+    pub fn is(&self, file: &Metadata) -> bool {
+        let existing = match &self.place {
+            Place::Entry { folder, name } => statat(folder, name, AtFlags::SYMLINK_NOFOLLOW),
+            Place::Stream(stream) => fstat(stream),
+        };
+        file.is_file()
+            && existing.is_ok_and(|old| (old.st_dev, old.st_ino) == (file.dev(), file.ino()))
     }
 
-    /// Starts the new file beside the old one. Under sudo it belongs to the caller.
-    pub fn begin_with_mode(&self, mode: u32) -> Result<Pending<'_>> {
-        let begin = || -> Result<_> {
-            let folder = match &self.place {
-                Place::Entry { folder, .. } => folder,
-                Place::Stream(file) => {
-                    return Ok(Pending { to: self, file: file.try_clone()?, draft: None });
-                }
-            };
-            let draft = format!(".holdup-{}-{}", std::process::id(), holdup_capture::now().0);
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let file = File::from(openat(folder, &draft, flags, Mode::from_raw_mode(mode))?);
-            if let Some(caller) = Caller::behind_sudo() {
-                // Some file systems have no owners.
-                let _ = std::os::unix::fs::fchown(&file, Some(caller.uid), Some(caller.gid));
+    pub fn begin(&self) -> Result<Pending<'_>> {
+        self.start(Draft::report)
+    }
+
+    /// For a file that only its owner may read, and that is written on after an early `commit`.
+    pub fn begin_private(&self) -> Result<Pending<'_>> {
+        self.start(Draft::private)
+    }
+
+    fn start<'a>(
+        &'a self,
+        draft: impl Fn(&'a OwnedFd, &'a OsStr) -> io::Result<Draft<'a>>,
+    ) -> Result<Pending<'a>> {
+        let body = match &self.place {
+            Place::Entry { folder, name } => {
+                Body::Draft(draft(folder, name).with_context(|| self.failure())?)
             }
-            Ok(Pending { to: self, file, draft: Some(draft) })
+            Place::Stream(file) => Body::Stream(file),
         };
-        begin().with_context(|| self.failure())
+        Ok(Pending { to: self, body })
     }
 }
 
-/// A file under construction. Dropped without `commit`, it leaves no trace.
+/// A file under construction. Without `commit`, it leaves no trace.
 pub struct Pending<'a> {
     to: &'a Destination,
-    file: File,
-    draft: Option<String>,
+    body: Body<'a>,
+}
+
+enum Body<'a> {
+    Draft(Draft<'a>),
+    Stream(&'a File),
 }
 
 impl Pending<'_> {
-    /// A handle to write to. It stays good after `commit`.
+    /// A handle to write to.
     pub fn file(&self) -> Result<File> {
-        self.file.try_clone().with_context(|| self.to.failure())
+        let file = match &self.body {
+            Body::Draft(draft) => draft.file(),
+            Body::Stream(file) => file,
+        };
+        file.try_clone().with_context(|| self.to.failure())
     }
 
-    pub fn commit(mut self) -> Result<()> {
-        if let (Place::Entry { folder, name }, Some(draft)) = (&self.to.place, &self.draft) {
-            renameat(folder, draft, folder, name).with_context(|| self.to.failure())?;
-            self.draft = None;
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Pending<'_> {
-    fn drop(&mut self) {
-        if let (Place::Entry { folder, .. }, Some(draft)) = (&self.to.place, &self.draft) {
-            let _ = unlinkat(folder, draft, AtFlags::empty());
+    pub fn commit(self) -> Result<()> {
+        match self.body {
+            Body::Draft(draft) => draft.commit().with_context(|| self.to.failure()),
+            Body::Stream(_) => Ok(()),
         }
     }
 }
@@ -155,10 +163,4 @@ fn locate(path: &Path) -> Result<Place> {
         }
     }
     bail!("it is a folder; name a file")
-}
-
-fn is_ours(owner: u32) -> bool {
-    owner == 0
-        || owner == rustix::process::geteuid().as_raw()
-        || Caller::behind_sudo().is_some_and(|c| c.uid == owner)
 }

@@ -1,8 +1,11 @@
 //! Where a report goes: standard output, and files in the formats that their endings name.
 
 mod destination;
+mod draft;
 
+use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use anstream::{AutoStream, StripStream};
@@ -29,6 +32,31 @@ impl Outputs {
         let files = paths.iter().map(|path| Ok((Format::of(path), Destination::check(path)?)));
         let host = Some(Name::from_bytes(rustix::system::uname().nodename().to_bytes()));
         Ok(Self { stdout, files: files.collect::<Result<_>>()?, host })
+    }
+
+    /// Refuses an output that would take the place of a file that is read.
+    pub fn check_apart_from(&self, input: &Metadata) -> Result<()> {
+        match self.files.iter().find(|(_, to)| to.is(input)) {
+            Some((_, to)) => bail!(Usage(format!(
+                "{}: it is one of the inputs; choose another name",
+                to.failure()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The same for a FILE of the command line, which may be a folder of inputs, or `-`.
+    pub fn check_apart_from_path(&self, input: &Path) -> Result<()> {
+        let own = match input == Path::new("-") {
+            true => {
+                io::stdin().as_fd().try_clone_to_owned().and_then(|fd| File::from(fd).metadata())
+            }
+            false => input.metadata(),
+        };
+        let inside = fs::read_dir(input).into_iter().flatten().flatten();
+        // Whoever reads an input says why it cannot be read.
+        let all = inside.map(|entry| entry.path().metadata()).chain([own]);
+        all.flatten().try_for_each(|input| self.check_apart_from(&input))
     }
 
     pub fn formats(&self) -> impl Iterator<Item = Format> {

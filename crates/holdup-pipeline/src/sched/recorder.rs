@@ -138,7 +138,7 @@ fn write(
 
 /// The file takes its name at once, so that a crash leaves it where the user will look.
 fn create(to: &Destination, header: &Header) -> Result<Writer<File>> {
-    let pending = to.begin_with_mode(0o600)?;
+    let pending = to.begin_private()?;
     let writer = Writer::new(pending.file()?, header).with_context(|| to.failure())?;
     pending.commit().map(|()| writer)
 }

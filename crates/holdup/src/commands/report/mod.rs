@@ -103,6 +103,8 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let outputs = Outputs { host: None, ..args.output.open()? };
+    let mut read = args.files.iter().map(PathBuf::as_path).chain(args.input.options().kallsyms);
+    read.try_for_each(|input| outputs.check_apart_from_path(input))?;
     holdup_pipeline::live::raise_file_limit();
     if args.diff {
         return diff::run(args, &outputs);

@@ -2,6 +2,7 @@
 
 pub mod page;
 mod planted;
+mod replacing;
 
 use std::path::Path;
 use std::process::Command;
