@@ -11,6 +11,9 @@
 //   hits N      tiny() N times
 //   pushes N    pusher() N times
 //   renamed     a function that the compiler clones, and one that it inlines
+// A function that is exported is timed at its own exits, and most others behind their calls.
+// build: calls
+// build: calls-exported -rdynamic
 #include "plant.h"
 #include <setjmp.h>
 #include <sys/wait.h>

@@ -15,12 +15,24 @@ struct signal_struct___anchors {
 	struct {
 		int counter;
 	} __attribute__((preserve_access_index)) live;
+	int group_exit_code;
 	unsigned int flags;
 } __attribute__((preserve_access_index));
 
 struct task_struct___anchors {
 	struct signal_struct___anchors *signal;
 } __attribute__((preserve_access_index));
+
+INLINE struct signal_struct___anchors *group_of(struct task_struct *task)
+{
+	return BPF_CORE_READ((struct task_struct___anchors *)task, signal);
+}
+
+INLINE bool is_group_exit(struct task_struct *task)
+{
+	struct signal_struct___anchors *group = group_of(task);
+	return BPF_CORE_READ(group, flags) & SIGNAL_GROUP_EXIT;
+}
 
 RECORD(RECORD_PROBES_ENDED, FIRST_OWN_RECORD + 2, struct process_record)
 
@@ -45,8 +57,8 @@ int funcs_exit(u64 *ctx)
 	// A thread that was killed goes with its process, or makes way for an exec.
 	if (!anchor || *anchor != ids.tid || task->flags & PF_SIGNALED)
 		return 0;
-	struct signal_struct___anchors *group = BPF_CORE_READ((struct task_struct___anchors *)task, signal);
-	if (BPF_CORE_READ(group, live.counter) && !(BPF_CORE_READ(group, flags) & SIGNAL_GROUP_EXIT))
+	struct signal_struct___anchors *group = group_of(task);
+	if (BPF_CORE_READ(group, live.counter) && !is_group_exit(task))
 		send_probes_ended(ids.pid);
 	return 0;
 }

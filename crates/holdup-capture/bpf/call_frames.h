@@ -40,6 +40,11 @@ struct thread {
 	u64 off_cpu;
 	// For each level: the time that higher ones took, and when the present one began, less off_cpu.
 	u64 interrupts[LEVELS], interrupted[LEVELS];
+	// The position and path of its innermost call in `call_table.h`, which the frames are inside.
+	s64 top;
+	u64 path;
+	// The time of the outermost frames since that call last heard of it.
+	u64 kernel_time;
 	struct frame frames[MAX_DEPTH];
 };
 
@@ -49,7 +54,8 @@ MAP(blank_thread, ARRAY, u32, struct thread);
 MAP(counters, ARRAY, u32, u64);
 
 // The unpaired calls are those of traced threads that lack an end and are not counted as cut.
-enum { COUNT_THREADS, COUNT_MISSED_SWITCHES, COUNT_UNPAIRED };
+// A stray hit is one of a probe on an exit that no profiled call was passing.
+enum { COUNT_THREADS, COUNT_MISSED_SWITCHES, COUNT_UNPAIRED, COUNT_STRAY_HITS };
 
 #define FRAME(thread, index) (&(thread)->frames[(index) & (MAX_DEPTH - 1)])
 
@@ -88,6 +94,11 @@ INLINE void remove_thread(u64 task)
 		add_to_counter(COUNT_THREADS, -1);
 }
 
+INLINE bool is_in_call(struct thread *thread)
+{
+	return thread->depth || thread->top;
+}
+
 // For a thread that is sure to be running. If its switch-in was missed, it was off the CPU for all
 // the time that the scheduler has not charged it with, which is right to within a tick.
 INLINE void catch_up(struct thread *thread)
@@ -96,7 +107,7 @@ INLINE void catch_up(struct thread *thread)
 		u64 ran = bpf_get_current_task_btf()->se.sum_exec_runtime - thread->runtime;
 		thread->off_cpu += less(bpf_ktime_get_ns() - thread->left, ran);
 		thread->left = 0;
-		add_to_counter(COUNT_MISSED_SWITCHES, thread->depth > 0);
+		add_to_counter(COUNT_MISSED_SWITCHES, is_in_call(thread));
 	}
 }
 
@@ -143,6 +154,57 @@ GLOBAL int abandon_down_to(struct thread *thread, u32 depth, u64 now)
 	return 0;
 }
 
+// The key of a call's path in the tree, which it adds if it is new.
+GLOBAL u64 path_of(u64 parent, u32 id)
+{
+	if (!job.tree || id >= job.functions)
+		return 0;
+	struct path path = { parent, id };
+	// Equal arguments cancel out in `mix`, so the id never meets a small number there.
+	u64 key = mix(mix(~0ull, parent), id) | 1;
+	if (!bpf_map_lookup_elem(&paths, &key))
+		bpf_map_update_elem(&paths, &key, &path, BPF_NOEXIST);
+	return key;
+}
+
+INLINE void start_clocks(struct thread *thread, struct frame *frame)
+{
+	frame->off_cpu = thread->off_cpu;
+	frame->interrupts = thread->interrupts[frame->level & (LEVELS - 1)];
+	frame->start = bpf_ktime_get_ns();
+}
+
+INLINE struct span read_clocks(struct thread *thread, struct frame *frame, u64 now)
+{
+	struct span span = { less(now, frame->start), thread->off_cpu - frame->off_cpu,
+			     thread->interrupts[frame->level & (LEVELS - 1)] - frame->interrupts };
+	// The thread may have been held up between reading the time and reading its clocks.
+	span.off_cpu -= less(span.off_cpu, span.ns);
+	span.interrupts -= less(span.interrupts, span.ns - span.off_cpu);
+	return span;
+}
+
+// Adds a call to its function's row and to its path.
+GLOBAL int add_ended_call(struct frame *frame, struct span *span, u32 tid)
+{
+	if (!frame || !span)
+		return 0;
+	struct span fresh = { less(span->ns, frame->counted.ns), less(span->off_cpu, frame->counted.off_cpu),
+			      less(span->interrupts, frame->counted.interrupts) };
+	u64 own = less(span->ns - span->interrupts, frame->callees);
+	struct row *row = row_of(frame->function, tid);
+	if (row)
+		add_call(row, span->ns, own, &fresh);
+	u64 key = frame->path;
+	struct path *path = job.tree ? bpf_map_lookup_elem(&paths, &key) : NULL;
+	if (path) {
+		ADD(path->hits, 1);
+		ADD(path->total, span->ns);
+		ADD(path->own, own);
+	}
+	return 0;
+}
+
 GLOBAL int open_call(struct thread *thread, u32 id, u64 sp, int in_user_code)
 {
 	if (!thread)
@@ -161,15 +223,9 @@ GLOBAL int open_call(struct thread *thread, u32 id, u64 sp, int in_user_code)
 	struct frame *frame = FRAME(thread, index);
 	u32 level = thread->level < LEVELS ? thread->level : LEVELS - 1;
 	*frame = (struct frame){ .sp = sp, .function = id, .level = level, .in_user_code = in_user_code };
-	if (job.tree && id < job.functions) {
-		struct path path = { index ? FRAME(thread, index - 1)->path : 0, id };
-		u64 key = frame->path = mix(path.parent + 1, id + 1) | 1;
-		if (!bpf_map_lookup_elem(&paths, &key))
-			bpf_map_update_elem(&paths, &key, &path, BPF_NOEXIST);
-	}
-	frame->off_cpu = thread->off_cpu;
-	frame->interrupts = thread->interrupts[level & (LEVELS - 1)];
-	frame->start = bpf_ktime_get_ns();
+	if (job.tree)
+		frame->path = path_of(index ? FRAME(thread, index - 1)->path : thread->path, id);
+	start_clocks(thread, frame);
 	return 0;
 }
 
@@ -180,24 +236,10 @@ GLOBAL u64 close_call(struct thread *thread, u64 now)
 		return 0;
 	u32 index = thread->depth - 1;
 	struct frame *frame = FRAME(thread, index);
-	struct span span = { less(now, frame->start), thread->off_cpu - frame->off_cpu,
-			     thread->interrupts[frame->level & (LEVELS - 1)] - frame->interrupts };
-	// The thread may have been held up between reading the time and reading its clocks.
-	span.off_cpu -= less(span.off_cpu, span.ns);
-	span.interrupts -= less(span.interrupts, span.ns - span.off_cpu);
-	struct span fresh = { less(span.ns, frame->counted.ns), less(span.off_cpu, frame->counted.off_cpu),
-			      less(span.interrupts, frame->counted.interrupts) };
-	u64 own = less(span.ns - span.interrupts, frame->callees);
-	struct row *row = row_of(frame->function, thread->ids.tid);
-	if (row)
-		add_call(row, span.ns, own, &fresh);
-	u64 key = frame->path;
-	struct path *path = job.tree ? bpf_map_lookup_elem(&paths, &key) : NULL;
-	if (path) {
-		ADD(path->hits, 1);
-		ADD(path->total, span.ns);
-		ADD(path->own, own);
-	}
+	struct span span = read_clocks(thread, frame, now);
+	add_ended_call(frame, &span, thread->ids.tid);
+	if (!index && !frame->level && thread->top)
+		thread->kernel_time += span.ns - span.interrupts;
 	if (index && FRAME(thread, index - 1)->level == frame->level)
 		FRAME(thread, index - 1)->callees += span.ns - span.interrupts;
 	count_in_outer_call(thread, index, &span);

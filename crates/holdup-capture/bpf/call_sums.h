@@ -23,6 +23,8 @@ struct span {
 
 struct row {
 	u64 hits;
+	// Calls whose ends could not be seen. They are not among the hits.
+	u64 only_counted;
 	struct span total;
 	u64 own, sum;
 	// The sum of squares is high * 2^32 + low.
@@ -41,6 +43,10 @@ struct function {
 	u64 cut, longest_cut;
 	// Calls too deep to time, inside a timed call of the same function.
 	u64 untimed;
+	// Calls in `call_table.h` that have neither ended nor been cut.
+	u64 open;
+	// Whether a call has ended that was not on one thread's running stack all the time.
+	u64 has_switched;
 	// Longest first.
 	u64 slowest[SLOWEST];
 };

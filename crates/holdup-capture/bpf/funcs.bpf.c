@@ -8,8 +8,9 @@ struct task_own {
 #include "kernel_stack.h"
 #include "user_stack.h"
 
-#include "call_frames.h"
 #include "call_anchors.h"
+#include "call_deaths.h"
+#include "call_exits.h"
 
 #define KERNEL_STACK_SIZE (16 * 1024)
 // A return pops its address, and on 32-bit x86 perhaps a word more.
@@ -20,6 +21,8 @@ struct slow_call {
 	u32 function, tid, user, kernel;
 	u64 ns;
 	char comm[16];
+	// Where the user stack was taken: before the return, or so many bytes behind the call.
+	u32 is_inside, behind_call;
 };
 RECORD(RECORD_SLOW_CALL, FIRST_OWN_RECORD, struct slow_call)
 RECORD(RECORD_CHILD, FIRST_OWN_RECORD + 1, struct process_record)
@@ -49,10 +52,20 @@ INLINE struct thread *entering(u32 function)
 	return NULL;
 }
 
-INLINE void send_slow_call(void *ctx, struct thread *thread, u32 function, u64 ns, bool in_user_code)
+// A thread that is in no call keeps its room unless others may need it.
+INLINE void release(struct thread *thread)
+{
+	if (!is_in_call(thread) && !thread->level && add_to_counter(COUNT_THREADS, 0) > job.crowd)
+		remove_thread(bpf_get_current_task());
+}
+
+INLINE void send_slow_call(void *ctx, struct thread *thread, u32 function, u64 ns, bool in_user_code, bool is_inside,
+			   u32 behind_call)
 {
 	struct task_state *state = state_of(bpf_get_current_task_btf());
 	struct slow_call record = { .function = function, .tid = thread->ids.tid, .ns = ns };
+	record.is_inside = is_inside;
+	record.behind_call = behind_call;
 	record.kernel = in_user_code ? STACK_NONE : kernel_stack(ctx, state, NO_SITE);
 	record.user = user_stack(state);
 	bpf_get_current_comm(record.comm, sizeof(record.comm));
@@ -90,9 +103,8 @@ INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, u64 slack, b
 		abandon_down_to(thread, index + 1, 0);
 	u64 ns = close_call(thread, now);
 	if (stacks && !measuring && is_among_slowest(function, ns))
-		send_slow_call(ctx, thread, function, ns, in_user_code);
-	if (!index && !thread->level && add_to_counter(COUNT_THREADS, 0) > job.crowd)
-		remove_thread(address);
+		send_slow_call(ctx, thread, function, ns, in_user_code, false, 0);
+	release(thread);
 	return 0;
 }
 
@@ -109,22 +121,84 @@ GLOBAL int drop_left_calls(struct thread *thread, u64 sp)
 	return 0;
 }
 
-// A uprobe's cookie has the function's id and, above it, the process that it was placed for. Before
-// Linux 6.13 a return runs the probes of all processes.
+// The upper half of a uprobe's cookie is the process that it was placed for. A hit can run the
+// probes of other processes too.
+INLINE struct thread *probed_thread(u32 function, u64 cookie)
+{
+	struct thread *thread = entering(function);
+	if (!thread || (cookie >> 32 && cookie >> 32 != thread->ids.pid))
+		return NULL;
+	u64 address_space = address_space_id(bpf_get_current_task_btf()->mm);
+	if (thread->address_space != address_space) {
+		give_up_all(thread, 0, true);
+		abandon_down_to(thread, 0, 0);
+		thread->address_space = address_space;
+	}
+	catch_up(thread);
+	thread->level = thread->skipped = 0;
+	return thread;
+}
+
+INLINE void end_calls(struct hit *hit, struct thread *thread, struct site *site, u32 links, bool is_inside, bool stacks)
+{
+	s64 first = position_of(hit->place - (is_inside ? 0 : RETURN_ADDRESS_SIZE), 0);
+	struct ended ended = {};
+	for (u32 done = 0; done < MAX_LINKS && done < links; done++)
+		if (end_call(hit, thread, first + links - 1 - done, &ended) && stacks &&
+		    ended.function < job.functions && is_among_slowest(ended.function, ended.ns))
+			send_slow_call(NULL, thread, ended.function, ended.ns, true, is_inside, site->behind_call);
+}
+
+// The lower half of the cookie is the site.
+INLINE int pass_site(struct pt_regs *regs, bool stacks)
+{
+	struct hit hit = { .now = bpf_ktime_get_ns(), .ip = regs->ip };
+	u64 cookie = bpf_get_attach_cookie(regs), sp = regs->sp;
+	u32 index = cookie, links = 0;
+	struct site *site = bpf_map_lookup_elem(&sites, &index);
+	struct thread *thread = site ? probed_thread(site->function, cookie) : NULL;
+	if (!site || !thread)
+		return 0;
+	if (thread->kernel_time)
+		settle_kernel_time(thread);
+	hit.stack = own_stack(thread);
+	if (site->flags & SITE_GO)
+		find_goroutine(&hit.stack, goroutine_register(regs), sp);
+	hit.place = sp - hit.stack.base;
+	bpf_probe_read_user(&hit.return_address, sizeof(hit.return_address), (void *)sp);
+
+	bool is_stray = !(site->flags & (SITE_ENTRY | SITE_COUNTS));
+	if (site->flags & SITE_AFTER_CALL && (links = ending_after_call(&hit, site))) {
+		end_calls(&hit, thread, site, links, false, stacks);
+		is_stray = false;
+	}
+	if (site->flags & SITE_ENTRY)
+		on_entry(&hit, thread, site);
+	if (site->flags & SITE_COUNTS)
+		count_without_time(site->function, thread->ids.tid);
+	if (site->flags & SITE_RETURN && (links = ending_at_return(&hit, site))) {
+		if (site->flags & SITE_ENTRY)
+			hit.now = bpf_ktime_get_ns();
+		end_calls(&hit, thread, site, links, true, stacks);
+		is_stray = false;
+	}
+	if (site->flags & SITE_JUMP && jump_is_taken(regs->flags, site->condition) && on_jump(&hit, site))
+		is_stray = false;
+	if (is_stray)
+		add_to_counter(COUNT_STRAY_HITS, 1);
+	keep_top(&hit.stack, thread);
+	release(thread);
+	return 0;
+}
+
+// With return probes, the lower half of the cookie is the function's id.
 SEC("uprobe")
 int funcs_user_entry(struct pt_regs *regs)
 {
 	u64 cookie = bpf_get_attach_cookie(regs), sp = regs->sp;
-	struct thread *thread = entering(cookie);
-	if (!thread || (cookie >> 32 && cookie >> 32 != thread->ids.pid))
+	struct thread *thread = probed_thread(cookie, cookie);
+	if (!thread)
 		return 0;
-	u64 address_space = address_space_id(bpf_get_current_task_btf()->mm);
-	if (thread->address_space != address_space) {
-		thread->address_space = address_space;
-		abandon_down_to(thread, 0, 0);
-	}
-	catch_up(thread);
-	thread->level = thread->skipped = 0;
 	if (thread->depth && FRAME(thread, thread->depth - 1)->sp <= sp)
 		drop_left_calls(thread, sp);
 	return open_call(thread, cookie, sp, true);
@@ -208,6 +282,7 @@ INLINE int leave_by_kretprobe(void *ctx, bool stacks)
 	SEC(section) int name(void *ctx) { return leave_function(ctx, false); } \
 	SEC(section) int name##_stacks(void *ctx) { return leave_function(ctx, true); }
 
+RETURN_HOOKS("uprobe", funcs_user_site, pass_site)
 RETURN_HOOKS("uretprobe", funcs_user_return, leave_user_function)
 RETURN_HOOKS("fexit", funcs_fexit, leave_by_fexit)
 RETURN_HOOKS("kretprobe", funcs_kretprobe, leave_by_kretprobe)
@@ -230,7 +305,10 @@ int funcs_switch(u64 *ctx)
 		leaving->left = now = now ?: bpf_ktime_get_ns();
 		if (prev->__state & TASK_DEAD && tracing()) {
 			abandon_down_to(leaving, 0, now);
+			give_up_all(leaving, now, is_group_exit(prev));
 			remove_thread(ctx[1]);
+		} else if (leaving->top) {
+			mark_overwritten(leaving);
 		}
 	}
 	return 0;
@@ -240,7 +318,7 @@ INLINE int enter_interrupt(void)
 {
 	struct thread *thread = thread_at(bpf_get_current_task());
 	u32 level = thread ? thread->level++ : LEVELS;
-	if (thread && level < LEVELS - 1 && thread->depth)
+	if (thread && level < LEVELS - 1 && is_in_call(thread))
 		thread->interrupted[level & (LEVELS - 1)] = bpf_ktime_get_ns() - thread->off_cpu;
 	return 0;
 }

@@ -22,6 +22,8 @@ pub struct FunctionTable {
     pub slowest: BTreeMap<Name, Vec<SlowCall>>,
     /// Hits by function and then by caller, from sources that name the caller.
     pub callers: BTreeMap<Name, BTreeMap<Name, u64>>,
+    /// Hits of the probes on exits that no profiled call was passing. They only cost time.
+    pub stray_hits: u64,
     pub stacks: Stacks,
     pub loss: Loss,
 }
@@ -101,6 +103,14 @@ impl FunctionTable {
         }
     }
 
+    /// For a function whose calls were not always on one thread, whose clocks then say nothing.
+    pub fn forget_thread_clocks(&mut self, function: &Name) {
+        let all = self.parts.values_mut().chain([&mut self.rows]);
+        for tally in all.filter_map(|rows| rows.get_mut(function)) {
+            (tally.off_cpu, tally.interrupts) = (None, None);
+        }
+    }
+
     /// The rows and parts of the calls that ended after `earlier`, a table of the same run.
     pub fn since(&self, earlier: &Self) -> Self {
         let less = |rows: &Rows, earlier: Option<&Rows>| -> Rows {
@@ -116,6 +126,7 @@ impl FunctionTable {
         Self {
             rows: less(&self.rows, Some(&earlier.rows)),
             parts: parts.filter(|(_, rows)| !rows.is_empty()).collect(),
+            stray_hits: self.stray_hits.saturating_sub(earlier.stray_hits),
             loss: Loss { events, notes: Vec::new() },
             ..Self::default()
         }

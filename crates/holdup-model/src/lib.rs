@@ -33,7 +33,7 @@ pub use kernel_frames::FrameRole;
 pub use latency::{Heading, Hold, LatencySink, NoiseSource, Sampled, Section, Step, StepKind};
 pub use loss::*;
 pub use name::Name;
-pub use nearest::{nearest, stem};
+pub use nearest::{list, nearest, stem};
 pub use object::{CommandLine, ObjectKind, WaitObject};
 pub use profile::{Profile, Unit, Waker, WeightedStack};
 pub use stack::{

@@ -1,4 +1,4 @@
-//! What a name that matched nothing could have meant.
+//! Names in sentences: short lists, and what a name that matched nothing could have meant.
 
 const SUGGESTIONS: usize = 5;
 /// Below this similarity a name is no suggestion.
@@ -26,6 +26,17 @@ pub fn nearest<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> St
         String::new()
     } else {
         format!("; the nearest names are {}", names.join(", "))
+    }
+}
+
+/// A few names for a sentence.
+pub fn list(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    const LISTED: usize = 5;
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(LISTED).map(|name| name.to_string()).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
     }
 }
 

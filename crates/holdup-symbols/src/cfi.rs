@@ -1,10 +1,12 @@
 //! A file's `.eh_frame`: for each address, how to get from a frame to its caller's.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, Expression,
-    LittleEndian, Pointer, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    FrameDescriptionEntry, LittleEndian, Pointer, RegisterRule, UnwindContext, UnwindExpression,
+    UnwindSection,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,6 +21,13 @@ pub(crate) struct Rule {
     pub saved: Vec<(Register, RegisterRule<usize>)>,
     /// The "caller" was interrupted by a signal, so its address is exact and no return address.
     pub signal: bool,
+}
+
+/// The code that one entry describes, which is a function or a part of one.
+pub(crate) struct Covered {
+    pub addresses: Range<u64>,
+    /// An exception can enter it in the middle.
+    pub has_landing_pads: bool,
 }
 
 enum Index {
@@ -84,8 +93,14 @@ impl Table {
         at.get(&section(&self.frames)).ok()
     }
 
-    fn compile(&self, address: u64) -> Option<Rule> {
-        let frames = section(&self.frames);
+    pub fn covering(&self, address: u64) -> Option<Covered> {
+        let entry = self.entry(address).filter(|entry| entry.contains(address))?;
+        let addresses = entry.initial_address()..entry.end_address();
+        Some(Covered { addresses, has_landing_pads: entry.lsda().is_some() })
+    }
+
+    /// The last entry that starts at or before the address.
+    fn entry(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {
         let offset = match &self.index {
             Index::Header(header) => {
                 let header = EhFrameHdr::new(header, LittleEndian).parse(&self.bases, 8).ok()?;
@@ -96,9 +111,13 @@ impl Table {
                 entries[..entries.partition_point(|entry| entry.0 <= address)].last()?.1
             }
         };
-        let entry = frames
+        section(&self.frames)
             .fde_from_offset(&self.bases, EhFrameOffset(offset), EhFrame::cie_from_offset)
-            .ok()?;
+            .ok()
+    }
+
+    fn compile(&self, address: u64) -> Option<Rule> {
+        let (frames, entry) = (section(&self.frames), self.entry(address)?);
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(&frames, &self.bases, &mut context, address).ok()?;

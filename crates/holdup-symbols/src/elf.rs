@@ -127,6 +127,21 @@ impl Elf {
         self.bytes.fill(self.loaded_from(address)?.offset, &mut code).map(|()| code)
     }
 
+    /// At most `size` bytes of code, if that is what is at the address.
+    pub fn code_from(&self, address: u64, size: u64) -> Option<Vec<u8>> {
+        let mut code = self.headers.segments.iter().filter(|segment| segment.1);
+        let span = code.find_map(|segment| segment.0.rest_from(address))?;
+        address.checked_add(size).and_then(|_| self.bytes.read(span.offset, span.size.min(size)))
+    }
+
+    /// Each loaded segment's address, its contents if they can be read, and whether it is code.
+    pub fn segments(&self) -> impl Iterator<Item = (u64, Option<Vec<u8>>, bool)> {
+        self.headers.segments.iter().map(|&(span, is_code)| {
+            let end = span.address.checked_add(span.size);
+            (span.address, end.and_then(|_| self.bytes.read(span.offset, span.size)), is_code)
+        })
+    }
+
     /// What is loaded from `address` to the end of its segment, for files without section headers.
     pub fn rest_of_segment(&self, address: u64) -> Option<Vec<u8>> {
         self.loaded_from(address).and_then(|span| self.bytes.read(span.offset, span.size))

@@ -7,9 +7,12 @@
 mod binary;
 mod bytes;
 mod cfi;
+mod code;
 mod debug_file;
 mod dwarf;
+mod dynamic;
 mod elf;
+mod go;
 mod inlined;
 mod mapping;
 mod namer;
@@ -23,6 +26,10 @@ mod unwind;
 mod variables;
 mod x86_64;
 
+pub use code::{
+    Callers, Code, Condition, Destination, Doubt, Entry, Exits, Jump, Operand, ReturnSite,
+};
+pub use dynamic::{Dynamic, Export};
 pub use holdup_model::{KernelSymbol, KernelSymbols};
 pub use mapping::{Identity, Mapping};
 pub use namer::{Absorbed, LateName, Namer, NamerThread, StackUpdate};

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 use holdup_model::Name;
@@ -9,16 +10,15 @@ use holdup_model::Name;
 use crate::binary::Binary;
 use crate::elf::Elf;
 use crate::symtab::{SymbolTable, demangle};
-use crate::{dwarf, inlined};
+use crate::{Entry, code, dwarf, inlined};
 
-/// One name of a function. Aliases share an offset.
+/// One name of a function. Aliases share an address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
     /// As the linker spells it.
     pub symbol: Name,
     pub demangled: Name,
-    /// In the file, which is how a uprobe is placed.
-    pub offset: u64,
+    pub address: u64,
     /// It only chooses, at load time, which other function does the work.
     pub is_ifunc: bool,
     /// The program starts here, so there is no return address.
@@ -40,10 +40,10 @@ impl Program {
     pub fn functions(&self) -> Vec<Function> {
         let elf = &self.binary.elf;
         let function = |(address, name, is_ifunc)| {
-            Some(Function {
+            elf.offset_of(address).map(|_| Function {
                 symbol: Name::from_bytes(name),
                 demangled: demangle(name),
-                offset: elf.offset_of(address)?,
+                address,
                 is_ifunc,
                 is_entry: address == elf.entry(),
             })
@@ -51,9 +51,17 @@ impl Program {
         self.symbols.functions().filter_map(function).collect()
     }
 
-    /// The first bytes of the code at a file offset.
-    pub fn code(&self, offset: u64) -> Option<[u8; 2]> {
-        self.binary.elf.code(self.binary.elf.address_of(offset)?)
+    /// `None` if the function starts with instructions that the kernel cannot probe.
+    pub fn entry(&self, function: u64) -> Option<Entry> {
+        code::entry(self.elf(), function)
+    }
+
+    pub(crate) fn elf(&self) -> &Elf {
+        &self.binary.elf
+    }
+
+    pub(crate) fn symbols(&self) -> &SymbolTable {
+        &self.symbols
     }
 
     /// Whether only the functions that it exports have names.
@@ -64,6 +72,19 @@ impl Program {
     pub fn is_go(&self) -> bool {
         let sections = [".go.buildinfo", ".note.go.buildid", ".gopclntab"];
         sections.iter().any(|name| self.binary.elf.section_addresses(name).is_some())
+    }
+
+    /// The addresses of what Go compiled, as far as they are told apart from C code.
+    pub(crate) fn go_code(&self) -> Range<u64> {
+        if !self.is_go() {
+            return 0..0;
+        }
+        let marker = |name: &[u8]| self.symbols.functions().find(|f| f.1 == name).map(|f| f.0);
+        marker(b"runtime.text").unwrap_or(0)..marker(b"runtime.etext").unwrap_or(u64::MAX)
+    }
+
+    pub fn uses_longjmp(&self) -> bool {
+        self.imports(b"longjmp") || self.imports(b"longjmp_chk")
     }
 
     /// Whether it has a function whose name ends so.

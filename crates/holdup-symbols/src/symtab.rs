@@ -1,6 +1,7 @@
 //! Function symbols, from any number of symbol tables of one binary.
 
 use std::fmt;
+use std::ops::Range;
 
 use holdup_model::Name;
 use object::LittleEndian as Le;
@@ -8,6 +9,7 @@ use object::elf::{STB_GLOBAL, STB_WEAK, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, Sym
 use object::read::elf::Sym;
 
 use crate::elf::Elf;
+use crate::go;
 
 /// Longer names are cut, and so not demangled: a hostile one could take very long.
 const MAX_NAME: usize = 4096;
@@ -45,6 +47,9 @@ impl SymbolTable {
                     _ => {}
                 }
             }
+            if elf.section_addresses(".symtab").is_none() {
+                table.add_go(elf);
+            }
         }
         let mut entries = std::mem::take(&mut table.entries);
         entries.sort_unstable_by_key(|entry| entry.start);
@@ -71,6 +76,15 @@ impl SymbolTable {
             name: symbol.st_name(Le),
             binding: symbol.st_bind(),
             kind: symbol.st_type(),
+        }));
+        self.strings.push(strings);
+    }
+
+    fn add_go(&mut self, elf: &Elf) {
+        let Some((functions, strings)) = go::functions(elf) else { return };
+        self.entries.extend(functions.into_iter().map(|go::GoFunction { start, size, name }| {
+            let table = self.strings.len() as u8;
+            Entry { start, size, table, name, binding: STB_GLOBAL, kind: STT_FUNC }
         }));
         self.strings.push(strings);
     }
@@ -102,6 +116,13 @@ impl SymbolTable {
     pub fn functions(&self) -> impl Iterator<Item = (u64, &[u8], bool)> {
         let functions = self.entries.iter().filter(|entry| entry.kind != STT_NOTYPE);
         functions.map(|entry| (entry.start, self.name(entry), entry.kind == STT_GNU_IFUNC))
+    }
+
+    /// The addresses of the function that contains this one, if its symbol states a size.
+    pub fn extent(&self, address: u64) -> Option<Range<u64>> {
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        let sized = before.iter().rev().take(64).find(|entry| entry.size > 0)?;
+        Some(sized.start..sized.start.checked_add(sized.size)?).filter(|all| all.contains(&address))
     }
 
     /// The function that contains the address, and how far into it that is.

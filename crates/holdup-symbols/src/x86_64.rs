@@ -32,6 +32,9 @@ impl Register {
 /// Indexed by [`Register`]. `None` where the source did not record one.
 pub type Registers = [Option<u64>; Register::COUNT];
 
+pub(crate) const RELOCATION_RELATIVE: u32 = object::elf::R_X86_64_RELATIVE;
+pub(crate) const RELOCATION_BY_RESOLVER: u32 = object::elf::R_X86_64_IRELATIVE;
+
 pub(crate) const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// `mov $SYS_rt_sigreturn, %rax; syscall`, for trampolines that have no unwind table.

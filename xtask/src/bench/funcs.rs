@@ -12,15 +12,21 @@ use super::table::{Comparison, Sample, contender};
 
 pub fn hit(bench: &Bench) -> Result<()> {
     let cases = [
-        ("A hit of a user function that starts with a push", "pusher", "calls pushes 500000"),
+        ("A hit of a user function that starts with a push", "pusher", "calls pushes 200000"),
         (
             "A hit of a user function whose first instruction is single-stepped",
             "tiny",
-            "calls hits 200000",
+            "calls hits 50000",
+        ),
+        (
+            "A hit of an exported function that starts with a push, whose return is single-stepped",
+            "pusher",
+            "calls-exported pushes 50000",
         ),
     ];
     cases.into_iter().try_for_each(|(title, function, workload)| {
-        let probe = format!("{}:{function}", holdup_lab::workload("calls"));
+        let program = workload.split(' ').next().unwrap_or(workload);
+        let probe = format!("{}:{function}", holdup_lab::workload(program));
         let script = format!(
             "uprobe:{probe} {{ @start[tid] = nsecs; }} \
              uretprobe:{probe} /@start[tid]/ {{ @ns = hist(nsecs - @start[tid]); delete(@start[tid]); }}"
@@ -31,9 +37,11 @@ pub fn hit(bench: &Bench) -> Result<()> {
             command
         };
         let arguments = format!("funcs :{function}");
+        let with_return_probes = format!("{arguments} --return-probes");
         let contenders = vec![
             contender("bpftrace uprobe and uretprobe", || bench.per_operation(workload, Some(&bpftrace))),
             bench.holdup_on("holdup funcs", &arguments, workload),
+            bench.holdup_on("holdup funcs --return-probes", &with_return_probes, workload),
         ];
         bench.compare(Comparison { title, measure: "us a hit", baseline: bench.untraced(workload), contenders })
     })

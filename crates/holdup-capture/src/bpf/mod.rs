@@ -215,6 +215,7 @@ impl Object {
         let Some(
             Map::Array(data)
             | Map::HashMap(data)
+            | Map::LruHashMap(data)
             | Map::PerCpuArray(data)
             | Map::PerCpuHashMap(data)
             | Map::RingBuf(data),

@@ -10,19 +10,20 @@ mod graph;
 mod probe;
 mod profiler;
 mod threads;
+mod user_file;
 
-use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use holdup_model::{Detail, FunctionTable, HitCost, Name};
+use holdup_model::{Detail, FunctionTable, HitCost};
 
 pub use available::KernelFunction;
-pub use bpf::{BpfBackend, KernelHook};
+pub use bpf::{BpfBackend, KernelHook, MAX_USER_FUNCTIONS};
 pub use graph::GraphBackend;
 pub use probe::{probe_graph, probe_kernel_hooks, probe_profiler, probe_uprobes};
 pub use profiler::{ProfilerBackend, ProfilerOptions};
 pub use threads::live_thread;
+pub use user_file::{JumpTarget, Owner, Site, SiteEntry, SiteExit, Timing, UserFile, UserFunction};
 
 use crate::{CaptureError, Target};
 
@@ -32,6 +33,8 @@ pub struct Job {
     pub kernel: Vec<KernelFunction>,
     pub available: Vec<KernelFunction>,
     pub user: Vec<UserFile>,
+    /// User functions are timed by replacing their return addresses, and not by probing their sites.
+    pub return_probes: bool,
     pub detail: Detail,
 }
 
@@ -40,20 +43,6 @@ impl Job {
     fn yardstick(&self) -> Option<&KernelFunction> {
         self.available.iter().find(|function| function.name == cost::KERNEL_FUNCTION)
     }
-}
-
-pub struct UserFile {
-    pub name: Name,
-    /// Held open, so that the probes go into the file whose symbols were read.
-    pub file: File,
-    pub functions: Vec<UserFunction>,
-}
-
-pub struct UserFunction {
-    pub name: Name,
-    pub offset: u64,
-    /// Its first bytes, which decide what a hit costs.
-    pub code: [u8; 2],
 }
 
 /// How the functions are hooked.

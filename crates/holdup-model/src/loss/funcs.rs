@@ -1,6 +1,6 @@
 //! What profiling functions has to tell the reader.
 
-use crate::{Name, Nanos};
+use crate::{Name, Nanos, Pid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum FuncsNote {
@@ -19,6 +19,13 @@ pub enum FuncsNote {
     NotHooked { functions: String },
     Inlined { functions: String },
     Hazard { file: Name, hazard: &'static str },
+    ExitsUnknown { functions: String },
+    LeftOutOfSight { functions: String },
+    Switched { functions: String },
+    StrayHits { hits: u64 },
+    Killed { pid: Pid, comm: Name, signal: String },
+    Failed { pid: Pid, comm: Name, status: i32 },
+    MoreDied { processes: u64 },
     Longjmp { file: Name },
     Stopped { after: Nanos, why: String },
     KernelRefused { functions: String },

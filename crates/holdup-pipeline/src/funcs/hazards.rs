@@ -1,4 +1,4 @@
-//! The functions and programs that a return probe would break.
+//! The functions and programs that a probe would misread or break.
 
 use holdup_model::{FuncsNote, Loss, Name};
 use holdup_symbols::{Function, Program};
@@ -6,20 +6,21 @@ use wildmatch::WildMatch;
 
 use crate::notice;
 
-/// A return probe replaces the return address. These functions have none, or use it themselves.
-const UNSAFE: [(&str, &[&str]); 4] = [
-    (
-        "is not entered by a call",
-        &[
-            "*.cold",
-            "*.cold.*",
-            "_start",
-            "__restore_rt",
-            "_dl_runtime_*",
-            "_dl_start_user",
-            "__start_context",
-        ],
-    ),
+const NOT_CALLED: (&str, &[&str]) = (
+    "is not entered by a call",
+    &[
+        "*.cold",
+        "*.cold.*",
+        "_start",
+        "__restore_rt",
+        "_dl_runtime_*",
+        "_dl_start_user",
+        "__start_context",
+    ],
+);
+
+/// A return probe replaces the return address, and these functions use it themselves.
+const USE_RETURN_ADDRESS: [(&str, &[&str]); 3] = [
     (
         "returns twice, or on another stack",
         &[
@@ -64,16 +65,17 @@ const UNSAFE: [(&str, &[&str]); 4] = [
 pub struct Hazards(Vec<(&'static str, WildMatch)>);
 
 impl Hazards {
-    pub fn new() -> Self {
-        let globs =
-            UNSAFE.iter().flat_map(|(why, globs)| globs.iter().map(move |glob| (*why, glob)));
+    pub fn new(return_probes: bool) -> Self {
+        let kinds =
+            [&NOT_CALLED].into_iter().chain(USE_RETURN_ADDRESS.iter().filter(|_| return_probes));
+        let globs = kinds.flat_map(|(why, globs)| globs.iter().map(move |glob| (*why, glob)));
         Self(globs.map(|(why, glob)| (why, WildMatch::new(glob))).collect())
     }
 
     /// Why a function, given by all its names, cannot be profiled.
     pub fn of(&self, aliases: &[Function]) -> Option<&'static str> {
         aliases.iter().find_map(|function| match function {
-            Function { is_entry: true, .. } => Some(UNSAFE[0].0),
+            Function { is_entry: true, .. } => Some(NOT_CALLED.0),
             Function { is_ifunc: true, .. } => {
                 Some("only picks one of several versions, such as __NAME_avx2, when it is loaded")
             }
@@ -84,7 +86,7 @@ impl Hazards {
     }
 }
 
-/// The warnings are given before the run too, while it can still be stopped.
+/// Of what return probes would upset. The warnings are given before the run too, while it can still be stopped.
 pub fn warn(file: &Name, program: &Program, notes: &mut Loss) {
     let has = |name: &[u8]| program.imports(name) || program.defines(name);
     let hazards = [
@@ -97,15 +99,20 @@ pub fn warn(file: &Name, program: &Program, notes: &mut Loss) {
             "can unwind: a panic that passes through a profiled function ends the program",
         ),
         (
-            program.imports(b"swapcontext"),
+            program.imports(b"pthread_cancel"),
+            "cancels threads: one that is inside a profiled function then skips its cleanup",
+        ),
+        (
+            program.imports(b"sigaltstack"),
+            "has a signal stack: a profiled function that runs on it can end the program",
+        ),
+        (
+            program.imports(b"swapcontext") || has(b"jump_fcontext"),
             "switches stacks: doing so inside a profiled function can end the program",
         ),
     ];
     for (_, hazard) in hazards.into_iter().filter(|hazard| hazard.0) {
         notice(format_args!("{file} {hazard}"));
         notes.note(FuncsNote::Hazard { file: file.clone(), hazard });
-    }
-    if program.imports(b"longjmp") || program.imports(b"longjmp_chk") {
-        notes.note(FuncsNote::Longjmp { file: file.clone() });
     }
 }

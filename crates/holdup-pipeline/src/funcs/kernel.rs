@@ -2,10 +2,10 @@
 
 use anyhow::{Result, anyhow};
 use holdup_capture::funcs::KernelFunction;
-use holdup_model::{FuncsNote, Loss, nearest};
+use holdup_model::{FuncsNote, Loss, list, nearest};
 use holdup_symbols::KernelSymbols;
 
-use super::pattern::{Pattern, Place, is_clone, list};
+use super::pattern::{Pattern, Place, is_clone};
 
 fn holds(pattern: &Pattern, module: Option<&str>) -> bool {
     match &pattern.place {

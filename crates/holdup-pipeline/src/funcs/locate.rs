@@ -31,15 +31,23 @@ fn is_called(path: &Path, name: &str) -> bool {
     file == name || is_library(file) || file.strip_prefix("lib").is_some_and(is_library)
 }
 
+/// The ids under which /proc shows the files of the processes or threads that were named.
+pub fn running_ids(tracee: &Tracee) -> Vec<u32> {
+    match tracee {
+        Tracee::Running(Target::Processes(pids)) => {
+            pids.iter().map(|&pid| live_thread(pid).map_or(pid.0, |tid| tid.0)).collect()
+        }
+        Tracee::Running(Target::Threads(tids)) => tids.iter().map(|id| id.0).collect(),
+        Tracee::Running(_) | Tracee::Command(_) => Vec::new(),
+    }
+}
+
 /// A running target's own files come first: it may be in a container, or they may have been replaced.
 pub fn locate(name: &str, tracee: &Tracee) -> Result<PathBuf> {
-    let (ids, command): (Vec<u32>, _) = match tracee {
-        Tracee::Running(Target::Processes(pids)) => {
-            (pids.iter().map(|&pid| live_thread(pid).map_or(pid.0, |tid| tid.0)).collect(), None)
-        }
-        Tracee::Running(Target::Threads(tids)) => (tids.iter().map(|id| id.0).collect(), None),
-        Tracee::Running(_) => (Vec::new(), None),
-        Tracee::Command(words) => (Vec::new(), which::which(&words[0]).ok()),
+    let ids = running_ids(tracee);
+    let command = match tracee {
+        Tracee::Command(words) => which::which(&words[0]).ok(),
+        Tracee::Running(_) => None,
     };
     if name.is_empty() {
         let running = ids.first().map(|id| PathBuf::from(format!("/proc/{id}/exe")));
@@ -71,9 +79,13 @@ fn in_process(name: &str, id: u32) -> Option<PathBuf> {
     link.into_iter().chain(inside).map(PathBuf::from).find(|path| path.is_file())
 }
 
+pub fn library_folders() -> Vec<PathBuf> {
+    let own = env::var_os("LD_LIBRARY_PATH");
+    own.iter().flat_map(env::split_paths).chain(LIBRARY_FOLDERS.map(PathBuf::from)).collect()
+}
+
 fn library(name: &str) -> Option<PathBuf> {
-    let own = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    env::split_paths(&own).chain(LIBRARY_FOLDERS.map(PathBuf::from)).find_map(|folder| {
+    library_folders().into_iter().find_map(|folder| {
         let files = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path());
         // The longest name has the highest version, and is not a linker script as `libc.so` is.
         files.filter(|path| is_called(path, name) && path.is_file()).max()

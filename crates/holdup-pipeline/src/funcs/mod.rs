@@ -2,14 +2,20 @@
 
 mod hazards;
 mod kernel;
+mod libraries;
 mod locate;
 mod method;
 mod pattern;
+mod probes;
 mod profiling;
+mod reach;
+mod sites;
 mod user;
 
+use std::fs::File;
+
 use anyhow::{Result, anyhow};
-use holdup_capture::funcs::{KernelFunction, UserFile};
+use holdup_capture::funcs::KernelFunction;
 use holdup_capture::tracefs::Tracefs;
 use holdup_model::Loss;
 
@@ -19,11 +25,13 @@ pub use profiling::{Profiled, Profiling, ProfilingOptions};
 
 use crate::live::Tracee;
 use pattern::Place;
+use probes::Probes;
 
 /// The functions that the patterns match, and how to hook them.
 pub struct Selection {
     method: Method,
-    user: Vec<UserFile>,
+    user: Probes,
+    return_probes: bool,
     /// Some of `available`, in the same order.
     kernel: Vec<KernelFunction>,
     available: Vec<KernelFunction>,
@@ -32,15 +40,26 @@ pub struct Selection {
 
 impl Selection {
     /// Every pattern must match something. Nothing is hooked yet.
-    pub fn new(patterns: &[Pattern], method: Method, tracee: &Tracee) -> Result<Self> {
+    pub fn new(
+        patterns: &[Pattern],
+        method: Method,
+        return_probes: bool,
+        tracee: &Tracee,
+    ) -> Result<Self> {
         let (of_user, of_kernel): (Vec<_>, Vec<_>) =
             patterns.iter().partition(|pattern| matches!(pattern.place, Place::File(_)));
         method.check(!of_kernel.is_empty(), !of_user.is_empty())?;
         let mut notes = Loss::default();
-        let user = user::select(&of_user, tracee, &mut notes)?;
+        let user = user::select(&of_user, tracee, return_probes, &mut notes)?;
+        let user = Probes::new(user, tracee, return_probes, &mut notes)?;
         let available = of_kernel.first().copied().map_or(Ok(Vec::new()), kernel_functions)?;
         let kernel = kernel::select(&of_kernel, &available, &mut notes)?;
-        Ok(Self { method, user, kernel, available, notes })
+        Ok(Self { method, user, return_probes, kernel, available, notes })
+    }
+
+    /// The programs and libraries that will be probed.
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        self.user.files.iter().map(|user| &user.file)
     }
 }
 

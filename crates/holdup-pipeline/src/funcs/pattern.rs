@@ -67,18 +67,11 @@ impl Pattern {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        self.matcher.matches(name) || self.matcher.matches(stem(name))
+        self.matches_whole(name) || self.matches_whole(stem(name))
     }
-}
 
-/// A few names for a sentence.
-pub fn list(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
-    const LISTED: usize = 5;
-    let mut names = names.into_iter();
-    let shown: Vec<_> = names.by_ref().take(LISTED).map(|name| name.to_string()).collect();
-    match names.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
+    pub fn matches_whole(&self, name: &str) -> bool {
+        self.matcher.matches(name)
     }
 }
 

@@ -1,12 +1,13 @@
 //! The run itself: feeding the back end, printing intervals, and stopping if it costs too much.
 
+use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use holdup_capture::Target;
 use holdup_capture::funcs::{Backend, Job, ProfilerOptions};
-use holdup_model::{Detail, FuncsNote, FunctionTable, Loss, Nanos};
+use holdup_model::{Detail, FuncsNote, FunctionTable, Loss, Name, Nanos, list};
 use holdup_render::{Format, FunctionsLayout, FunctionsReport, FunctionsRun};
 
 use super::Selection;
@@ -17,6 +18,8 @@ use crate::output::write_stdout;
 const OVERHEAD_CHECK: Duration = Duration::from_millis(250);
 /// About what a uprobe costs, which is the dearest kind of hook.
 const ASSUMED_COST: Nanos = Nanos::from_micros(5);
+/// So many cost a few milliseconds, which is not worth a note.
+const FEW_STRAY_HITS: u64 = 1000;
 
 pub struct ProfilingOptions {
     pub detail: Detail,
@@ -37,6 +40,8 @@ pub struct Profiling {
     started: Instant,
     /// It is set when the run stops.
     length: Duration,
+    /// The user functions that should get times.
+    timed: BTreeSet<Name>,
     notes: Loss,
     interval_error: Option<anyhow::Error>,
 }
@@ -50,8 +55,11 @@ pub struct Profiled {
 
 impl Profiling {
     pub fn start(selection: Selection, target: &Target, options: ProfilingOptions) -> Result<Self> {
-        let Selection { method, user, kernel, available, mut notes } = selection;
-        let job = Job { target: target.clone(), kernel, available, user, detail: options.detail };
+        let Selection { method, user, return_probes, kernel, available, mut notes } = selection;
+        let names = user.files.iter().flat_map(|file| &file.functions).map(|f| f.name.clone());
+        let timed = names.filter(|name| !user.only_counted.contains(name)).collect();
+        let (user, detail) = (user.files, options.detail);
+        let job = Job { target: target.clone(), kernel, available, user, return_probes, detail };
         let mut backend = method.start(&job, options.profiler, &mut notes)?;
         if options.max_overhead.is_some() && backend.setup().cost.is_none() {
             notes.note(FuncsNote::CostAssumed { cost: ASSUMED_COST });
@@ -64,6 +72,7 @@ impl Profiling {
             options,
             started: Instant::now(),
             length: Duration::ZERO,
+            timed,
             notes,
             interval_error: None,
         })
@@ -75,6 +84,15 @@ impl Profiling {
         let mut loss = std::mem::take(&mut self.notes);
         loss.merge(table.loss);
         table.loss = loss;
+        let lacks_times =
+            |name: &&Name| table.rows.get(*name).is_some_and(|row| row.total.is_none());
+        let untimed: Vec<_> = self.timed.iter().filter(lacks_times).collect();
+        if !untimed.is_empty() {
+            table.loss.note(FuncsNote::LeftOutOfSight { functions: list(untimed) });
+        }
+        if table.stray_hits > hits(&table).max(FEW_STRAY_HITS) {
+            table.loss.note(FuncsNote::StrayHits { hits: table.stray_hits });
+        }
         Ok(Profiled {
             longest_call: table.longest().unwrap_or_default(),
             report: self.report(table, self.length, None),
@@ -120,7 +138,7 @@ impl Profiling {
             return Ok(None);
         };
         // Two lost events are a call's entry and its return.
-        let hits = table.rows.values().map(|row| row.hits).sum::<u64>() + table.loss.events / 2;
+        let hits = hits(&table) + table.stray_hits + table.loss.events / 2;
         let cost = self.backend.setup().cost.map_or(ASSUMED_COST, |cost| cost.added);
         let percent = 100.0 * hits as f64 * Duration::from(cost).div_duration_f64(length);
         if self.options.max_overhead >= Some(percent) {
@@ -155,6 +173,10 @@ impl Collector for Profiling {
     fn progress(&self) -> String {
         format!("profiling {} functions", self.backend.setup().functions)
     }
+}
+
+fn hits(table: &FunctionTable) -> u64 {
+    table.rows.values().map(|row| row.hits).sum()
 }
 
 /// Gives the calls of each period of a length.

@@ -138,12 +138,12 @@ fn cut(table: &FunctionTable, out: &mut dyn Write) -> io::Result<()> {
         0u64 => Ok(()),
         1 => writeln!(
             out,
-            "Cut: 1 call has an end outside the trace and is not in the table: {}",
+            "Cut: 1 call was left or has an end outside the trace, and is not in the table: {}",
             named.join(", ")
         ),
         calls => writeln!(
             out,
-            "Cut: {calls} calls have an end outside the trace and are not in the table: {}",
+            "Cut: {calls} calls were left or have an end outside the trace, and are not in the table: {}",
             named.join(", ")
         ),
     }

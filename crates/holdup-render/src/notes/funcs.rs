@@ -2,6 +2,9 @@
 
 use holdup_model::FuncsNote;
 
+const RETURN_PROBES: &str =
+    "--return-probes can time them, but may crash a program that throws or switches stacks.";
+
 pub(super) fn words(note: &FuncsNote) -> String {
     match note {
         FuncsNote::PathsCountAsCaller { limit } => format!(
@@ -14,8 +17,7 @@ pub(super) fn words(note: &FuncsNote) -> String {
                 .into()
         }
         FuncsNote::DeepRecursion => {
-            "Recursive calls more than 64 deep count as hits, but have no times of their own."
-                .into()
+            "The deepest recursive calls count as hits, but have no times of their own.".into()
         }
         FuncsNote::UnseenSwitches { missed } => format!(
             "The kernel did not report the end of {missed} sleeps. Their lengths were worked \
@@ -56,6 +58,28 @@ pub(super) fn words(note: &FuncsNote) -> String {
             format!("Calls that were inlined are not seen: some or all of {functions}.")
         }
         FuncsNote::Hazard { file, hazard } => format!("{file} {hazard}."),
+        FuncsNote::ExitsUnknown { functions } => format!(
+            "Counted and not timed, since their exits are not certain: {functions}. {RETURN_PROBES}"
+        ),
+        FuncsNote::LeftOutOfSight { functions } => format!(
+            "Counted and not timed, since calls ended in a jump that could not be followed, such as \
+             one through a pointer: {functions}. {RETURN_PROBES}"
+        ),
+        FuncsNote::Switched { functions } => format!(
+            "Calls on goroutines or fibers belong to no one thread, so On-CPU and Off-CPU are not \
+             known for {functions}."
+        ),
+        FuncsNote::StrayHits { hits } => format!(
+            "Probes that end tail calls also fired {hits} times for other callers, each at about \
+             the cost of a hit."
+        ),
+        FuncsNote::Killed { pid, comm, signal } => {
+            format!("{comm} (pid {pid}) died during the run, of {signal}.")
+        }
+        FuncsNote::Failed { pid, comm, status } => {
+            format!("{comm} (pid {pid}) exited with status {status} during the run.")
+        }
+        FuncsNote::MoreDied { processes } => format!("{processes} more processes died."),
         FuncsNote::Longjmp { file } => format!(
             "{file} uses longjmp: a call that it leaves never returns, and is counted as cut."
         ),

@@ -63,7 +63,7 @@ macro_rules! kinds {
 pub fn kinds() -> Vec<(&'static str, u32)> {
     kinds! {
         engine: RECORD_PIECE RECORD_USER_STACK RECORD_KERNEL_STACK RECORD_PROBES RECORD_PROCESS;
-        funcs: RECORD_SLOW_CALL RECORD_CHILD RECORD_PROBES_ENDED;
+        funcs: RECORD_SLOW_CALL RECORD_CHILD RECORD_PROBES_ENDED RECORD_DEATH;
         holders: RECORD_THREAD_SIGHT RECORD_FILE_SIGHT;
         offwake: RECORD_WAIT;
         paths: RECORD_PATH;
@@ -181,11 +181,22 @@ fn of_funcs() -> Vec<Twin> {
     vec![
         twin!("job", funcs::Job: functions shards crowd split tree),
         twin!("span", funcs::Span: ns off_cpu interrupts),
-        twin!("row", funcs::Row: hits total own sum squares_high squares_low not_min max buckets),
+        twin!("row", funcs::Row: hits only_counted total own sum squares_high squares_low not_min max
+            buckets),
         twin!("part", funcs::Part: function scope comm),
-        twin!("function", funcs::Function: cut longest_cut untimed slowest),
+        twin!("function", funcs::Function: cut longest_cut untimed open has_switched slowest),
         twin!("path", funcs::Path: parent function hits total own),
-        twin!("slow_call", funcs::SlowCall: header function tid user kernel ns comm),
+        twin!("slow_call", funcs::SlowCall: header function tid user kernel ns comm is_inside behind_call),
+        twin!("death", funcs::Death: header pid status comm),
+        twin!("site", funcs::Site: function owner displacement flags behind_entry behind_call
+            condition base index scale is_in_memory),
+        twin!("ids", funcs::Ids: pid tid),
+        twin!("frame", funcs::Frame: start sp off_cpu interrupts callees counted path function level
+            in_user_code),
+        twin!("call_key", funcs::CallKey: address_space goroutine position),
+        twin!("call", funcs::Call: frame parent outer ancestors passed_time passed ids return_address
+            is_off_stack is_overwritten has_switched callers_are_probed next_entry links has_jumped
+            is_looping is_out_of_sight),
     ]
 }
 

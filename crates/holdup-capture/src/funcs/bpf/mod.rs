@@ -1,8 +1,10 @@
 //! Calls paired and summed in the kernel, by BPF on fentry, kprobes or uprobes.
 
+mod deaths;
 mod kernel;
 mod links;
 mod multi;
+mod sites;
 mod slowest;
 mod sums;
 mod uprobes;
@@ -29,6 +31,7 @@ use crate::bpf::{Spec, load_failure, object_bytes, program};
 use crate::engine::wire::Process;
 use crate::engine::{Delivery, Engine};
 use crate::{CaptureError, EngineOptions, Target, requirements};
+use deaths::Deaths;
 use kernel::KernelHooks;
 use links::Links;
 use slowest::Slowest;
@@ -36,9 +39,11 @@ use sums::{MAX_PATHS, Sums};
 use user::UserHooks;
 
 const MAX_KERNEL_FUNCTIONS: usize = 1000;
-const MAX_USER_FUNCTIONS: usize = 10_000;
+pub const MAX_USER_FUNCTIONS: usize = 10_000;
 /// How many threads can be inside profiled functions at once. Each takes 5 KiB.
 const MAX_THREADS: u32 = 4096;
+/// How many calls of user functions can be open at once, in all threads, fibers and goroutines.
+const MAX_OPEN_CALLS: u32 = 1 << 16;
 /// How many rows are shared out among the functions, and how many `--per-cpu` or `--per-thread` adds.
 const ROWS: u32 = 4096;
 /// The ids after the profiled functions': a kernel function and a user function to measure the cost on.
@@ -55,7 +60,8 @@ pub struct BpfBackend {
     namer: Option<NamerThread>,
     ended: Option<Timestamp>,
     notes: Loss,
-    traces_all: bool,
+    deaths: Deaths,
+    target: Target,
 }
 
 fn object() -> &'static [u8] {
@@ -74,13 +80,18 @@ fn load(job: &Job, functions: u32) -> Result<(Engine, u32), CaptureError> {
         tree: tree.into(),
         unused: [0; 2],
     };
+    let all_sites = || job.user.iter().flat_map(|file| file.sites.values());
+    let room_if = |is_needed| if is_needed { MAX_OPEN_CALLS } else { 1 };
     let sizes = vec![
+        ("sites", all_sites().count() as u32 + sites::OF_YARDSTICK),
+        ("calls", room_if(all_sites().next().is_some())),
+        ("goroutines", room_if(all_sites().any(|site| site.is_go))),
         ("rows", ids * shards),
         ("functions", ids),
         ("parts", if split.is_some() { ROWS } else { 1 }),
         ("paths", if tree { MAX_PATHS } else { 1 }),
         ("threads", MAX_THREADS),
-        ("counters", wire::COUNT_UNPAIRED + 1),
+        ("counters", wire::COUNT_STRAY_HITS + 1),
         ("anchors", user::MAX_PROCESSES),
         ("addresses", (job.kernel.len() as u32 + 1) * KernelHooks::ADDRESSES),
     ];
@@ -152,7 +163,8 @@ impl BpfBackend {
             namer: Some(NamerThread::spawn().map_err(CaptureError::of("cannot start a thread"))?),
             ended: None,
             notes: Loss::default(),
-            traces_all: job.target == Target::All,
+            deaths: Deaths::default(),
+            target: job.target.clone(),
         };
         backend.attach_thread_hooks()?;
         let variant = if job.detail.slowest { "_stacks" } else { "" };
@@ -162,11 +174,12 @@ impl BpfBackend {
         };
         if users > 0 {
             let object = &mut backend.engine.object;
-            let user =
-                backend.user.insert(UserHooks::attach(object, &job.user, &job.target, variant)?);
+            let user = backend.user.insert(UserHooks::attach(object, job, variant)?);
             let added = user.measure(object, &job.user, count + 1);
             backend.set_cost(added, count + 1);
-            kinds.insert(0, ("uprobe", "uprobes"));
+            let ends =
+                if job.return_probes { "return probes" } else { "uprobes on entries and exits" };
+            kinds.insert(0, ("uprobe", ends));
         }
         let descriptions: Vec<_> = kinds.iter().map(|kind| kind.1).collect();
         backend.setup.method = kinds[0].0;
@@ -174,10 +187,11 @@ impl BpfBackend {
         Ok(backend)
     }
 
-    /// The hooks that time sleep and interrupts, and the one that follows a thread through exec.
+    /// The hooks that time sleep and interrupts, and those that follow a thread through exec and exit.
     fn attach_thread_hooks(&mut self) -> Result<(), CaptureError> {
         self.engine.object.attach("funcs_switch", "sched_switch")?;
         self.engine.object.attach("funcs_exec", "sched_process_exec")?;
+        self.engine.object.attach("funcs_death", "sched_process_exit")?;
         for end in ["exit", "entry"] {
             for (kind, events) in [("hard", &HARD_INTERRUPTS[..]), ("soft", &["softirq"])] {
                 let name = format!("funcs_{kind}_{end}");
@@ -244,7 +258,7 @@ impl BpfBackend {
         let cut: u64 = table.cut.values().map(|cut| cut.calls).sum();
         let unpaired = self.sums.unpaired().map_err(CaptureError::of("cannot read the sums"))?;
         let elsewhere = self.engine.skipped_hooks().saturating_sub(cut + unpaired);
-        if elsewhere > 0 && !self.traces_all {
+        if elsewhere > 0 && self.target != Target::All {
             loss.events = loss.events.saturating_sub(elsewhere);
             loss.note(FuncsNote::SkippedElsewhere { hooks: elsewhere });
         }
@@ -288,6 +302,9 @@ impl Backend for BpfBackend {
                     let function = self.sums.functions.get(call.function as usize)?;
                     slowest::add(&mut self.slowest, call, function, resolver);
                 }
+                Delivery::Record { kind: wire::RECORD_DEATH, bytes } => {
+                    self.deaths.add(wire::Death::ref_from_bytes(bytes).ok()?, &self.target);
+                }
                 Delivery::Record { .. } => return None,
                 Delivery::Lost { .. } => {}
             }
@@ -311,6 +328,7 @@ impl Backend for BpfBackend {
     fn table(&mut self) -> Result<FunctionTable, CaptureError> {
         let mut table =
             self.sums.table(self.ended).map_err(CaptureError::of("cannot read the sums"))?;
+        self.deaths.note(&mut table.loss);
         table.loss.merge(self.notes.clone());
         let loss = self.own_loss(&table)?;
         table.loss.merge(loss);

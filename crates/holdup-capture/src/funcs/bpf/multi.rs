@@ -77,8 +77,8 @@ pub(super) fn is_supported() -> bool {
 pub(super) fn load(
     bytes: &[u8],
     object: &Object,
-    names: &[String; 2],
-) -> Result<[OwnedFd; 2], Failure> {
+    names: impl Iterator<Item = impl AsRef<str>>,
+) -> Result<Vec<OwnedFd>, Failure> {
     let mut parsed = aya_obj::Object::parse(bytes)?;
     let features = aya::features().btf().ok_or("the kernel takes no BTF")?;
     let types = parsed.fixup_and_sanitize_btf(features)?.ok_or("the object has no BTF")?.to_bytes();
@@ -93,6 +93,7 @@ pub(super) fn load(
         Map::Array(map)
         | Map::PerCpuArray(map)
         | Map::HashMap(map)
+        | Map::LruHashMap(map)
         | Map::PerCpuHashMap(map)
         | Map::RingBuf(map)
         | Map::ArrayOfMaps(map)
@@ -104,10 +105,10 @@ pub(super) fn load(
         &code,
     )?;
     parsed.relocate_calls(&code)?;
-    let load = |name: &String| -> Result<_, Failure> {
+    let load = |name: &str| -> Result<_, Failure> {
         let function = &parsed.functions
             [&parsed.programs.get(name).ok_or("a missing program")?.function_key()];
         Ok(load_code(&function.instructions, Some((&btf, function)))?)
     };
-    Ok([load(&names[0])?, load(&names[1])?])
+    names.map(|name| load(name.as_ref())).collect()
 }

@@ -16,10 +16,14 @@ pub(super) fn add(
     (name, space): &(Name, Space),
     resolver: &mut Resolver,
 ) {
-    // The function has returned, so the stack is its caller's.
-    let callers = resolver.stack(call.user, call.kernel);
+    let stack = resolver.stack(call.user, call.kernel);
     let stacks = &mut resolver.stacks;
-    let callers = if *space == Space::User { at_the_call(stacks, callers) } else { callers };
+    let callers = match space {
+        // The innermost frame is the function itself, or the one that it has jumped to.
+        Space::User if call.is_inside != 0 => stacks.split(stack).map_or(stack, |split| split.0),
+        Space::User => at_the_call(stacks, stack, call.behind_call.into()),
+        _ => stack,
+    };
     let function = stacks.add_location(Location::named(*space, name.clone()));
     let (length, stack) = (Nanos(call.ns), stacks.push(callers, function));
     let call =
@@ -29,11 +33,11 @@ pub(super) fn add(
     calls.truncate(Detail::SLOWEST);
 }
 
-/// Moves the innermost frame from the return address, which may be on the next line, into its call.
-fn at_the_call(stacks: &mut Stacks, stack: StackId) -> StackId {
+/// Moves the innermost frame from `behind` bytes past the return address back into its call.
+fn at_the_call(stacks: &mut Stacks, stack: StackId, behind: u64) -> StackId {
     let Some((callers, innermost)) = stacks.split(stack) else { return stack };
     let mut location = stacks.location(innermost).clone();
-    location.offset = location.offset.map(|offset| offset.saturating_sub(1));
+    location.offset = location.offset.map(|offset| offset.saturating_sub(behind + 1));
     let location = stacks.add_location(location);
     stacks.push(callers, location)
 }

@@ -3,7 +3,7 @@
 use aya::maps::{Array, HashMap, MapData, MapError};
 use holdup_model::{
     CallPath, Cpu, FuncsNote, FunctionTable, Histogram, Lengths, Moments, Name, Nanos, Scope,
-    Space, Split, Tally, Tid, Timestamp,
+    Space, Split, Tally, Tid, Timestamp, list,
 };
 use rustc_hash::FxHashMap;
 
@@ -23,10 +23,15 @@ pub(super) struct Sums {
     counts: Array<MapData, wire::Function>,
     paths: HashMap<MapData, u64, wire::Path>,
     threads: HashMap<MapData, u64, wire::Thread>,
+    calls: HashMap<MapData, wire::CallKey, wire::Call>,
     counters: Array<MapData, u64>,
 }
 
+/// The times of only some calls would pass for those of all, so then there are none.
 fn tally(row: &wire::Row) -> Tally {
+    if row.only_counted > 0 {
+        return Tally { hits: row.hits + row.only_counted, ..Tally::default() };
+    }
     let squares = row.squares_high as f64 * 2f64.powi(32) + row.squares_low as f64;
     let histogram = Histogram::from_counts(&row.buckets);
     Tally {
@@ -57,6 +62,7 @@ impl Sums {
             counts: object.take("functions")?,
             paths: object.take("paths")?,
             threads: object.take("threads")?,
+            calls: object.take("calls")?,
             counters: object.take("counters")?,
         })
     }
@@ -92,6 +98,7 @@ impl Sums {
             };
             name(part.function).inspect(|name| table.add(name, Some(scope), &tally(&row)));
         }
+        let mut switched = Vec::new();
         for (id, (name, _)) in (0..).zip(&self.functions) {
             let (rest, counts) = (self.unsplit(id)?, self.counts.get(&id, 0)?);
             table.add(name, None, &rest);
@@ -104,12 +111,21 @@ impl Sums {
                 (row.hits, row.moments) = (row.hits + counts.untimed, None);
                 table.loss.note(FuncsNote::DeepRecursion);
             }
-            if counts.cut > 0 {
+            let calls = counts.cut + if ended.is_some() { counts.open } else { 0 };
+            if calls > 0 {
                 let cut = table.cut.entry(name.clone()).or_default();
                 (cut.calls, cut.longest) =
-                    (cut.calls + counts.cut, cut.longest.max(Nanos(counts.longest_cut)));
+                    (cut.calls + calls, cut.longest.max(Nanos(counts.longest_cut)));
+            }
+            if counts.has_switched != 0 {
+                switched.push(name);
             }
         }
+        switched.iter().for_each(|name| table.forget_thread_clocks(name));
+        if !switched.is_empty() {
+            table.loss.note(FuncsNote::Switched { functions: list(switched) });
+        }
+        table.stray_hits = self.counters.get(&wire::COUNT_STRAY_HITS, 0)?;
         if let missed @ 1.. = self.counters.get(&wire::COUNT_MISSED_SWITCHES, 0)? {
             table.loss.note(FuncsNote::UnseenSwitches { missed });
         }
@@ -122,9 +138,40 @@ impl Sums {
                     open.into_iter().for_each(|cut| cut.add(ended - Timestamp(frame.start)));
                 }
             }
+            self.settle_open_calls(&mut table, ended)?;
             self.add_tree(&mut table)?;
         }
         Ok(table)
+    }
+
+    /// They are among the cut calls already. This gives them their lengths, and makes hits of those
+    /// that went out of sight, unless they may still run and would cost their function its times.
+    fn settle_open_calls(
+        &self,
+        table: &mut FunctionTable,
+        ended: Timestamp,
+    ) -> Result<(), MapError> {
+        for key in self.calls.keys() {
+            let key = key?;
+            let first = wire::CallKey { position: key.position & -wire::MAX_LINKS, ..key };
+            let (Ok(call), Ok(first)) = (self.calls.get(&key, 0), self.calls.get(&first, 0)) else {
+                continue;
+            };
+            let Some((name, _)) = self.functions.get(call.frame.function as usize) else {
+                continue;
+            };
+            let Some(cut) = table.cut.get_mut(name) else { continue };
+            let may_run = call.is_off_stack == 0 && call.is_overwritten == 0;
+            let is_timed = table.rows.get(name).is_some_and(|row| row.total.is_some());
+            if first.is_out_of_sight != 0 && !(may_run && is_timed) {
+                cut.calls = cut.calls.saturating_sub(1);
+                table.add(name, None, &Tally { hits: 1, ..Tally::default() });
+            } else if may_run {
+                cut.longest = cut.longest.max(ended - Timestamp(call.frame.start));
+            }
+        }
+        table.cut.retain(|_, cut| cut.calls > 0);
+        Ok(())
     }
 
     fn add_tree(&self, table: &mut FunctionTable) -> Result<(), MapError> {

@@ -1,4 +1,4 @@
-//! Placing pairs of entry and return probes in a file.
+//! Placing probes in a file.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -14,11 +14,16 @@ use super::multi;
 use crate::CaptureError;
 use crate::bpf::{Object, load_failure, program};
 
-/// The return hook comes first, so that no entry is ever seen without it.
+struct Hook {
+    name: String,
+    is_on_return: bool,
+}
+
 pub(super) struct Uprobes {
-    names: [String; 2],
+    /// Each point gets them all. A return hook comes first, so that no entry is ever seen without it.
+    hooks: Vec<Hook>,
     /// The programs for links that hold many probes, if the kernel has those.
-    together: Option<[OwnedFd; 2]>,
+    together: Option<Vec<OwnedFd>>,
     has_loaded_single: bool,
 }
 
@@ -30,12 +35,23 @@ pub(super) struct Anchor {
 }
 
 impl Uprobes {
-    pub fn load(object: &mut Object, variant: &str) -> Result<Self, CaptureError> {
-        let names = [format!("funcs_user_return{variant}"), "funcs_user_entry".into()];
-        let together = multi::is_supported().then(|| multi::load(super::object(), object, &names));
+    pub fn load(
+        object: &mut Object,
+        variant: &str,
+        return_probes: bool,
+    ) -> Result<Self, CaptureError> {
+        let hooks = match return_probes {
+            true => vec![
+                Hook { name: format!("funcs_user_return{variant}"), is_on_return: true },
+                Hook { name: "funcs_user_entry".into(), is_on_return: false },
+            ],
+            false => vec![Hook { name: format!("funcs_user_site{variant}"), is_on_return: false }],
+        };
+        let names = hooks.iter().map(|hook| &hook.name);
+        let together = multi::is_supported().then(|| multi::load(super::object(), object, names));
         let together =
             together.transpose().map_err(CaptureError::of("cannot load the uprobes' programs"))?;
-        Ok(Self { names, together, has_loaded_single: false })
+        Ok(Self { hooks, together, has_loaded_single: false })
     }
 
     /// A link with many probes takes only a main thread, but goes on working when that has exited.
@@ -43,7 +59,7 @@ impl Uprobes {
         self.together.is_some() && anchor.tid.0 == anchor.pid.0
     }
 
-    /// Each point is a file offset and a function's id. Without an anchor, all processes are probed.
+    /// Each point is a file offset and the low half of its cookie. Without an anchor, all processes are probed.
     pub fn place(
         &mut self,
         object: &mut Object,
@@ -59,15 +75,15 @@ impl Uprobes {
         if let Some(programs) = self.together.as_ref().filter(|_| tid == pid) {
             let (offsets, cookies): (Vec<_>, Vec<_>) = points.unzip();
             let path = CString::new(path).unwrap_or_default();
-            for (hook, on_return) in programs.iter().zip([true, false]) {
-                let link = multi::link(hook, &path, &offsets, &cookies, pid, on_return);
+            for (program, hook) in programs.iter().zip(&self.hooks) {
+                let link = multi::link(program, &path, &offsets, &cookies, pid, hook.is_on_return);
                 links.push(link.map_err(CaptureError::of("BPF_LINK_CREATE"))?);
             }
             return Ok(links);
         }
         self.load_single(object)?;
         let scope = NonZeroU32::new(tid).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-        for name in &self.names {
+        for Hook { name, .. } in &self.hooks {
             let hook: &mut UProbe = program(&mut object.ebpf, name)?;
             for (offset, cookie) in points.clone() {
                 let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
@@ -80,7 +96,7 @@ impl Uprobes {
 
     fn load_single(&mut self, object: &mut Object) -> Result<(), CaptureError> {
         if !self.has_loaded_single {
-            for name in &self.names {
+            for Hook { name, .. } in &self.hooks {
                 program::<UProbe>(&mut object.ebpf, name)?.load().map_err(load_failure(name))?;
             }
             self.has_loaded_single = true;

@@ -1,8 +1,8 @@
 //! Hooks on the functions of programs and libraries.
 //!
-//! A uprobe traps in every process that it is placed for, traced or not, and a return probe can end
-//! one that throws an exception. So a file that other processes are using is probed only for the
-//! target's own, and for each of its children as soon as that appears.
+//! A uprobe traps in every process that it is placed for, traced or not. So a file that other
+//! processes are using is probed only for the target's own, and for each of its children as soon as
+//! that appears.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -13,11 +13,12 @@ use holdup_model::{FuncsNote, Loss, Name, Nanos, Pid, Tid};
 use holdup_symbols::{Identity, Mapping};
 
 use super::links::Links;
+use super::sites::Sites;
 use super::uprobes::{Anchor, Uprobes};
 use super::x86_64;
 use crate::bpf::Object;
 use crate::funcs::threads::{has_address_space, live_thread, process_of};
-use crate::funcs::{UserFile, cost};
+use crate::funcs::{Job, Site, UserFile, cost};
 use crate::{CaptureError, Target};
 
 /// How many processes can have probes of their own at once.
@@ -25,7 +26,7 @@ pub(super) const MAX_PROCESSES: u32 = 4096;
 /// How many threads in a row may exit while probes are being tied to them.
 const MAX_ANCHOR_TRIES: u32 = 8;
 
-/// A file, with the offset and id of each function.
+/// A file, with the offset of each probe and the id of its site or function.
 struct Probed {
     name: Name,
     file: File,
@@ -41,6 +42,8 @@ pub(super) struct UserHooks {
     of_processes: BTreeMap<Pid, Links>,
     /// `bpf/call_anchors.h` has the meaning.
     anchors: HashMap<MapData, u32, u32>,
+    /// Return probes have none.
+    sites: Option<Sites>,
     children: u64,
     /// The processes that were without probes for a moment.
     interrupted: BTreeSet<Pid>,
@@ -68,14 +71,11 @@ fn cannot_place(probed: &Probed) -> impl FnOnce(CaptureError) -> CaptureError {
 
 impl UserHooks {
     /// The functions get their ids in order, from 0.
-    pub fn attach(
-        object: &mut Object,
-        files: &[UserFile],
-        target: &Target,
-        variant: &str,
-    ) -> Result<Self, CaptureError> {
+    pub fn attach(object: &mut Object, job: &Job, variant: &str) -> Result<Self, CaptureError> {
+        let (target, sites) = (&job.target, Sites::new(object)?);
         let mut hooks = Self {
-            uprobes: Uprobes::load(object, variant)?,
+            uprobes: Uprobes::load(object, variant, job.return_probes)?,
+            sites: (!job.return_probes).then_some(sites),
             links: Links::default(),
             shared: Vec::new(),
             of_processes: BTreeMap::new(),
@@ -83,11 +83,15 @@ impl UserHooks {
             children: 0,
             interrupted: BTreeSet::new(),
         };
-        let mut ids = 0..;
-        for UserFile { name, file, functions } in files {
-            let points = functions.iter().map(|function| function.offset).zip(&mut ids).collect();
-            let file = file.try_clone().map_err(CaptureError::of("dup"))?;
-            let probed = Probed { name: name.clone(), file, points };
+        let mut first_id = 0;
+        for user in &job.user {
+            let points = match &mut hooks.sites {
+                Some(sites) => sites.add_file(user, first_id)?,
+                None => user.functions.iter().map(|f| f.offset).zip(first_id..).collect(),
+            };
+            first_id += user.functions.len() as u32;
+            let file = user.file.try_clone().map_err(CaptureError::of("dup"))?;
+            let probed = Probed { name: user.name.clone(), file, points };
             let is_for_all = match target {
                 Target::All | Target::Cgroup(_) => true,
                 Target::Launched(pid) => !is_in_use(&probed.file, *pid),
@@ -128,7 +132,8 @@ impl UserHooks {
                 .insert(pid.0, watched, 0)
                 .map_err(CaptureError::of("too many processes have probes"))?;
             let mut links = Links::default();
-            let placed = self.shared.iter().try_for_each(|probed| {
+            // The last files are the libraries that have only exits.
+            let placed = self.shared.iter().rev().try_for_each(|probed| {
                 let placed = self.uprobes.place(object, &probed.file, &probed.points, Some(anchor));
                 placed.map(|placed| links.append(placed)).map_err(cannot_place(probed))
             });
@@ -153,19 +158,25 @@ impl UserHooks {
         if has_stopped { Ok(()) } else { self.probe_process(object, pid) }
     }
 
-    /// What a hit adds, timed on a function of holdup's own that gets the id `id`.
+    /// What the dearest kind of hit adds, timed on a function of holdup's own that gets the id `id`.
     pub fn measure(&mut self, object: &mut Object, files: &[UserFile], id: u32) -> Option<Nanos> {
-        let function =
-            x86_64::yardstick(files.iter().flat_map(|file| &file.functions).map(|f| f.code));
+        let steps_entry = files.iter().flat_map(|file| &file.functions).any(|f| !f.is_emulated);
+        let steps_end =
+            files.iter().flat_map(|file| file.sites.values()).any(Site::has_stepped_end);
+        let function: extern "C" fn() = x86_64::yardstick;
         let address = function as usize as u64;
         let pid = Pid(std::process::id());
         let code = mappings(pid).into_iter().find(|m| (m.start..m.end).contains(&address))?;
-        let (own, point) =
-            (File::open("/proc/self/exe").ok()?, (address - code.start + code.offset, id));
+        let (own, start) = (File::open("/proc/self/exe").ok()?, address - code.start + code.offset);
+        let [entry, end] = x86_64::yardstick_offsets(steps_entry, steps_end).map(|at| start + at);
+        let points = match &mut self.sites {
+            Some(sites) => sites.add_yardstick(id, entry, end).ok()?,
+            None => vec![(entry, id)],
+        };
         let call = || std::hint::black_box(function)();
         let before = cost::time(call);
         let anchor = Anchor { pid, tid: Tid(pid.0) };
-        let placed = self.uprobes.place(object, &own, &[point], Some(anchor)).ok()?;
+        let placed = self.uprobes.place(object, &own, &points, Some(anchor)).ok()?;
         self.links.append(placed);
         Some(cost::time(call) - before)
     }

@@ -1,24 +1,29 @@
-//! What a uprobe costs depends on the instruction that it replaces: the kernel emulates a few, and
-//! single-steps the rest, which takes a second trap.
+//! The function on which a uprobe's cost is measured, and operands as `bpf/call_x86_64.h` reads them.
 
 use std::arch::naked_asm;
 
-#[unsafe(naked)]
-extern "C" fn emulated() {
-    naked_asm!("push rbx", "pop rbx", "ret")
-}
+use holdup_symbols::{Operand, Register};
+
+use super::wire;
 
 #[unsafe(naked)]
-extern "C" fn stepped() {
-    naked_asm!("mov rax, rdi", "ret")
+pub(super) extern "C" fn yardstick() {
+    naked_asm!("push rbx", "pop rbx", "mov rax, rdi", "nop", "ret")
 }
 
-/// Pushes, jumps, calls and the one-byte nop.
-fn is_emulated(code: [u8; 2]) -> bool {
-    matches!(code, [0x50..=0x57 | 0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb, _] | [0x41, 0x50..=0x57])
+/// Where in the yardstick to probe its entry and its end. The kernel emulates the push and the
+/// nop, and single-steps the rest.
+pub(super) fn yardstick_offsets(steps_entry: bool, steps_end: bool) -> [u64; 2] {
+    [if steps_entry { 2 } else { 0 }, if steps_end { 6 } else { 5 }]
 }
 
-/// A function of ours that costs as much to probe as the dearest of those that start so.
-pub(super) fn yardstick(mut starts: impl Iterator<Item = [u8; 2]>) -> extern "C" fn() {
-    if starts.all(is_emulated) { emulated } else { stepped }
+pub(super) fn encode_operand(operand: Operand, site: &mut wire::Site) {
+    const PLACES_IN_PT_REGS: [u8; Register::COUNT] =
+        [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
+    let place = |register: Option<Register>| {
+        register.map_or(u8::MAX, |register| PLACES_IN_PT_REGS[usize::from(register.0)])
+    };
+    (site.base, site.index, site.scale) =
+        (place(operand.base), place(operand.index), operand.scale);
+    (site.displacement, site.is_in_memory) = (operand.displacement, operand.is_in_memory.into());
 }

@@ -42,6 +42,11 @@ pub struct Args {
     #[arg(long, default_value = "auto")]
     method: MethodArg,
 
+    /// Time user functions by replacing their return addresses. That is cheaper and times them
+    /// all, but can crash or corrupt a program that throws, cancels threads or switches stacks
+    #[arg(long)]
+    return_probes: bool,
+
     /// Also print the table of each interval of this length, such as 1s
     #[arg(short, long, value_name = "DURATION", value_parser = seconds)]
     interval: Option<Nanos>,
@@ -121,7 +126,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let outputs = args.output.open()?.without_timeline()?;
     let method = args.method(&outputs)?;
     let tracee = args.target.tracee()?.unwrap_or(Tracee::Running(Target::All));
-    let selection = Selection::new(&args.patterns, method, &tracee)?;
+    let selection = Selection::new(&args.patterns, method, args.return_probes, &tracee)?;
+    selection.files().try_for_each(|file| outputs.check_apart_from(&file.metadata()?))?;
     live::run(tracee, args.stop.limit, |session| {
         if args.interval.is_some() {
             session.hide_status();

@@ -6,7 +6,7 @@ use holdup_lab::guest::{self, PLANT, TRACEFS};
 use holdup_lab::truth;
 use serde_json::{Value, json};
 
-use super::{figure, has_note, row};
+use super::{Program, figure, has_note, row};
 use crate::attach::Waiting;
 use crate::run::{assert_near, holdup, passes_through};
 
@@ -204,4 +204,16 @@ fn missing_unsafe_and_renamed_functions_are_explained() {
         figure(&report, "finish_task_switch.isra.0", "hits") > 0
             && has_note(&report, "The compiler made")
     );
+}
+
+#[test]
+fn a_kernel_function_is_a_callee_of_the_user_function_that_led_to_it() {
+    if !guest::any() {
+        return;
+    }
+    let flags = ["hrtimer_nanosleep", "--tree"];
+    let report = Program::new("calls").run(&["nap"], &flags, &["work", "5"]).ok().json();
+    assert_eq!(super::tree(&report), json!([[0, "nap", 5], [1, "hrtimer_nanosleep", 5]]));
+    let outside = figure(&report, "nap", "total_ns") - figure(&report, "nap", "self_ns");
+    assert!(outside >= figure(&report, "hrtimer_nanosleep", "total_ns"), "{report}");
 }

@@ -3,36 +3,14 @@
 use std::fs;
 use std::process::Command;
 
-use holdup_lab::{Kernel, installed, kernel, live, truth, workload};
+use holdup_lab::{Kernel, kernel, live, truth};
 use serde_json::{Value, json};
 
-use super::{Folder, figure, has_note, row};
+use super::{Program, figure, has_note, row};
 use crate::attach::{Attached, Cgroup, Waiting};
 use crate::run::{
     HOLDUP, Run, assert_near, functions, holdup, live_on_host, passes_through, spawn,
 };
-
-/// A copy of a workload that no other test is running.
-struct Program {
-    folder: Folder,
-    path: String,
-}
-
-impl Program {
-    fn new(name: &str) -> Self {
-        let folder = Folder::new();
-        let path = folder.path(name);
-        // By another process, so that no child of ours inherits the file while it is open for writing.
-        assert!(Command::new("cp").args([&workload(name), &path]).status().unwrap().success());
-        Self { folder, path }
-    }
-
-    fn run(&self, globs: &[&str], flags: &[&str], words: &[&str]) -> Run {
-        let patterns: Vec<_> = globs.iter().map(|glob| format!("{}:{glob}", self.path)).collect();
-        let patterns: Vec<_> = patterns.iter().map(String::as_str).collect();
-        holdup(&[&["funcs", "--json"], &patterns[..], flags, &["--", &self.path], words].concat())
-    }
-}
 
 fn profile(globs: &[&str], flags: &[&str], words: &[&str]) -> (Value, String) {
     let run = Program::new("calls").run(globs, flags, words).ok();
@@ -68,8 +46,9 @@ fn recursion_is_not_counted_twice_even_past_the_kernels_depth() {
     if !live_on_host() {
         return;
     }
-    for depth in [10, 100] {
-        let (report, stderr) = profile(&["descend"], &[], &["recurse", &depth.to_string()]);
+    for (depth, flags) in [(200, &[][..]), (10, &["--return-probes"]), (100, &["--return-probes"])]
+    {
+        let (report, stderr) = profile(&["descend"], flags, &["recurse", &depth.to_string()]);
         assert_eq!(figure(&report, "descend", "hits"), depth);
         let total = figure(&report, "descend", "total_ns");
         assert!((50_000_000..=truth(&stderr, "elapsed_ns")).contains(&total), "{report}");
@@ -81,15 +60,20 @@ fn longjmp_cuts_calls_and_a_tail_call_does_not() {
     if !live() {
         return;
     }
-    let (report, _) = profile(&["land", "leap", "tiny"], &[], &["jump", "100"]);
-    assert_eq!(["land", "tiny"].map(|name| figure(&report, name, "hits")), [1, 100]);
-    assert_eq!(report["cut"], json!([{ "name": "leap", "calls": 100, "longest_ns": 0 }]));
-    assert!(has_note(&report, "longjmp"));
-    let (report, _) = profile(&["hop", "tiny"], &[], &["tail", "100"]);
-    assert_eq!(
-        (["hop", "tiny"].map(|name| figure(&report, name, "hits")), &report["cut_calls"]),
-        ([100; 2], &json!(0))
-    );
+    for (name, flags) in
+        [("calls", &[][..]), ("calls-exported", &[]), ("calls", &["--return-probes"])]
+    {
+        let program = Program::new(name);
+        let report = program.run(&["land", "leap", "tiny"], flags, &["jump", "100"]).ok().json();
+        assert_eq!(["land", "tiny"].map(|name| figure(&report, name, "hits")), [1, 100]);
+        assert_eq!(report["cut"], json!([{ "name": "leap", "calls": 100, "longest_ns": 0 }]));
+        assert!(has_note(&report, "longjmp"));
+        let report = program.run(&["hop", "tiny"], flags, &["tail", "100"]).ok().json();
+        assert_eq!(
+            (["hop", "tiny"].map(|name| figure(&report, name, "hits")), &report["cut_calls"]),
+            ([100; 2], &json!(0))
+        );
+    }
 }
 
 #[test]
@@ -219,20 +203,22 @@ fn a_running_process_is_profiled_by_interval_after_its_file_has_gone() {
 }
 
 #[test]
-fn the_slowest_calls_stack_is_whole_across_return_probes() {
+fn the_slowest_calls_stack_is_whole_at_an_exit_and_across_return_probes() {
     if !live() {
         return;
     }
-    let (report, _) = profile(&["nap", "slow", "outer", "main"], &["--callers"], &["callers"]);
-    let slowest = &row(&report, "nap")["slowest"];
-    assert!(
-        passes_through(&slowest[0]["stack"], &["_start", "main", "outer", "slow", "nap"]),
-        "{slowest}"
-    );
-    assert!(
-        functions(&slowest[1]["stack"]).ends_with(&["main", "outer", "quick", "nap"]),
-        "{slowest}"
-    );
+    for flags in [&["--callers"][..], &["--callers", "--return-probes"]] {
+        let (report, _) = profile(&["nap", "slow", "outer", "main"], flags, &["callers"]);
+        let slowest = &row(&report, "nap")["slowest"];
+        assert!(
+            passes_through(&slowest[0]["stack"], &["_start", "main", "outer", "slow", "nap"]),
+            "{slowest}"
+        );
+        assert!(
+            functions(&slowest[1]["stack"]).ends_with(&["main", "outer", "quick", "nap"]),
+            "{slowest}"
+        );
+    }
 }
 
 #[test]
@@ -248,11 +234,11 @@ fn every_function_of_a_program_can_be_hooked_without_harm() {
 }
 
 #[test]
-fn cpp_names_match_demangled_and_exceptions_are_warned_of() {
+fn cpp_names_match_demangled_and_return_probes_are_warned_of() {
     if !live_on_host() {
         return;
     }
-    let run = Program::new("shop").run(&["shop::Cart::add"], &[], &[]).ok();
+    let run = Program::new("shop").run(&["shop::Cart::add"], &["--return-probes"], &[]).ok();
     let hits = ["shop::Cart::add(int)", "shop::Cart::add(double)"]
         .map(|name| figure(&run.json(), name, "hits"));
     assert_eq!(hits, [4, 1]);
@@ -272,12 +258,5 @@ fn a_name_that_is_not_there_is_found_or_explained() {
         assert!(
             report["functions"][0]["hits"] == 2 && has_note(&report, "The compiler made cloned.")
         );
-    }
-}
-
-#[test]
-fn go_programs_are_refused() {
-    if holdup_lab::on_host() && installed("gofmt") {
-        holdup(&["funcs", "gofmt:main.main", "--", "gofmt", "-h"]).refused(1, "Go program");
     }
 }
