@@ -172,7 +172,7 @@ fn of_syscalls() -> Vec<Twin> {
 fn of_offwake() -> Vec<Twin> {
     vec![
         twin!("filter", offwake::Filter: min_ns max_ns state threads kernel_stacks),
-        twin!("wait", offwake::Wait: tid user kernel comm waker),
+        twin!("wait", offwake::Wait: tid user kernel began_before comm waker),
         twin!("wait_record", offwake::WaitRecord: header ns wait),
     ]
 }
