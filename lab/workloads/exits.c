@@ -3,6 +3,7 @@
 //   tails N     tail calls: to a library, to an ifunc, to a neighbour and through pointers
 //   shapes N    a switch, a cold part, a loop at the entry, and mutual recursion by jumps
 //   assembly N  data among code, and first instructions that the kernel would get wrong
+//   jumps N     tail calls of landed() under each condition, and through each kind of operand
 //   crash       dies inside fall()
 // build: exits
 // build: exits-fixed -no-pie -fno-pic -fcf-protection
@@ -128,6 +129,35 @@ static void assembly(void)
 	CHECK(!__builtin_cpu_supports("avx") || starts_with_avx(2) == 1l << 62);
 }
 
+FRAME long landed(void)
+{
+	return 1;
+}
+
+#define CONDITIONS(X) X(o) X(no) X(b) X(ae) X(e) X(ne) X(be) X(a) X(s) X(ns) X(p) X(np) X(l) X(ge) X(le) X(g)
+#define JUMPER(when)                   \
+	long jumps_##when(long, long); \
+	ASSEMBLY(jumps_##when, "cmp %rsi, %rdi; j" #when " landed; xor %eax, %eax; ret");
+CONDITIONS(JUMPER)
+
+long (*landings[3])(void) = { NULL, NULL, landed };
+long through_index(void *table, long index), through_register(void *target), through_variable(void);
+ASSEMBLY(through_index, "jmp *8(%rdi,%rsi,8)");
+ASSEMBLY(through_register, "mov %rdi, %r11; jmp *%r11");
+ASSEMBLY(through_variable, "jmp *landings+16(%rip)");
+
+static void jumps(void)
+{
+	static const long values[] = { INT64_MIN, -1, 0, 1 };
+#define NAME(when) jumps_##when,
+	long (*const jumpers[])(long, long) = { CONDITIONS(NAME) };
+	for (int i = 0; i < 16 * 16; i++)
+		sink = jumpers[i / 16](values[i % 4], values[i / 4 % 4]);
+	long (*volatile by_index)(void *, long) = through_index, (*volatile by_register)(void *) = through_register;
+	long (*volatile by_variable)(void) = through_variable;
+	CHECK(by_index(landings, 1) && by_register(landed) && by_variable());
+}
+
 FRAME void fall(void)
 {
 	struct rlimit no_core = { 0, 0 };
@@ -149,6 +179,8 @@ int main(int argc, char **argv)
 			CHECK((choose(i), rarely(i), count_down(5) == 0 && is_even(40)));
 		else if (!strcmp(mode, "assembly"))
 			assembly();
+		else if (!strcmp(mode, "jumps"))
+			jumps();
 		else
 			fall();
 	truth("elapsed_ns", now_ns() - start);

@@ -109,6 +109,19 @@ fn switches_cold_parts_and_loops_are_not_exits() {
 }
 
 #[test]
+fn the_hook_knows_whether_a_jump_is_taken_and_where_it_leads() {
+    if !live_on_host() {
+        return;
+    }
+    let report =
+        Program::new("exits").run(&["jumps_*", "through_*", "landed"], &[], &["jumps"]).ok().json();
+    let rows = report["functions"].as_array().unwrap();
+    assert!(rows.len() == 20 && rows.iter().all(|row| row["total_ns"].is_u64()), "{report}");
+    // Of each condition and its opposite, one holds.
+    assert_eq!((hits(&report, ["landed"]), cuts(&report)), ([8 * 16 + 3], json!({})));
+}
+
+#[test]
 fn no_probe_goes_into_data_or_where_the_kernel_would_misread_it() {
     if !live() {
         return;
