@@ -4,11 +4,13 @@
 //   shapes N    a switch, a cold part, a loop at the entry, and mutual recursion by jumps
 //   assembly N  data among code, and first instructions that the kernel would get wrong
 //   jumps N     tail calls of landed() under each condition, and through each kind of operand
+//   loops N     a call of escape() that is left by longjmp, a loop of none, and then one that returns
 //   crash       dies inside fall()
 // build: exits
 // build: exits-fixed -no-pie -fno-pic -fcf-protection
 // build: exits-stripped -rdynamic -s -fno-plt
 #include "plant.h"
+#include <setjmp.h>
 #include <signal.h>
 
 #define NAP_US 2000
@@ -158,6 +160,30 @@ static void jumps(void)
 	CHECK(by_index(landings, 1) && by_register(landed) && by_variable());
 }
 
+static jmp_buf landing;
+
+FRAME void escape(void)
+{
+	if (sink)
+		longjmp(landing, 1);
+}
+
+// The loop is entered at its test. The large frame keeps a stale return address from being overwritten.
+void repeat(long count);
+ASSEMBLY(repeat, "push %rbx; sub $4096, %rsp; mov %rdi, %rbx; jmp 2f; 1: call escape; dec %rbx;"
+		 "2: test %rbx, %rbx; jg 1b; add $4096, %rsp; pop %rbx; ret");
+
+static FRAME void loops(void)
+{
+	sink = 1;
+	if (!setjmp(landing))
+		repeat(1);
+	sink = 0;
+	repeat(0);
+	repeat(1);
+	NO_TAIL_CALL();
+}
+
 FRAME void fall(void)
 {
 	struct rlimit no_core = { 0, 0 };
@@ -181,6 +207,8 @@ int main(int argc, char **argv)
 			assembly();
 		else if (!strcmp(mode, "jumps"))
 			jumps();
+		else if (!strcmp(mode, "loops"))
+			loops();
 		else
 			fall();
 	truth("elapsed_ns", now_ns() - start);

@@ -205,6 +205,14 @@ GLOBAL u32 ending_after_call(struct hit *hit, struct site *site)
 	return is_overwritten(&hit->stack, position, first) ? 0 : first->links;
 }
 
+// The caller runs, so a call of its own that is still open was left, and must not seem to return.
+INLINE void on_bypass(struct hit *hit)
+{
+	struct call *first = call_at(&hit->stack, position_of(hit->place - RETURN_ADDRESS_SIZE, 0));
+	if (first)
+		first->return_address = 0;
+}
+
 struct ended {
 	u64 ns;
 	u32 function, unused;

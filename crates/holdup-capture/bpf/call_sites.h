@@ -22,6 +22,8 @@ enum site_flag {
 	// The operand says where it jumps to.
 	SITE_COMPUTED = 1 << 9,
 	SITE_GO = 1 << 10,
+	// A jump that leads to a SITE_AFTER_CALL without a call.
+	SITE_BYPASSES_CALL = 1 << 11,
 };
 
 // The owner of code that several profiled functions share.

@@ -172,6 +172,8 @@ INLINE int pass_site(struct pt_regs *regs, bool stacks)
 		end_calls(&hit, thread, site, links, false, stacks);
 		is_stray = false;
 	}
+	if (site->flags & SITE_BYPASSES_CALL)
+		on_bypass(&hit);
 	if (site->flags & SITE_ENTRY)
 		on_entry(&hit, thread, site);
 	if (site->flags & SITE_COUNTS)

@@ -28,6 +28,8 @@ pub struct UserFunction {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Site {
     pub after_call: Option<ReturnSite>,
+    /// It is a return site's `loop_entry`.
+    pub bypasses_call: bool,
     pub entry: Option<SiteEntry>,
     pub exit: Option<SiteExit>,
     pub owner: Owner,

@@ -99,6 +99,9 @@ impl Planner<'_, '_> {
         let callers = callers.filter(|_| timing == Timing::ByCallers || tail.has_unknown_jumps);
         for site in callers.into_iter().flat_map(|callers| callers.return_sites) {
             self.site(Spot { address: site.address, ..function }).after_call = Some(site);
+            if let Some(address) = site.loop_entry {
+                self.site(Spot { address, ..function }).bypasses_call = true;
+            }
         }
         let skipped = (entry.address - function.address) as u8;
         self.site(Spot { address: entry.address, ..function }).entry =

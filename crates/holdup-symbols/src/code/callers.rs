@@ -27,6 +27,8 @@ pub struct ReturnSite {
     pub is_emulated: bool,
     /// A jump leads there too.
     pub is_shared: bool,
+    /// It is the test of a loop, which this jump enters without a call.
+    pub loop_entry: Option<u64>,
 }
 
 impl Code {
@@ -81,43 +83,58 @@ impl Code {
 
 struct Caller {
     piece: Piece,
-    /// The last jump to each address that has one.
-    jumps: BTreeMap<u64, u64>,
+    /// The jumps to each address that has any, in order.
+    jumps: BTreeMap<u64, Vec<u64>>,
 }
 
 impl Caller {
     fn new(piece: Piece) -> Self {
-        let jumps = piece.instructions.iter().filter_map(|one| match one.flow {
-            Flow::Jump { to, .. } => Some((to, one.address)),
-            _ => None,
-        });
-        Self { jumps: jumps.collect(), piece }
+        let mut jumps = BTreeMap::<_, Vec<_>>::new();
+        for one in &piece.instructions {
+            if let Flow::Jump { to, .. } = one.flow {
+                jumps.entry(to).or_default().push(one.address);
+            }
+        }
+        Self { piece, jumps }
     }
 
     fn return_site(&self, call: u64, has_longjmp: bool) -> Option<ReturnSite> {
         let call = self.piece.at(call).filter(|call| matches!(call.flow, Flow::Call(Some(_))))?;
-        let (first, jump) = (self.piece.at(call.end)?, self.jumps.get(&call.end));
-        // A probe at the head of a loop would fire in every round. After a longjmp, a jump to the
-        // site looks just like a return.
-        if jump.is_some_and(|&from| has_longjmp || from >= first.address) {
-            return None;
+        let next = |one: &&Instruction| self.piece.at(one.end).filter(|_| one.is_quick);
+        let line = successors(self.piece.at(call.end), next).take(MAX_SKIPPED_INSTRUCTIONS);
+        let (mut joining, mut stepped) = (Vec::new(), None);
+        for one in line {
+            joining.extend(self.jumps.get(&one.address).into_iter().flatten());
+            let loop_entry = self.loop_entry(&joining, one);
+            let is_shared = !joining.is_empty() && loop_entry.is_none();
+            // A probe at the head of a loop would fire in every round. After a longjmp, a jump to
+            // the site looks just like a return.
+            let is_misleading = has_longjmp || joining.iter().any(|&from| from >= call.end);
+            if !one.can_be_probed || is_shared && (is_misleading || one.address != call.end) {
+                continue;
+            }
+            let (address, skipped) = (one.address, (one.address - call.end) as u8);
+            let site = ReturnSite {
+                address,
+                skipped,
+                is_emulated: one.is_emulated,
+                is_shared,
+                loop_entry,
+            };
+            if site.is_emulated {
+                return Some(site);
+            }
+            stepped.get_or_insert(site);
         }
-        let next = |one: &&Instruction| {
-            self.piece
-                .at(one.end)
-                .filter(|next| one.is_quick && !self.jumps.contains_key(&next.address))
-        };
-        let line = || {
-            successors(Some(first), next)
-                .take(MAX_SKIPPED_INSTRUCTIONS)
-                .filter(|one| one.can_be_probed)
-        };
-        let site = line().find(|one| one.is_emulated).or_else(|| line().next())?;
-        Some(ReturnSite {
-            address: site.address,
-            skipped: (site.address - first.address) as u8,
-            is_emulated: site.is_emulated,
-            is_shared: jump.is_some(),
-        })
+        stepped
+    }
+
+    /// Compilers put a loop's test at its end, and jump there from just before its head.
+    fn loop_entry(&self, joining: &[u64], test: &Instruction) -> Option<u64> {
+        let (&[from], &Flow::Jump { to: head, .. }) = (joining, &test.flow) else { return None };
+        let jump = self.piece.at(from).filter(|jump| jump.can_be_probed && !jump.goes_on())?;
+        let mut behind = successors(self.piece.at(jump.end), |one| self.piece.at(one.end));
+        let is_head = behind.find(|one| one.flow != Flow::Padding)?.address == head;
+        (is_head && head < test.address).then_some(from)
     }
 }

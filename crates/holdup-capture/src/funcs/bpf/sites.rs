@@ -19,6 +19,7 @@ const TO_PROFILED: u16 = 1 << 7;
 const TO_UNKNOWN: u16 = 1 << 8;
 const COMPUTED: u16 = 1 << 9;
 const GO: u16 = 1 << 10;
+const BYPASSES_CALL: u16 = 1 << 11;
 
 pub(super) const OF_YARDSTICK: u32 = 2;
 const SEVERAL: u32 = u32::MAX;
@@ -78,6 +79,9 @@ impl Sites {
 fn encode(site: &Site, first_id: u32) -> wire::Site {
     let mut encoded = wire::Site::new_zeroed();
     encoded.flags = if site.is_go { GO } else { 0 };
+    if site.bypasses_call {
+        encoded.flags |= BYPASSES_CALL;
+    }
     if let Some(after_call) = site.after_call {
         encoded.flags |= AFTER_CALL;
         encoded.behind_call = after_call.skipped;

@@ -122,6 +122,14 @@ fn the_hook_knows_whether_a_jump_is_taken_and_where_it_leads() {
 }
 
 #[test]
+fn a_jump_into_the_callers_loop_is_no_return() {
+    if live() {
+        let report = Program::new("exits").run(&["escape"], &[], &["loops", "3"]).ok().json();
+        assert_eq!((hits(&report, ["escape"]), cuts(&report)), ([3], json!({ "escape": 3 })));
+    }
+}
+
+#[test]
 fn no_probe_goes_into_data_or_where_the_kernel_would_misread_it() {
     if !live() {
         return;
