@@ -107,7 +107,8 @@ INLINE u64 take_kernel_stack(void *ctx, struct task_state *state, u32 site, bool
 			scratch->in_kernel = true;
 			record->key = mix(shared->seed, ~(2ull * site + (record->irq_words != 0)));
 			// The second key is for frames that their alignment has moved by a word.
-			name = memo_recall(scratch, record->key) ?: memo_recall(scratch, record->key + 1);
+			if (!fetch_kernel_window(scratch, 0))
+				name = memo_recall(scratch, record->key) ?: memo_recall(scratch, record->key + 1);
 		}
 	}
 	if (!name || settings.verify) {

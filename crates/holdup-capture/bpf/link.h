@@ -164,8 +164,11 @@ enum urgency {
 	WAKE_ALWAYS,
 };
 
-INLINE u64 wakeup_flags(struct shared *shared, enum urgency urgency)
+INLINE u64 wakeup_flags(struct shared *shared, enum urgency urgency, u64 time)
 {
+	// Asking how full the ring is takes a call, so the clock picks about one record in eight for that.
+	if (urgency == WAKE_IF_FILLING && time & 0x1c0)
+		return BPF_RB_NO_WAKEUP;
 	if (urgency == WAKE_ALWAYS)
 		return BPF_RB_FORCE_WAKEUP;
 	if (urgency == WAKE_NEVER || !shared->armed ||
@@ -203,7 +206,7 @@ INLINE void *reserve_event(struct shared *shared, u32 kind, u64 size)
 
 INLINE void submit_record(struct shared *shared, void *record, enum urgency urgency)
 {
-	bpf_ringbuf_submit(record, wakeup_flags(shared, urgency));
+	bpf_ringbuf_submit(record, wakeup_flags(shared, urgency, ((struct header *)record)->time));
 }
 
 INLINE void discard_record(void *record)
@@ -215,5 +218,5 @@ INLINE void discard_record(void *record)
 INLINE long send_record(struct shared *shared, u32 kind, struct header *record, u64 size, enum urgency urgency)
 {
 	*record = new_header(shared, kind);
-	return bpf_ringbuf_output(own_ring(), record, size, wakeup_flags(shared, urgency));
+	return bpf_ringbuf_output(own_ring(), record, size, wakeup_flags(shared, urgency, record->time));
 }

@@ -28,7 +28,7 @@
 
 // One read covers most kernel stacks. A user stack is longer, and dearer to read.
 #define WINDOW_WORDS 256
-#define USER_WINDOW 512
+#define USER_WINDOW 1024
 #define MAX_KERNEL_FRAMES 127
 
 struct bucket {
@@ -124,10 +124,8 @@ INLINE u64 memo_find(u64 hash)
 }
 
 // A kernel stack's words are counted through an interrupt's stack and on into the thread's.
-GLOBAL s64 memo_fetch_kernel(struct scratch *scratch, u64 step)
+INLINE s64 fetch_kernel_window(struct scratch *scratch, u64 step)
 {
-	if (!scratch)
-		return -1;
 	u64 irq_words = scratch->kernel.irq_words, link = scratch->kernel.link;
 	u64 words = irq_words + (scratch->regs - link) / 8;
 	if (step == REGISTER_STEP)
@@ -146,11 +144,8 @@ GLOBAL s64 memo_fetch_kernel(struct scratch *scratch, u64 step)
 	return bpf_probe_read_kernel(scratch->window, size, (void *)at);
 }
 
-// Reads the words around a step's into the window, and returns its place there or a negative number.
-GLOBAL s64 memo_fetch_user(struct scratch *scratch, u64 step)
+INLINE s64 fetch_user_window(struct scratch *scratch, u64 step)
 {
-	if (!scratch)
-		return -1;
 	if (step >= REGISTER_STEP) {
 		scratch->window_size = 0;
 		return bpf_probe_read_kernel(scratch->window, 8, (void *)scratch->regs + (step - REGISTER_STEP - 1) * 8);
@@ -167,6 +162,14 @@ GLOBAL s64 memo_fetch_user(struct scratch *scratch, u64 step)
 	return bpf_probe_read_user(scratch->window, size, (void *)from) ?: (at - from) / 8;
 }
 
+// Reads the words around a step's into the window, and returns its place there or a negative number.
+GLOBAL s64 memo_fetch(struct scratch *scratch, u64 step)
+{
+	if (!scratch)
+		return -1;
+	return scratch->in_kernel ? fetch_kernel_window(scratch, step) : fetch_user_window(scratch, step);
+}
+
 // Mixes a list's words into the hash.
 GLOBAL int memo_follow(struct scratch *scratch, u64 payload)
 {
@@ -174,34 +177,41 @@ GLOBAL int memo_follow(struct scratch *scratch, u64 payload)
 	struct list *list = bpf_map_lookup_elem(&memo_lists, &index);
 	if (!scratch || !list)
 		return -1;
-	u64 hash = scratch->hash;
+	u64 hash = scratch->hash, base = scratch->base, reach = scratch->reach;
 	for (u32 i = 0; i < LIST_STEPS && i < length; i++) {
 		u64 step = list->steps[i];
 		s64 place = step - scratch->window_at;
-		if ((u64)place >= scratch->window_size) {
-			place = scratch->in_kernel ? memo_fetch_kernel(scratch, step) : memo_fetch_user(scratch, step);
-			if (place < 0)
-				return -1;
-		}
-		u64 word = scratch->window[place & (WINDOW_WORDS - 1)], distance = word - scratch->base;
-		hash = mix(hash + step, distance < scratch->reach ? distance | WITHIN_STACK : word);
+		if ((u64)place >= scratch->window_size && (place = memo_fetch(scratch, step)) < 0)
+			return -1;
+		u64 word = scratch->window[place & (WINDOW_WORDS - 1)], distance = word - base;
+		hash = mix(hash + step, distance < reach ? distance | WITHIN_STACK : word);
 	}
 	scratch->hash = hash;
 	return 0;
 }
 
-// The final payload for the stack that the key, `base` and `regs` describe, or 0.
-GLOBAL u64 memo_recall(struct scratch *scratch, u64 key)
+// Goes on through the trie from an entry that is a list.
+GLOBAL u64 memo_descend(struct scratch *scratch, u64 payload)
 {
-	if (!scratch || scratch->base % 8)
+	if (!scratch)
 		return 0;
-	scratch->hash = key;
-	for (int node = 0; node < MAX_NODES; node++) {
-		u64 payload = memo_find(scratch->hash);
+	for (int node = 1; node < MAX_NODES && !memo_follow(scratch, payload); node++) {
+		payload = memo_find(scratch->hash);
 		if (!payload || (payload & MEMO_FINAL))
 			return payload;
-		if (memo_follow(scratch, payload))
-			break;
 	}
 	return 0;
+}
+
+// The final payload for the stack that the key, `base` and `regs` describe, or 0.
+// Most stacks need one list and one window, and those take no calls that they can do without.
+INLINE u64 memo_recall(struct scratch *scratch, u64 key)
+{
+	u64 payload = scratch->base % 8 ? 0 : memo_find(scratch->hash = key);
+	if (!payload || (payload & MEMO_FINAL))
+		return payload;
+	if (memo_follow(scratch, payload))
+		return 0;
+	payload = memo_find(scratch->hash);
+	return !payload || (payload & MEMO_FINAL) ? payload : memo_descend(scratch, payload);
 }

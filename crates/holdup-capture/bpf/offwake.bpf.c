@@ -154,7 +154,7 @@ HOOK("tp_btf/sched_waking", offwake_waking, u64 *ctx)
 		return 0;
 	// The current thread has not slept yet, and now it will not.
 	if (task != bpf_get_current_task_btf() && is_wanted(task, task->__state))
-		take_waker(ctx, SITE_WAKING, (struct waker *)state->own.waker);
+		take_waker(ctx, SITE_WAKING, state_of(bpf_get_current_task_btf()), (struct waker *)state->own.waker);
 	return 0;
 }
 

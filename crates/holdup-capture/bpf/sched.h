@@ -260,7 +260,7 @@ HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 	if (!shared || task == current)
 		return 0;
 	struct waker waker = {};
-	take_waker(ctx, SITE_WAKING, &waker);
+	take_waker(ctx, SITE_WAKING, state, &waker);
 	if (state && state->own.sched.off_cpu)
 		send_resumed(state);
 	report_ready_file(shared, task, target, waker.kind == WAKER_THREAD);

@@ -64,7 +64,7 @@ HOOK("tp_btf/sched_waking", trace_waking, u64 *ctx)
 	struct task_state *state = state_of(task);
 	if (state && state->own.call.entered && task != bpf_get_current_task_btf() && tracing()) {
 		state->own.call.woken_at = bpf_ktime_get_ns();
-		take_waker(ctx, SITE_CALL_WAKING, (struct waker *)state->own.call.waker);
+		take_waker(ctx, SITE_CALL_WAKING, state_of(bpf_get_current_task_btf()), (struct waker *)state->own.call.waker);
 	}
 	return 0;
 }

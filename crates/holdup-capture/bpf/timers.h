@@ -8,6 +8,9 @@
 // Two handlers that follow each other within this long ran in one interrupt.
 #define SAME_INTERRUPT_NS 200000
 
+// No other code runs between two handlers that are this close.
+#define BACK_TO_BACK_NS 2000
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct hrtimer_clock_base {
@@ -31,6 +34,8 @@ struct expiry {
 	u64 began;
 	// The latest handler on this CPU that took long.
 	u64 long_began, long_ended;
+	// When the latest handler ended, and the stack beneath those that have run back to back since, if taken.
+	u64 ended, stack;
 };
 
 struct {
@@ -53,6 +58,8 @@ HOOK("tp_btf/hrtimer_expire_entry", engine_timer_entry, u64 *ctx)
 	if (expiry) {
 		expiry->due = timer->node.expires - timer->base->offset;
 		expiry->began = bpf_ktime_get_ns();
+		if (expiry->began - expiry->ended > BACK_TO_BACK_NS)
+			expiry->stack = 0;
 	}
 	return 0;
 }
@@ -62,7 +69,7 @@ HOOK("tp_btf/hrtimer_expire_exit", engine_timer_exit, u64 *ctx)
 	struct expiry *expiry = own_expiry();
 	if (!expiry)
 		return 0;
-	u64 now = bpf_ktime_get_ns();
+	u64 now = expiry->ended = bpf_ktime_get_ns();
 	expiry->due = 0;
 	// A shorter one that follows at once is only the end of the same delay.
 	if (now - expiry->began < LONG_DELAY_NS && expiry->began - expiry->long_ended > SAME_INTERRUPT_NS)

@@ -179,6 +179,8 @@ GLOBAL u32 take_user_stack(u32 last_stack)
 	scratch->base = extent.from;
 	scratch->reach = extent.reach;
 	scratch->regs = (u64)regs;
+	if (fetch_user_window(scratch, RED_ZONE / 8) < 0)
+		scratch->window_size = 0;
 	u32 known = memo_recall(scratch, key);
 	RELEASE(scratch);
 	return known && !settings.verify ? known : copy_user_stack(key, known);

@@ -41,8 +41,9 @@ static const u8 waits_by_call[448] = {
 	[2] = ON_FIRST_PATH, [85] = ON_FIRST_PATH, [257] = ON_SECOND_PATH, [437] = ON_SECOND_PATH,
 };
 
-GLOBAL enum waits_on waits_on(u64 call)
+INLINE enum waits_on waits_on(u64 call)
 {
+	barrier_var(call);
 	return call < sizeof(waits_by_call) ? waits_by_call[call] : ON_NOTHING;
 }
 

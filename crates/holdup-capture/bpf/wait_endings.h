@@ -205,7 +205,9 @@ INLINE void report_due_timer(void *ctx, struct shared *shared, struct task_struc
 	if (!expiry || !expiry->due || expiry->due > expiry->began)
 		return;
 	bool is_long = expiry->began - expiry->due >= LONG_DELAY_NS, behind_timer = is_long && is_behind_timer(expiry);
-	u32 kernel = is_long && !behind_timer ? kernel_stack(ctx, NULL, NO_SITE) : STACK_NONE;
+	if (is_long && !behind_timer && !expiry->stack)
+		expiry->stack = kernel_stack(ctx, NULL, NO_SITE);
+	u32 kernel = is_long && !behind_timer ? expiry->stack : STACK_NONE;
 	struct timer_record *record = reserve(shared, RECORD_TIMER_DUE, sizeof(*record), 0, kernel);
 	if (!record)
 		return;

@@ -46,10 +46,10 @@ HOOK("tp_btf/irq_handler_exit", engine_irq_exit, u64 *ctx)
 	return 0;
 }
 
-INLINE void take_waker(void *ctx, u32 site, struct waker *waker)
+// `state` is the current thread's, and may be null.
+INLINE void take_waker(void *ctx, u32 site, struct task_state *state, struct waker *waker)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct task_state *state = state_of(task);
 	u64 kernel = take_kernel_stack(ctx, state, site, true);
 	u32 *device = device_irq();
 	if (!device)
