@@ -65,6 +65,23 @@ pub fn trace_dat(bench: &Bench) -> Result<()> {
     })
 }
 
+pub fn short_perf_data(bench: &Bench) -> Result<()> {
+    let file = bench.file("short.data");
+    let mut record = perf("record -N -m 128M -e raw_syscalls:sys_enter --call-graph dwarf -o");
+    record.arg(&file).arg(holdup_lab::workload("pingpong")).args(["12500", "1", "4"]);
+    bench.measure(record)?;
+    bench.compare(Comparison {
+        title: "A perf.data of 50,000 samples with DWARF stacks",
+        measure: "s",
+        baseline: None,
+        contenders: vec![
+            bench.reading("perf", "script -i", &file),
+            bench.reading("holdup", "report", &file),
+        ],
+    })?;
+    Ok(fs::remove_file(file)?)
+}
+
 pub fn perf_data(bench: &Bench) -> Result<()> {
     let file = bench.file("dwarf.data");
     let mut record = perf("record -N -m 128M -e raw_syscalls:sys_enter --call-graph dwarf,1024 -o");

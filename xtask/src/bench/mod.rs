@@ -32,6 +32,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("call", trace::call),
     ("start", offwake::start),
     ("trace-dat", files::trace_dat),
+    ("short-perf-data", files::short_perf_data),
     ("perf-data", files::perf_data),
     ("server", servers::redis),
     ("postgres", servers::postgres),

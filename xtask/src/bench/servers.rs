@@ -80,8 +80,10 @@ pub fn postgres(bench: &Bench) -> Result<()> {
     std::os::unix::fs::chown(&folder, Some(65534), None)?;
     let data = folder.path().display();
     read(
-        pinned(&format!("{UNPRIVILEGED} {POSTGRES}/initdb --no-sync -U postgres -D {data}"))
-            .current_dir("/"),
+        pinned(&format!(
+            "{UNPRIVILEGED} {POSTGRES}/initdb --no-sync -A trust -U postgres -D {data}"
+        ))
+        .current_dir("/"),
     )?;
     let (server, port) = serve(|port| {
         pinned(&format!(
@@ -89,7 +91,7 @@ pub fn postgres(bench: &Bench) -> Result<()> {
         ))
     })?;
     let pgbench = |flags: &str| {
-        pinned(&format!("{POSTGRES}/pgbench -h 127.0.0.1 -p {port} -U postgres {flags}"))
+        pinned(&format!("{POSTGRES}/pgbench -h 127.0.0.1 -p {port} -U postgres {flags} postgres"))
     };
     read(&mut pgbench("-i -q"))?;
     // offcputime follows no children, so each tracer attaches to the backend while the client waits.

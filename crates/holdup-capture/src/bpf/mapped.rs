@@ -31,6 +31,9 @@ impl<T: zerocopy::FromBytes + Sync> Mapped<T> {
     }
 }
 
+// SAFETY: a mapping belongs to the process, and `T` may be shared between threads.
+unsafe impl<T: Sync> Send for Mapped<T> {}
+
 impl<T> Deref for Mapped<T> {
     type Target = [T];
     fn deref(&self) -> &[T] {

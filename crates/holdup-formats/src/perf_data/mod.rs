@@ -126,7 +126,8 @@ impl Reader<'_> {
         let mut blocks = std::collections::VecDeque::<Rc<Vec<u8>>>::new();
         let mut offset = data.start;
         while offset < data.end && pace(offset).is_continue() {
-            let spare = blocks.pop_front_if(|oldest| Rc::strong_count(oldest) == 1);
+            let is_free = |block: &mut Rc<_>| Rc::strong_count(block) == 1;
+            let spare = blocks.pop_back_if(is_free).or_else(|| blocks.pop_front_if(is_free));
             let mut block = spare.and_then(Rc::into_inner).unwrap_or_default();
             self.file.seek(offset).read(BLOCK.min(data.end - offset), &mut block)?;
             let block = Rc::new(block);
@@ -173,13 +174,13 @@ impl Reader<'_> {
                             .stamp(kind == SAMPLE, &mut body)
                             .ok_or_else(short)?
                             .time;
-                        self.order.push(Waiting {
-                            time,
-                            offset: place.at,
-                            attr,
-                            block: block.clone(),
-                            range,
-                        });
+                        let trimmed =
+                            (kind == SAMPLE).then(|| self.trimmed(attr, record)).flatten();
+                        let (range, block) = match trimmed {
+                            Some(record) => (0..record.len(), Rc::new(record)),
+                            None => (range, block.clone()),
+                        };
+                        self.order.push(Waiting { time, offset: place.at, attr, block, range });
                         self.flush(|_| {})?;
                     }
                     None => self.strays += u64::from(kind == SAMPLE),
@@ -214,6 +215,24 @@ impl Reader<'_> {
             }
         }
         Ok(start as u64)
+    }
+
+    /// A sample without the room that its copy of the stack did not need, if that is most of it.
+    /// Rounds of those are large, and memory is slower to get than to copy.
+    fn trimmed(&self, attr: usize, record: &[u8]) -> Option<Vec<u8>> {
+        const WORTHWHILE: usize = 2048;
+        let body = Fields(record.get(8..).filter(|_| record.len() > WORTHWHILE)?, self.file.abi);
+        let (stack, is_full) = self.session.attrs[attr].sample(body)?.1.stack?;
+        let start = stack.as_ptr().addr() - record.as_ptr().addr();
+        let word = |size: usize| match self.file.abi.big_endian {
+            true => (size as u64).to_be_bytes(),
+            false => (size as u64).to_le_bytes(),
+        };
+        // A word of room is left, which shows that the copy was not cut.
+        (!is_full && 2 * stack.len() < record.len()).then(|| {
+            [&record[..start - 8], &word(stack.len() + 8), stack, &[0; 8], &word(stack.len())]
+                .concat()
+        })
     }
 
     fn unpack(&mut self, packed: &[u8], place: Source<'_>) -> Result<(), ReadError> {

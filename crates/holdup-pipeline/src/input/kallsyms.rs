@@ -3,7 +3,8 @@
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use holdup_formats::perf_data::{KernelImage, SymbolFinder};
@@ -19,9 +20,18 @@ pub fn finder(given: Option<&Path>) -> Result<SymbolFinder> {
         Ok(text)
     };
     let given = given.map(read).transpose()?;
+    // The kernel is slow to list its symbols, so it does that while the file is being read.
+    let read_running = || fs::read_to_string("/proc/kallsyms").ok().map(KernelSymbols::parse);
+    let ahead = Mutex::new(
+        given.is_none().then(|| thread::Builder::new().spawn(read_running).ok()).flatten(),
+    );
     Ok(Arc::new(move |image| {
-        let running = || is_running(image).then(|| fs::read_to_string("/proc/kallsyms").ok())?;
-        let symbols = given.clone().or_else(running).map(KernelSymbols::parse);
+        let running = || match ahead.lock().ok()?.take() {
+            Some(reading) => reading.join().ok()?,
+            None => read_running(),
+        };
+        let symbols =
+            given.clone().map(KernelSymbols::parse).or_else(|| is_running(image).then(running)?);
         symbols.and_then(|symbols| moved(symbols, image)).unwrap_or_default()
     }))
 }

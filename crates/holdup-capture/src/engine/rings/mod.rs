@@ -1,5 +1,6 @@
 //! The rings that hooks send records through: one for each group of CPUs, read as one stream.
 
+mod backlog;
 mod layout;
 pub mod merge;
 mod reader;
@@ -13,10 +14,13 @@ use std::thread;
 use std::time::Duration;
 
 use holdup_model::{Cpu, GroupLoss, LiveNote, Nanos, Timestamp};
+use zerocopy::FromBytes;
 
+use self::backlog::Backlog;
 pub use self::layout::{Layout, default_buffer};
-use self::merge::{Head, Merge, Next, Ring};
+use self::merge::{Merge, Next};
 use self::reader::RingReader;
+use super::wire::{Header, RECORD_KERNEL_STACK, RECORD_USER_STACK};
 use crate::bpf::{self, Mapped, Object};
 use crate::{CaptureError, now};
 
@@ -27,7 +31,8 @@ const LAST_WAIT: Nanos = Nanos::from_millis(2_000);
 const LAST_WAIT_STEP: Duration = Duration::from_micros(100);
 
 pub struct Rings {
-    merge: Merge<RingReader>,
+    backlog: Backlog,
+    descriptors: Vec<OwnedFd>,
     layout: Layout,
     lost_by_ring: Mapped<AtomicU64>,
 }
@@ -50,7 +55,7 @@ impl Rings {
         meanwhile: impl FnOnce(&mut Object) -> Result<(), CaptureError>,
     ) -> Result<Self, CaptureError> {
         let (first, others) = (object.map_fd("first_ring")?, object.map_fd("other_rings")?);
-        let reader = |fd: OwnedFd| RingReader::new(fd, layout.size as usize);
+        let reader = |fd: BorrowedFd<'_>| RingReader::new(fd, layout.size as usize);
         let add = |index: u32| {
             let ring = bpf::create_ring(layout.size)?;
             bpf::set_inner_map(others.as_fd(), index, ring.as_fd()).map(|()| ring)
@@ -64,70 +69,86 @@ impl Rings {
             meanwhile(object)
                 .map(|()| threads.into_iter().map(join).collect::<Vec<io::Result<_>>>())
         })?;
-        let readers: io::Result<Vec<_>> =
-            [Ok(first)].into_iter().chain(added).map(|fd| reader(fd?)).collect();
-        Ok(Self {
-            merge: Merge::new(readers.map_err(CaptureError::of("cannot set up the BPF rings"))?),
-            layout,
-            lost_by_ring: object.map_array("lost_by_ring")?,
-        })
+        let set_up = || -> io::Result<_> {
+            let descriptors: Vec<_> =
+                [Ok(first)].into_iter().chain(added).collect::<io::Result<_>>()?;
+            let readers: Vec<_> =
+                descriptors.iter().map(|fd| reader(fd.as_fd())).collect::<io::Result<_>>()?;
+            Ok((Backlog::new(Merge::new(readers), layout.size as usize)?, descriptors))
+        };
+        let (backlog, descriptors) =
+            set_up().map_err(CaptureError::of("cannot set up the BPF rings"))?;
+        Ok(Self { backlog, descriptors, layout, lost_by_ring: object.map_array("lost_by_ring")? })
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.merge.rings().map(AsFd::as_fd)
+        self.descriptors.iter().map(AsFd::as_fd)
     }
 
-    /// Passes on the records that have come, in order. `began` is the present time.
-    pub fn read(&mut self, began: Timestamp, mut each: impl FnMut(&[u8])) -> Reading {
+    /// Passes on records for as long as `goes_on` says so, given each one's time.
+    fn pass_on(
+        &self,
+        each: &mut impl FnMut(&[u8]),
+        mut goes_on: impl FnMut(Timestamp) -> bool,
+    ) -> Reading {
+        let header =
+            |record: &[u8]| Header::read_from_prefix(record).map(|it| it.0).unwrap_or_default();
+        let mut unread = self.backlog.lock();
         loop {
-            for _ in 0..256 {
-                match self.merge.advance() {
-                    Next::Record(ring) => each(ring.record()),
+            let moved = unread.take_moved();
+            let record = match &moved {
+                Some(record) => record,
+                None => match unread.merge.advance() {
+                    Next::Record(ring) => ring.record(),
                     Next::Waiting => return Reading::Waiting,
                     Next::Empty => return Reading::Emptied,
-                }
+                },
+            };
+            let Header { kind, time, .. } = header(record);
+            if [RECORD_USER_STACK, RECORD_KERNEL_STACK].contains(&kind) {
+                let record = record.to_vec();
+                drop(unread);
+                self.backlog.while_unwinding(|| each(&record));
+                unread = self.backlog.lock();
+            } else {
+                each(record);
             }
-            if now() - began > LONGEST_READ {
+            if !goes_on(Timestamp(time)) {
                 return Reading::OutOfTime;
             }
         }
     }
 
+    /// Passes on the records that have come, in order. `began` is the present time.
+    pub fn read(&mut self, began: Timestamp, mut each: impl FnMut(&[u8])) -> Reading {
+        let mut count = 0u8;
+        self.pass_on(&mut each, |_| {
+            count = count.wrapping_add(1);
+            count != 0 || now() - began <= LONGEST_READ
+        })
+    }
+
     /// Takes as long as it takes. What a ring holds is the bound.
     pub fn read_older_than(&mut self, limit: Timestamp, each: &mut impl FnMut(&[u8])) {
-        loop {
-            match self.merge.advance() {
-                Next::Record(ring) => {
-                    let is_older =
-                        matches!(ring.head(), Head::Committed { time } if time < limit.0);
-                    each(ring.record());
-                    if !is_older {
-                        return;
-                    }
-                }
-                Next::Waiting if now() - limit < LAST_WAIT => thread::sleep(LAST_WAIT_STEP),
-                Next::Waiting | Next::Empty => return,
-            }
+        while self.pass_on(each, |time| time < limit) == Reading::Waiting
+            && now() - limit < LAST_WAIT
+        {
+            thread::sleep(LAST_WAIT_STEP);
         }
     }
 
     /// Empties the rings once the trace has ended. Returns how many records were not committed in time.
     pub fn read_last(&mut self, mut each: impl FnMut(&[u8])) -> u64 {
         let (mut waited, mut late) = (Nanos::ZERO, 0);
-        loop {
-            match self.merge.advance() {
-                Next::Record(ring) => each(ring.record()),
-                Next::Waiting if waited < LAST_WAIT => {
-                    thread::sleep(LAST_WAIT_STEP);
-                    waited += Nanos::from(LAST_WAIT_STEP);
-                }
-                Next::Waiting => {
-                    self.merge.give_up_waiting();
-                    late += 1;
-                }
-                Next::Empty => return late,
+        while self.pass_on(&mut each, |_| true) == Reading::Waiting {
+            if waited < LAST_WAIT {
+                thread::sleep(LAST_WAIT_STEP);
+                waited += Nanos::from(LAST_WAIT_STEP);
+            } else {
+                late += u64::from(self.backlog.lock().give_up_waiting());
             }
         }
+        late
     }
 
     /// Which rings lost events, if there are several and any did.

@@ -2,7 +2,7 @@
 //! ring from an uncommitted record, and the merge needs both.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -17,7 +17,6 @@ const PAGE: usize = 4096;
 const FLAGS: u32 = BPF_RINGBUF_BUSY_BIT | BPF_RINGBUF_DISCARD_BIT;
 
 pub struct RingReader {
-    fd: OwnedFd,
     /// Our position, for the kernel.
     consumer: Mapped<AtomicU64>,
     producer: Mapped<AtomicU64>,
@@ -29,12 +28,11 @@ pub struct RingReader {
 
 impl RingReader {
     /// For a ring that nobody has read yet. Its size is a power of two.
-    pub fn new(fd: OwnedFd, size: usize) -> io::Result<Self> {
+    pub fn new(fd: BorrowedFd<'_>, size: usize) -> io::Result<Self> {
         Ok(Self {
-            consumer: Mapped::new(fd.as_fd(), PAGE)?,
-            producer: Mapped::read_only(fd.as_fd(), PAGE, PAGE)?,
-            data: Mapped::read_only(fd.as_fd(), 2 * PAGE, 2 * size)?,
-            fd,
+            consumer: Mapped::new(fd, PAGE)?,
+            producer: Mapped::read_only(fd, PAGE, PAGE)?,
+            data: Mapped::read_only(fd, 2 * PAGE, 2 * size)?,
             size,
             position: 0,
         })
@@ -89,11 +87,5 @@ impl Ring for RingReader {
         let length = (self.length_and_flags() & !FLAGS) + BPF_RINGBUF_HDR_SZ;
         self.position += u64::from(length.next_multiple_of(8));
         self.consumer[0].store(self.position, Release);
-    }
-}
-
-impl AsFd for RingReader {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
     }
 }
