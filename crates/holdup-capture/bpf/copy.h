@@ -11,9 +11,9 @@
 #define STACK_TICKET (1u << 31)
 
 #define MAX_COPY (256 * 1024)
-// Each CPU may copy 250 MB a second, and save up for half a second. Programs start with a burst of new stacks.
+// Each CPU may copy 250 MB a second, and save up for two seconds. Programs start with a burst of new stacks.
 #define NS_PER_BYTE 4
-#define BURST_NS 512000000
+#define BURST_NS 2000000000
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);

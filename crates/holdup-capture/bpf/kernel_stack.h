@@ -69,6 +69,9 @@ GLOBAL u64 name_kernel_frames(struct scratch *scratch, s64 size, u32 tid, int cu
 	record->count = size / 8ul;
 	hash_kernel_frames(scratch, ~shared->seed + cut, cut);
 	u64 known = memo_find(record->frames_key), flags = record->interrupt ? MEMO_INTERRUPT : 0;
+	u32 sent = known ? 0 : ticket_if_sent(&scratch->sent_kernel, record->frames_key + tid);
+	if (sent)
+		return sent | flags;
 	bool copy = record->key && (!known || (known & MEMO_WANTS_COPY));
 	u64 room = sizeof(*record) + (copy ? record->irq_words * 8 + record->regs - record->link : 0);
 	if ((known && !copy && !record->claimed) || !may_copy(room))
@@ -82,6 +85,7 @@ GLOBAL u64 name_kernel_frames(struct scratch *scratch, s64 size, u32 tid, int cu
 	u64 length = __builtin_offsetof(struct kernel_stack_record, frames) + record->count * 8ul;
 	if (length > sizeof(*record) || send_record(shared, RECORD_KERNEL_STACK, &record->header, length, WAKE_IF_ASLEEP))
 		return ((u32)known ?: STACK_LOST) | flags;
+	note_sent(&scratch->sent_kernel, record->frames_key + tid, record->ticket);
 	return ((u32)known ?: record->ticket) | flags;
 }
 

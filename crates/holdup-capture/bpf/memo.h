@@ -74,6 +74,15 @@ struct kernel_stack_record {
 };
 RECORD(RECORD_KERNEL_STACK, 3, struct kernel_stack_record)
 
+// The latest stack that was sent. One call can wake thousands of threads before its memo comes.
+struct sent {
+	u64 hash, until;
+	u32 ticket;
+};
+
+// After this long it is sent again, as a ticket is not kept for ever.
+#define SENT_NS 100000000
+
 struct scratch {
 	u32 busy;
 	u32 in_kernel;
@@ -82,6 +91,7 @@ struct scratch {
 	u64 reach;
 	u64 window_at, window_size;
 	u64 window[WINDOW_WORDS];
+	struct sent sent_user, sent_kernel;
 	struct kernel_stack_record kernel;
 };
 
@@ -108,6 +118,16 @@ INLINE u64 mix(u64 hash, u64 value)
 {
 	hash = (hash ^ value) * 0x9e3779b97f4a7c15ull;
 	return hash ^ (hash >> 32);
+}
+
+INLINE u32 ticket_if_sent(struct sent *sent, u64 hash)
+{
+	return hash && sent->hash == hash && bpf_ktime_get_ns() < sent->until ? sent->ticket : 0;
+}
+
+INLINE void note_sent(struct sent *sent, u64 hash, u32 ticket)
+{
+	*sent = (struct sent){ hash, bpf_ktime_get_ns() + SENT_NS, ticket };
 }
 
 // The payload for a hash, or 0.

@@ -69,7 +69,7 @@ INLINE bool is_wanted(struct task_struct *task, u32 state)
 INLINE void add_wait(struct shared *shared, struct wait_record *record, u32 preempted)
 {
 	struct wait *wait = &record->wait;
-	// A ticket occurs once, so it would only fill the table.
+	// A ticket seldom occurs twice, so it would only fill the table.
 	if (!((wait->user | wait->kernel | wait->waker.user | wait->waker.kernel) & STACK_TICKET)) {
 		struct sum *sum = bpf_map_lookup_elem(&sums, wait), first = { record->ns, 1 };
 		if (sum) {

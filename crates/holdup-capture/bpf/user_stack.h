@@ -149,6 +149,30 @@ GLOBAL u32 copy_user_stack(u64 key, u32 claimed)
 	return send_user_stack(shared, task, ticket, &extent, key, claimed);
 }
 
+// A hash of all that a copy would have, or 0 if the stack is too long for that to be quick.
+GLOBAL u64 hash_short_stack(struct scratch *scratch, u64 key)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	if (!scratch)
+		return 0;
+	u64 size = scratch->reach, *words = scratch->window, registers = sizeof(struct pt_regs);
+	barrier_var(size);
+	if (size > sizeof(scratch->window) - registers || bpf_probe_read_kernel(words, registers, user_registers(task)) ||
+	    bpf_probe_read_user((void *)words + registers, size, (void *)scratch->base))
+		return 0;
+	u64 hash = mix(key, task->pid), count = (registers + size) / 8;
+	for (u32 chunk = 0; chunk < WINDOW_WORDS; chunk += 8) {
+		barrier_var(count);
+		if (chunk >= count)
+			break;
+		// What lies beyond the end is stale, and only makes equal stacks look different.
+#pragma unroll
+		for (u32 word = 0; word < 8; word++)
+			hash = mix(hash, words[chunk + word]);
+	}
+	return hash;
+}
+
 // For take_user_stack(): exec or exit has not taken the stack away yet.
 #define STILL_THERE (~0u)
 
@@ -182,8 +206,15 @@ GLOBAL u32 take_user_stack(u32 last_stack)
 	if (fetch_user_window(scratch, RED_ZONE / 8) < 0)
 		scratch->window_size = 0;
 	u32 known = memo_recall(scratch, key);
+	if (!known || settings.verify) {
+		u64 hash = settings.verify ? 0 : hash_short_stack(scratch, key);
+		u32 sent = ticket_if_sent(&scratch->sent_user, hash);
+		known = sent ?: copy_user_stack(key, known);
+		if (!sent && known & STACK_TICKET)
+			note_sent(&scratch->sent_user, hash, known);
+	}
 	RELEASE(scratch);
-	return known && !settings.verify ? known : copy_user_stack(key, known);
+	return known;
 }
 
 // The current thread's user stack. `state` may be null.
