@@ -145,6 +145,13 @@ struct bpf_iter__task {
 
 #include "x86_64.h"
 
+// One-to-one in each argument, so stacks that differ in a single word never collide.
+INLINE u64 mix(u64 hash, u64 value)
+{
+	hash = (hash ^ value) * 0x9e3779b97f4a7c15ull;
+	return hash ^ (hash >> 32);
+}
+
 // For two pointers. The compiler would make `a || b` a bitwise or, which the verifier refuses.
 #define EITHER(a, b) ({ bool either = (a); barrier_var(either); either || (b); })
 

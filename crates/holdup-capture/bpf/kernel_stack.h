@@ -79,8 +79,8 @@ GLOBAL u64 name_kernel_frames(struct scratch *scratch, s64 size, u32 tid, int cu
 
 	record->ticket = new_ticket(shared);
 	record->tid = tid;
-	if (!copy || send_memory(record->ticket, record->base, record->base + record->irq_words * 8, true) ||
-	    send_memory(record->ticket, record->link, record->regs, true))
+	if (!copy || send_memory(record->ticket, record->base, record->base + record->irq_words * 8, KERNEL_MEMORY) ||
+	    send_memory(record->ticket, record->link, record->regs, KERNEL_MEMORY))
 		record->key = 0;
 	u64 length = __builtin_offsetof(struct kernel_stack_record, frames) + record->count * 8ul;
 	if (length > sizeof(*record) || send_record(shared, RECORD_KERNEL_STACK, &record->header, length, WAKE_IF_ASLEEP))

@@ -113,13 +113,6 @@ INLINE struct scratch *claim_scratch(void)
 	return scratch;
 }
 
-// One-to-one in each argument, so stacks that differ in a single word never collide.
-INLINE u64 mix(u64 hash, u64 value)
-{
-	hash = (hash ^ value) * 0x9e3779b97f4a7c15ull;
-	return hash ^ (hash >> 32);
-}
-
 INLINE u32 ticket_if_sent(struct sent *sent, u64 hash)
 {
 	return hash && sent->hash == hash && bpf_ktime_get_ns() < sent->until ? sent->ticket : 0;

@@ -141,8 +141,8 @@ GLOBAL u32 copy_user_stack(u64 key, u32 claimed)
 	if (!shared || !may_copy(extent.to - extent.from + extent.other_to - extent.other_from))
 		return claimed ?: STACK_LOST;
 	u32 ticket = new_ticket(shared);
-	if (send_memory(ticket, extent.from, extent.to, false) ||
-	    send_memory(ticket, extent.other_from, extent.other_to, false))
+	if (send_memory(ticket, extent.from, extent.to, USER_MEMORY) ||
+	    send_memory(ticket, extent.other_from, extent.other_to, OUTER_USER_MEMORY))
 		return STACK_LOST;
 	if (has_return_probes(task))
 		visit_return_probes(0, ticket);

@@ -13,6 +13,7 @@ mod kernel;
 mod lost;
 mod memo;
 mod overhead;
+mod pages;
 mod processes;
 mod resolver;
 pub(crate) mod rings;

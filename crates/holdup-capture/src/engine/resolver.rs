@@ -14,6 +14,7 @@ use zerocopy::FromBytes;
 use super::epochs::Epochs;
 use super::kernel::KernelStacks;
 use super::memo::{self, Memos};
+use super::pages::Pages;
 use super::processes::Processes;
 use super::tickets::Tickets;
 use super::user::{self, Copy};
@@ -44,6 +45,7 @@ pub struct Resolver {
     tickets: Tickets,
     options: UnwindOptions,
     pending: FxHashMap<u32, Copy>,
+    pages: Pages,
     irq_names: FxHashMap<u32, Option<Name>>,
 }
 
@@ -64,6 +66,7 @@ impl Resolver {
             tickets: Tickets::new(),
             options,
             pending: FxHashMap::default(),
+            pages: Pages::default(),
             irq_names: FxHashMap::default(),
         }
     }
@@ -131,7 +134,12 @@ impl Resolver {
                 let (piece, bytes) = wire::Piece::ref_from_prefix(record).ok()?;
                 self.pending(piece.ticket)
                     .pieces
-                    .push((piece.address, bytes.get(..piece.size as usize)?.to_vec()));
+                    .push((piece.address, bytes.get(..piece.size as usize)?.into()));
+            }
+            wire::RECORD_PAGE => {
+                let (page, bytes) = wire::Page::ref_from_prefix(record).ok()?;
+                let bytes = self.pages.get(page, bytes)?;
+                self.pending(page.ticket).pieces.push((page.address, bytes));
             }
             wire::RECORD_PROBES => {
                 let probe = wire::ReturnProbe::ref_from_bytes(record).ok()?;

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 
 use holdup_model::{Gap, Location, Pid, Space, StackId, Stacks, Timestamp};
 use holdup_symbols::{Input, Memory, Register, ReturnProbes, Snapshot, UnwindOptions};
@@ -16,7 +17,7 @@ const PAGE: u64 = 4096;
 /// What arrived ahead of a stack's record.
 #[derive(Default)]
 pub struct Copy {
-    pub pieces: Vec<(u64, Vec<u8>)>,
+    pub pieces: Vec<(u64, Rc<[u8]>)>,
     pub probes: ReturnProbes,
 }
 
@@ -90,7 +91,7 @@ fn checks(record: &UserStack, inputs: &[Input]) -> Option<Vec<Check>> {
 }
 
 /// Reads the stack of a thread that was asleep when the trace began, unless it has run since.
-fn read_sleeper(record: &UserStack) -> Option<Vec<(u64, Vec<u8>)>> {
+fn read_sleeper(record: &UserStack) -> Option<Vec<(u64, Rc<[u8]>)>> {
     let folder = format!("/proc/{}/task/{}", record.pid, record.tid);
     let memory = File::open(format!("{folder}/mem")).ok()?;
     let mut pieces = Vec::new();
@@ -99,8 +100,9 @@ fn read_sleeper(record: &UserStack) -> Option<Vec<(u64, Vec<u8>)>> {
             let mut bytes = vec![0; (to - from).min(PAGE - from % PAGE) as usize];
             let address = from;
             from += bytes.len() as u64;
-            pieces
-                .extend(memory.read_exact_at(&mut bytes, address).ok().map(|()| (address, bytes)));
+            pieces.extend(
+                memory.read_exact_at(&mut bytes, address).ok().map(|()| (address, bytes.into())),
+            );
         }
     }
     let status = String::from_utf8_lossy(&fs::read(format!("{folder}/status")).ok()?).into_owned();

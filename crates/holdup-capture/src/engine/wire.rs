@@ -11,6 +11,7 @@ pub const RECORD_USER_STACK: u32 = 2;
 pub const RECORD_KERNEL_STACK: u32 = 3;
 pub const RECORD_PROBES: u32 = 4;
 pub const RECORD_PROCESS: u32 = 5;
+pub const RECORD_PAGE: u32 = 6;
 pub const FIRST_OWN_RECORD: u32 = 16;
 
 pub const STACK_NONE: u32 = 0;
@@ -77,6 +78,17 @@ pub struct Piece {
     pub ticket: u32,
     pub size: u32,
     pub address: u64,
+}
+
+/// The page's bytes follow, unless they are those that this slot last had.
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Page {
+    pub header: Header,
+    pub ticket: u32,
+    pub slot: u32,
+    pub address: u64,
+    pub hash: u64,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]

@@ -62,7 +62,7 @@ macro_rules! kinds {
 
 pub fn kinds() -> Vec<(&'static str, u32)> {
     kinds! {
-        engine: RECORD_PIECE RECORD_USER_STACK RECORD_KERNEL_STACK RECORD_PROBES RECORD_PROCESS;
+        engine: RECORD_PIECE RECORD_USER_STACK RECORD_KERNEL_STACK RECORD_PROBES RECORD_PROCESS RECORD_PAGE;
         funcs: RECORD_SLOW_CALL RECORD_CHILD RECORD_PROBES_ENDED RECORD_DEATH;
         holders: RECORD_THREAD_SIGHT RECORD_FILE_SIGHT;
         offwake: RECORD_WAIT;
@@ -95,6 +95,7 @@ fn of_engine() -> Vec<Twin> {
             lost_threads unseen_switches)
         .until("unused_too"),
         twin!("piece", engine::Piece: header ticket size address).until("bytes"),
+        twin!("page_record", engine::Page: header ticket slot address hash).until("words"),
         twin!("probe_record", engine::ReturnProbe: header ticket trampoline slot original),
         twin!("process_record", engine::Process: header pid),
         twin!("user_stack_record", engine::UserStack: header ticket pid tid claimed key initial_sp switches,
