@@ -84,6 +84,19 @@ pub fn installed(program: &str) -> bool {
     need(env::split_paths(&folders).any(|folder| folder.join(program).exists()), program)
 }
 
+/// Where `cargo xtask setup` installs a package from conda-forge, such as `python-3.9`.
+pub fn conda_folder(package: &str) -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let cache = cache.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cache"));
+    cache.join("holdup/conda").join(package)
+}
+
+/// The path of one of its programs.
+pub fn conda_program(package: &str, program: &str) -> Option<String> {
+    let path = conda_folder(package).join("bin").join(program);
+    need(path.exists(), package).then(|| path.display().to_string())
+}
+
 /// The folder of other people's traces, which the project does not carry.
 pub fn samples() -> Option<PathBuf> {
     let folder = env::var_os("HOLDUP_SAMPLES").map(PathBuf::from);

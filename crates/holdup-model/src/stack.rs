@@ -32,6 +32,15 @@ pub struct Module {
 }
 
 impl Module {
+    pub fn file_name(&self) -> &str {
+        self.path.as_str().rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether it is Node's program, or the library that some distributions put its code in.
+    pub fn is_node(&self) -> bool {
+        matches!(self.file_name(), "node" | "nodejs") || self.file_name().starts_with("libnode.so")
+    }
+
     /// In hexadecimal, as `file` and debuginfod have it.
     pub fn build_id_text(&self) -> Option<String> {
         Some(self.build_id.as_ref()?.iter().map(|byte| format!("{byte:02x}")).collect())
@@ -88,6 +97,8 @@ pub struct Location {
     /// Outermost first: the function, then what was inlined into it. Empty if unknown.
     pub symbols: Vec<Symbol>,
     pub gap: Option<Gap>,
+    /// It was found without unwind tables or a frame pointer.
+    pub guessed: bool,
 }
 
 impl Location {
@@ -112,12 +123,16 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    /// What follows the frame's name in text: ` [guessed]`, or nothing.
+    pub fn mark(&self) -> &'static str {
+        if self.location.guessed { " [guessed]" } else { "" }
+    }
+
     /// The function's name, else `[libc.so.6]`: what to add up by, and to say in a sentence.
     pub fn function_or_module(&self) -> Name {
         match (self.symbol, self.module) {
             (None, Some(module)) => {
-                let file = module.path.as_str().rsplit('/').next().unwrap_or_default();
-                format!("[{}]", file.trim_matches(['[', ']'])).into()
+                format!("[{}]", module.file_name().trim_matches(['[', ']'])).into()
             }
             _ => self.function().into_owned(),
         }
@@ -128,8 +143,7 @@ impl<'a> Frame<'a> {
         match (self.symbol, self.module, self.location.offset) {
             (Some(symbol), ..) => Cow::Borrowed(&symbol.function),
             (None, Some(module), Some(offset)) => {
-                let file = module.path.as_str().rsplit('/').next().unwrap_or_default();
-                Cow::Owned(format!("{file}+{offset:#x}").into())
+                Cow::Owned(format!("{}+{offset:#x}", module.file_name()).into())
             }
             _ => Cow::Owned("[unknown]".into()),
         }

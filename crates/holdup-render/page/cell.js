@@ -1,6 +1,6 @@
 // What a table shows for a JSON value. Sorting and filtering go by the same text.
 
-import { duration } from "./dom.js";
+import { duration, frameName } from "./dom.js";
 
 /** Numbers that name something, and so take no thousands separators. */
 const IDS = new Set(["tid", "pid", "cpu"]);
@@ -29,7 +29,7 @@ function stackSummary(stack) {
   // Where there are user frames, the kernel's say little more than the system call's name.
   const user = stack.filter((frame) => !frame.kernel);
   const frames = (user.length > 0 ? user : stack).slice(-FRAMES_SHOWN).reverse();
-  return frames.map((frame) => frame.function).join(" < ");
+  return frames.map(frameName).join(" < ");
 }
 
 /**

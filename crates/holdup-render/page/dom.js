@@ -104,6 +104,11 @@ export function meter(tone, fraction) {
   return el("div", `meter ${tone}`, filled);
 }
 
+/** @param {Frame} frame */
+export function frameName(frame) {
+  return frame.guessed ? `${frame.function} [guessed]` : frame.function;
+}
+
 /**
  * A stack, innermost first.
  * @param {Frame[]} stack
@@ -111,7 +116,7 @@ export function meter(tone, fraction) {
 export function frameList(stack) {
   const item = (/** @type {Frame} */ frame) => {
     const source = frame.file ? `  ${frame.file}:${frame.line ?? "?"}` : "";
-    return el("li", frame.kernel ? "kernel" : "", frame.function, el("span", "faint", source));
+    return el("li", frame.kernel ? "kernel" : "", frameName(frame), el("span", "faint", source));
   };
   return el("ol", "frames", ...stack.map(item).reverse());
 }

@@ -2,7 +2,7 @@
 
 type Row = Record<string, unknown>;
 
-interface Frame { function: string; file?: string; line?: number; kernel?: boolean }
+interface Frame { function: string; file?: string; line?: number; kernel?: boolean; guessed?: boolean }
 interface Link { comm: string; tid?: number; command?: string; summary: string; stack: Frame[] }
 interface Cause {
   ns: number;

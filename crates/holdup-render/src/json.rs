@@ -78,6 +78,8 @@ pub(crate) struct Frame<'a> {
     inlined: bool,
     #[serde(skip_serializing_if = "is_false")]
     kernel: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    guessed: bool,
 }
 
 /// Outermost first.
@@ -90,6 +92,7 @@ pub(crate) fn frames(stacks: &Stacks, stack: StackId) -> Vec<Frame<'_>> {
         address: frame.location.address.map(Hex),
         inlined: frame.inlined,
         kernel: frame.location.space == Space::Kernel,
+        guessed: frame.location.guessed,
     });
     frames.collect()
 }

@@ -78,7 +78,7 @@ impl Binary {
         self.elf.metadata().is_some_and(|file| file.nlink() == 0 || file.dev() != root_device)
     }
 
-    fn separate(&self) -> Option<&Elf> {
+    pub fn separate(&self) -> Option<&Elf> {
         self.debug.separate.as_ref().filter(|file| file.is_unchanged())
     }
 

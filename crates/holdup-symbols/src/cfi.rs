@@ -1,14 +1,11 @@
-//! A file's `.eh_frame`: for each address, how to get from a frame to its caller's.
+//! A file's `.eh_frame` or `.debug_frame`: for each address, how to get from a frame to its caller's.
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, Expression,
-    FrameDescriptionEntry, LittleEndian, Pointer, RegisterRule, UnwindContext, UnwindExpression,
-    UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
+    Pointer, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
 };
-use rustc_hash::FxHashMap;
 
 use crate::Register;
 use crate::elf::Elf;
@@ -21,7 +18,25 @@ pub(crate) struct Rule {
     pub saved: Vec<(Register, RegisterRule<usize>)>,
     /// The "caller" was interrupted by a signal, so its address is exact and no return address.
     pub signal: bool,
+    /// The code of the expressions above, each under its offset in the section.
+    expressions: Vec<(usize, Box<[u8]>)>,
 }
+
+impl Rule {
+    /// The caller's stack pointer is `offset` above `base`.
+    pub fn new(base: Register, offset: i64, saved: Vec<(Register, RegisterRule<usize>)>) -> Self {
+        let cfa = CfaRule::RegisterAndOffset { register: gimli::Register(base.0.into()), offset };
+        Self { cfa, saved, signal: false, expressions: Vec::new() }
+    }
+
+    pub fn expression(&self, at: UnwindExpression<usize>) -> Option<gimli::Expression<Slice<'_>>> {
+        let (_, code) = self.expressions.iter().find(|(offset, _)| *offset == at.offset)?;
+        Some(gimli::Expression(Slice::new(code, LittleEndian)))
+    }
+}
+
+/// Longer than any expression that the unwinder would run to its end.
+const MAX_EXPRESSION: usize = 1024;
 
 /// The code that one entry describes, which is a function or a part of one.
 pub(crate) struct Covered {
@@ -37,15 +52,15 @@ enum Index {
     Built(Vec<(u64, usize)>),
 }
 
-pub(crate) struct Table {
+pub(crate) struct Cfi {
     frames: Vec<u8>,
+    is_debug_frame: bool,
     bases: BaseAddresses,
     index: Index,
-    rules: FxHashMap<u64, Option<Rc<Rule>>>,
 }
 
-impl Table {
-    pub fn read(elf: &Elf) -> Option<Self> {
+impl Cfi {
+    pub fn eh_frame(elf: &Elf) -> Option<Self> {
         let (header_at, header) = elf.unwind_index().unwrap_or_default();
         let bases = BaseAddresses::default().set_eh_frame_hdr(header_at);
         let parsed = EhFrameHdr::new(&header, LittleEndian).parse(&bases, 8).ok();
@@ -61,26 +76,18 @@ impl Table {
         let index = if searchable {
             Index::Header(header)
         } else {
-            Index::Built(build_index(&frames, &bases))
+            build_index(&EhFrame::new(&frames, LittleEndian), &bases)
         };
-        Some(Self { frames, bases, index, rules: FxHashMap::default() })
+        Some(Self { frames, is_debug_frame: false, bases, index })
     }
 
-    pub fn rule(&mut self, address: u64) -> Option<Rc<Rule>> {
-        if let Some(known) = self.rules.get(&address) {
-            return known.clone();
-        }
-        let rule = self.compile(address).map(Rc::new);
-        self.rules.insert(address, rule.clone());
-        rule
+    pub fn debug_frame(elf: &Elf) -> Option<Self> {
+        let (frames, bases) = (elf.section(".debug_frame")?, BaseAddresses::default());
+        let index = build_index(&DebugFrame::new(&frames, LittleEndian), &bases);
+        Some(Self { frames, is_debug_frame: true, bases, index })
     }
 
-    /// Frees the rules that were worked out so far.
-    pub fn forget_rules(&mut self) {
-        self.rules = FxHashMap::default();
-    }
-
-    /// How many bytes it holds, without its rules.
+    /// How many bytes it holds.
     pub fn size(&self) -> usize {
         self.frames.len()
             + match &self.index {
@@ -89,64 +96,81 @@ impl Table {
             }
     }
 
-    pub fn expression(&self, at: UnwindExpression<usize>) -> Option<Expression<Slice<'_>>> {
-        at.get(&section(&self.frames)).ok()
+    /// The rule at an address, and the addresses of the function that it is in.
+    pub fn rule(&self, address: u64) -> Option<(Rule, Range<u64>)> {
+        if self.is_debug_frame {
+            self.rule_in(&DebugFrame::new(&self.frames, LittleEndian), address)
+        } else {
+            self.rule_in(&EhFrame::new(&self.frames, LittleEndian), address)
+        }
     }
 
+    /// Only for `.eh_frame`, which is what exceptions use.
     pub fn covering(&self, address: u64) -> Option<Covered> {
-        let entry = self.entry(address).filter(|entry| entry.contains(address))?;
+        let (frames, offset) =
+            (EhFrame::new(&self.frames, LittleEndian), self.entry_offset(address)?);
+        let entry = frames.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset);
+        let entry = entry.ok().filter(|entry| entry.contains(address))?;
         let addresses = entry.initial_address()..entry.end_address();
         Some(Covered { addresses, has_landing_pads: entry.lsda().is_some() })
     }
 
-    /// The last entry that starts at or before the address.
-    fn entry(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {
-        let offset = match &self.index {
+    fn rule_in<'a, S: UnwindSection<Slice<'a>>>(
+        &self,
+        frames: &S,
+        address: u64,
+    ) -> Option<(Rule, Range<u64>)> {
+        let offset = self.entry_offset(address)?.into();
+        let entry = frames.fde_from_offset(&self.bases, offset, S::cie_from_offset).ok()?;
+        let mut context = UnwindContext::new();
+        let row = entry.unwind_info_for_address(frames, &self.bases, &mut context, address).ok()?;
+        let saved: Vec<_> = row
+            .registers()
+            .filter_map(|(register, rule)| Some((Register::from_dwarf(*register)?, rule.clone())))
+            .collect();
+        let of_registers = saved.iter().filter_map(|(_, rule)| match rule {
+            RegisterRule::Expression(at) | RegisterRule::ValExpression(at) => Some(at),
+            _ => None,
+        });
+        let of_cfa = if let CfaRule::Expression(at) = row.cfa() { Some(at) } else { None };
+        let expressions = of_registers
+            .chain(of_cfa)
+            .filter(|at| at.length <= MAX_EXPRESSION)
+            .filter_map(|at| Some((at.offset, at.get(frames).ok()?.0.slice().into())))
+            .collect();
+        let (cfa, signal) = (row.cfa().clone(), entry.is_signal_trampoline());
+        Some((
+            Rule { cfa, saved, signal, expressions },
+            entry.initial_address()..entry.end_address(),
+        ))
+    }
+
+    fn entry_offset(&self, address: u64) -> Option<usize> {
+        match &self.index {
             Index::Header(header) => {
                 let header = EhFrameHdr::new(header, LittleEndian).parse(&self.bases, 8).ok()?;
                 let entry = header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
-                entry.checked_sub(header.eh_frame_ptr().direct().ok()?)? as usize
+                Some(entry.checked_sub(header.eh_frame_ptr().direct().ok()?)? as usize)
             }
             Index::Built(entries) => {
-                entries[..entries.partition_point(|entry| entry.0 <= address)].last()?.1
+                Some(entries[..entries.partition_point(|entry| entry.0 <= address)].last()?.1)
             }
-        };
-        section(&self.frames)
-            .fde_from_offset(&self.bases, EhFrameOffset(offset), EhFrame::cie_from_offset)
-            .ok()
-    }
-
-    fn compile(&self, address: u64) -> Option<Rule> {
-        let (frames, entry) = (section(&self.frames), self.entry(address)?);
-        let mut context = UnwindContext::new();
-        let row =
-            entry.unwind_info_for_address(&frames, &self.bases, &mut context, address).ok()?;
-        let saved = row
-            .registers()
-            .filter_map(|(register, rule)| Some((Register::from_dwarf(*register)?, rule.clone())));
-        Some(Rule {
-            cfa: row.cfa().clone(),
-            saved: saved.collect(),
-            signal: entry.is_signal_trampoline(),
-        })
+        }
     }
 }
 
-fn section(bytes: &[u8]) -> EhFrame<Slice<'_>> {
-    EhFrame::new(bytes, LittleEndian)
-}
-
-fn build_index(frames: &[u8], bases: &BaseAddresses) -> Vec<(u64, usize)> {
-    let frames = section(frames);
+fn build_index<'a, S: UnwindSection<Slice<'a>>>(frames: &S, bases: &BaseAddresses) -> Index {
     let mut entries = frames.entries(bases);
     let mut index = Vec::new();
     while let Ok(Some(entry)) = entries.next() {
+        // The linker leaves the entries of the functions that it has dropped at address 0.
         if let CieOrFde::Fde(partial) = entry
-            && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
+            && let Ok(entry) = partial.parse(S::cie_from_offset)
+            && entry.initial_address() != 0
         {
             index.push((entry.initial_address(), entry.offset()));
         }
     }
     index.sort_unstable();
-    index
+    Index::Built(index)
 }

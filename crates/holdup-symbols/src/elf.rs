@@ -142,6 +142,19 @@ impl Elf {
         })
     }
 
+    /// The addresses of the executable segment that holds `address`.
+    pub fn code_around(&self, address: u64) -> Option<Range<u64>> {
+        let code = self.headers.segments.iter().filter(|segment| segment.1);
+        code.map(|(span, _)| span.address..span.address.saturating_add(span.size))
+            .find(|addresses| addresses.contains(&address))
+    }
+
+    /// The addresses at which loaded sections end.
+    pub fn section_ends(&self) -> impl Iterator<Item = u64> {
+        let spans = self.headers.sections.iter().map(|section| section.span);
+        spans.filter(|span| span.address != 0).map(|span| span.address.saturating_add(span.size))
+    }
+
     /// What is loaded from `address` to the end of its segment, for files without section headers.
     pub fn rest_of_segment(&self, address: u64) -> Option<Vec<u8>> {
         self.loaded_from(address).and_then(|span| self.bytes.read(span.offset, span.size))

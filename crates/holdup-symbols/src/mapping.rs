@@ -38,7 +38,17 @@ pub(crate) enum Backing {
 /// The paths that the kernel gives to private, shared and huge pages without a file.
 const ANONYMOUS: [&str; 3] = ["//anon", "/dev/zero", "/anon_hugepage"];
 
+/// Shared memory, which a JIT maps twice so that no page is both writable and executable.
+const SHARED_MEMORY: [&str; 3] = ["/memfd:", "/dev/shm/", "/SYSV"];
+
 impl Mapping {
+    /// Whether it is generated code, should it turn out to be no ELF file.
+    pub(crate) fn may_be_generated(&self) -> bool {
+        let path = self.path.as_os_str().as_bytes();
+        SHARED_MEMORY.iter().any(|name| path.starts_with(name.as_bytes()))
+            && !matches!(self.identity, Identity::BuildId(_))
+    }
+
     pub(crate) fn backing(&self) -> Backing {
         match self.path.as_os_str().as_bytes() {
             b"[vdso]" => Backing::Vdso,

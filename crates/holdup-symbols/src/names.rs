@@ -8,6 +8,7 @@ use holdup_model::Symbol;
 use crate::binary::Binary;
 use crate::dwarf::Dwarf;
 use crate::elf::Elf;
+use crate::go::GoNames;
 use crate::root::open_regular;
 use crate::symtab::SymbolTable;
 
@@ -15,6 +16,7 @@ use crate::symtab::SymbolTable;
 pub struct Names {
     symbols: SymbolTable,
     dwarf: Option<Dwarf>,
+    go: Option<GoNames>,
     build_id: Option<Box<[u8]>>,
 }
 
@@ -29,6 +31,7 @@ impl Names {
         Self {
             symbols: binary.symbols(),
             dwarf: binary.files().find_map(|file| Dwarf::read(file, supplement)),
+            go: GoNames::read(&binary.elf),
             build_id: binary.elf.build_id().map(Into::into),
         }
     }
@@ -44,11 +47,16 @@ impl Names {
 
     /// About how many bytes it holds.
     pub(crate) fn size(&self) -> usize {
-        self.symbols.size() + self.dwarf.as_ref().map_or(0, Dwarf::size)
+        self.symbols.size()
+            + self.dwarf.as_ref().map_or(0, Dwarf::size)
+            + self.go.as_ref().map_or(0, GoNames::size)
     }
 
     /// For a `Location::offset`: the function, then what was inlined into it. Empty if unknown.
     pub fn lookup(&self, offset: u64) -> Vec<Symbol> {
+        if let Some(symbols) = self.go.as_ref().and_then(|go| go.lookup(offset)) {
+            return symbols;
+        }
         let mut symbols = self.dwarf.as_ref().map(|dwarf| dwarf.lookup(offset)).unwrap_or_default();
         // The symbol table has the public name, and endings such as `.cold`.
         if let Some((function, into)) = self.symbols.lookup(offset) {

@@ -1,5 +1,6 @@
 //! `/tmp/perf-PID.map`: the names that a JIT compiler gives its code.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
@@ -55,12 +56,21 @@ impl MapFile {
 
 #[derive(Default)]
 pub(crate) struct PerfMap {
-    /// Start, size and name, by start. Of two with one start, the later line is later.
-    entries: Vec<(u64, u64, Name)>,
+    /// Size and name, by start. They do not overlap: a line ends the code that lay there before.
+    entries: BTreeMap<u64, (u64, Name)>,
+    /// The file as it was when last read.
+    stamp: Option<Stamp>,
     consumed: u64,
     /// The last line read. If it is no longer in its place, the file has been written anew.
     last_line: Vec<u8>,
     pub too_large: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
 }
 
 /// How a map differs from when it was last read.
@@ -80,15 +90,23 @@ impl PerfMap {
     }
 
     fn read(&mut self, file: &File) -> MapChange {
+        let Ok(now) = file.metadata() else { return MapChange::None };
+        let (size, modified) = (now.len(), (now.mtime(), now.mtime_nsec()));
+        let stamp = Stamp { inode: now.ino(), size, modified };
+        // A new map may well end in the same line as the old one.
+        let is_replaced = self
+            .stamp
+            .is_some_and(|old| old != stamp && (old.inode != stamp.inode || old.size >= size));
         let mut found = vec![0; self.last_line.len()];
         let place = self.consumed - found.len() as u64;
-        let is_rewritten =
-            file.read_exact_at(&mut found, place).is_err() || found != self.last_line;
+        let is_rewritten = is_replaced
+            || file.read_exact_at(&mut found, place).is_err()
+            || found != self.last_line;
         if is_rewritten {
             *self = Self::default();
         }
         let before = self.consumed;
-        let size = file.metadata().map_or(0, |file| file.len());
+        self.stamp = Some(stamp);
         self.too_large = size > MAX_SIZE;
         let mut text = vec![0; size.min(MAX_SIZE).saturating_sub(self.consumed) as usize];
         if !text.is_empty() && file.read_exact_at(&mut text, self.consumed).is_ok() {
@@ -108,14 +126,28 @@ impl PerfMap {
         self.last_line = last.to_vec();
         for line in lines {
             self.consumed += line.len() as u64;
-            self.entries.extend(entry(line));
+            if let Some((start, size @ 1.., name)) = entry(line) {
+                self.insert(start, size, name);
+            }
         }
-        self.entries.sort_by_key(|entry| entry.0);
+    }
+
+    fn insert(&mut self, start: u64, size: u64, name: Name) {
+        while let Some((&old, (old_size, _))) =
+            self.entries.range(..start.saturating_add(size)).next_back()
+            && old.saturating_add(*old_size) > start
+        {
+            self.entries.remove(&old);
+        }
+        self.entries.insert(start, (size, name));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     pub fn lookup(&self, address: u64) -> Option<(Name, u64)> {
-        let (start, size, name) =
-            self.entries[..self.entries.partition_point(|entry| entry.0 <= address)].last()?;
+        let (start, (size, name)) = self.entries.range(..=address).next_back()?;
         (address - start < *size).then(|| (name.clone(), address - start))
     }
 }
@@ -139,6 +171,31 @@ mod tests {
         map.add(b"1000 20 old\nrubbish\n0x1000 0x10 LazyCompile:*f a.js:1\r\n2000 10 half writ");
         assert_eq!(map.lookup(0x1004), Some(("LazyCompile:*f a.js:1".into(), 4)));
         assert_eq!((map.lookup(0x1010), map.lookup(0x2000), map.lookup(0xfff)), (None, None, None));
+    }
+
+    #[test]
+    fn new_code_ends_the_names_of_all_that_it_covers() {
+        let mut map = PerfMap::default();
+        map.add(b"1000 10 before\n1010 10 old\n1020 10 older\n1018 40 new\n");
+        let name = |address| map.lookup(address).map(|found| found.0.to_string());
+        assert_eq!(
+            [0x1000, 0x1010, 0x1024].map(name),
+            [Some("before".into()), None, Some("new".into())]
+        );
+    }
+
+    #[test]
+    fn a_new_map_that_ends_as_the_old_one_did_is_read_again() {
+        let mut map = PerfMap::default();
+        let files = ["10 1 stale\n20 1 x\n", "10 1 fresh\n20 1 x\n"].map(|text| {
+            let file = tempfile::tempfile().unwrap();
+            file.write_all_at(text.as_bytes(), 0).map(|()| file).unwrap()
+        });
+        assert_eq!(
+            files.each_ref().map(|file| map.read(file)),
+            [MapChange::Grown, MapChange::Rewritten]
+        );
+        assert_eq!(map.lookup(0x10), Some(("fresh".into(), 0)));
     }
 
     #[test]

@@ -17,6 +17,9 @@ const MAX_NAME: usize = 4096;
 const MAX_DEMANGLED: usize = 16 * MAX_NAME;
 /// How far a symbol that states no size may reach. Such symbols are short pieces of assembly.
 const MAX_UNSIZED: u64 = 256;
+/// Aliases in C libraries that are shorter than the name which programs call.
+const UNUSUAL_ALIASES: [&str; 7] =
+    ["bcmp", "index", "rindex", "thrd_current", "thrd_detach", "thrd_equal", "tss_get"];
 
 struct Entry {
     start: u64,
@@ -32,12 +35,15 @@ pub(crate) struct SymbolTable {
     /// By address; among aliases, the best name is last.
     entries: Vec<Entry>,
     strings: Vec<Vec<u8>>,
+    /// A symbol without a size stops at these: `_init` is just before the PLT.
+    section_ends: Vec<u64>,
 }
 
 impl SymbolTable {
     pub fn read<'a>(files: impl IntoIterator<Item = &'a Elf>) -> Self {
         let mut table = Self::default();
         for elf in files {
+            table.section_ends.extend(elf.section_ends());
             for (symbols, strings) in [(".symtab", ".strtab"), (".dynsym", ".dynstr")] {
                 match (elf.section(symbols), elf.section(strings)) {
                     (Some(symbols), Some(strings)) if elf.is_64() => {
@@ -104,12 +110,15 @@ impl SymbolTable {
             .unwrap_or_default()
     }
 
-    /// Prefers the name that a program would call: `read` to `__read` and `__GI___libc_read`.
+    /// Prefers the name that a program would call: `read` to `__read` and `__GI___libc_read`,
+    /// and `strtol` to `strtoll` and `strtoq`.
     fn merit(&self, entry: &Entry) -> impl Ord + use<> {
         let name = self.name(entry);
         let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
         let exported = matches!(entry.binding, STB_GLOBAL | STB_WEAK);
-        (entry.size > 0, exported, std::cmp::Reverse((underscores, name.len())), name.to_vec())
+        let is_unusual = UNUSUAL_ALIASES.iter().any(|alias| alias.as_bytes() == name);
+        let oddness = (underscores, is_unusual, name.len(), name.to_vec());
+        (entry.size > 0, exported, std::cmp::Reverse(oddness))
     }
 
     /// Each function's address, name and whether it is an ifunc. Among aliases, the best is last.
@@ -130,8 +139,11 @@ impl SymbolTable {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
         // A label inside a function has no size, and must not hide the function.
         let sized = before.iter().rev().take(64).find(|entry| entry.size > 0);
-        let label =
-            before.last().filter(|entry| entry.size == 0 && address - entry.start < MAX_UNSIZED);
+        let reaches = |start: u64| {
+            address - start < MAX_UNSIZED
+                && !self.section_ends.iter().any(|&end| start < end && end <= address)
+        };
+        let label = before.last().filter(|entry| entry.size == 0 && reaches(entry.start));
         let entry = sized.filter(|entry| address - entry.start < entry.size).or(label)?;
         Some((demangle(self.name(entry)), address - entry.start))
     }
@@ -162,7 +174,27 @@ impl fmt::Write for Capped {
 
 #[cfg(test)]
 mod tests {
-    use super::demangle;
+    use super::*;
+
+    #[test]
+    fn the_usual_alias_wins_and_a_label_ends_with_its_section() {
+        let entry = |start, size, name| Entry {
+            start,
+            size,
+            table: 0,
+            name,
+            binding: STB_WEAK,
+            kind: STT_FUNC,
+        };
+        let table = SymbolTable {
+            entries: vec![entry(0x10, 0, 0)],
+            strings: vec![b"_init\0strtol\0strtoq\0strtoll\0".into()],
+            section_ends: vec![0x27],
+        };
+        assert_eq!((table.lookup(0x26), table.lookup(0x30)), (Some(("_init".into(), 0x16)), None));
+        let best = [6, 13, 20].into_iter().max_by_key(|&name| table.merit(&entry(0, 1, name)));
+        assert_eq!(best, Some(6));
+    }
 
     #[test]
     fn a_name_that_would_expand_without_end_stays_as_it_is() {

@@ -1,55 +1,14 @@
-//! What a stack's frames say: whose code they are, and what a sleeper waits for.
+//! What a stack's frames say: where the user's part ends, and what a sleeper waits for.
 
 use holdup_model::{Frame, Location, LocationId, ModuleId, Name, Space, StackId, Stacks};
 
-const SYSTEM_LIBRARIES: [&str; 9] = [
-    "libc.so",
-    "libc-",
-    "ld-",
-    "libpthread",
-    "libm.so",
-    "libstdc++",
-    "libc++",
-    "libgcc_s",
-    "[vdso]",
-];
-const SYSTEM_SOURCES: [&str; 4] = ["/rustc/", "/usr/include/", "/usr/lib/gcc/", "library/"];
-const SYSTEM_PREFIXES: [&str; 10] = [
-    "std::",
-    "core::",
-    "alloc::",
-    "<std::",
-    "<core::",
-    "<alloc::",
-    "__gthread",
-    "runtime.",
-    "syscall.",
-    "__rust_",
-];
-
-/// Whether a frame is the user's own code, and not the kernel's, a language's library's, or a
-/// helper inlined from a header.
-pub fn is_own(frame: &Frame<'_>) -> bool {
-    let starts = |text: Option<&str>, prefixes: &[&str]| {
-        text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
-    };
-    let library = frame.module.and_then(|module| module.path.as_str().rsplit('/').next());
-    let function = frame.symbol.map(|symbol| symbol.function.as_str());
-    let source = frame.symbol.and_then(|symbol| Some(symbol.file.as_ref()?.as_str()));
-    frame.location.space == Space::User
-        && frame.location.gap.is_none()
-        && function != Some("_start")
-        && !(frame.inlined && source.is_some_and(|file| file.ends_with(".h")))
-        && !starts(library, &SYSTEM_LIBRARIES)
-        && !starts(source, &SYSTEM_SOURCES)
-        && !starts(function, &SYSTEM_PREFIXES)
-}
+use super::ownership::Owner;
 
 /// The stack without what the user's innermost own frame called. Whole if it has no such frame.
 pub(super) fn own_part(stacks: &Stacks, stack: StackId) -> StackId {
-    let mut at = stack;
+    let (mut at, owner) = (stack, Owner::best(stacks.frames(stack)));
     while let Some((callers, location)) = stacks.split(at) {
-        if stacks.frames_at(location).any(|frame| is_own(&frame)) {
+        if stacks.frames_at(location).any(|frame| owner.owns(&frame)) {
             return at;
         }
         at = callers;

@@ -6,7 +6,8 @@ use holdup_model::{Location, Name, Nanos, StackId, Stacks};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::frames::{Function, is_own};
+use super::frames::Function;
+use super::ownership::Owner;
 
 /// A function is a cause of its own from this fraction of the time on.
 const SHARE: u64 = 5;
@@ -103,7 +104,9 @@ pub(super) fn whole(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Hot {
 /// The functions from the outermost to the user's innermost own. All, if none is the user's.
 fn own_path(stacks: &Stacks, stack: StackId) -> Vec<Function> {
     let frames: Vec<_> = stacks.frames(stack).collect();
-    let depth = frames.iter().rposition(is_own).map_or(frames.len(), |at| at + 1);
+    let owner = Owner::best(frames.iter().copied());
+    let depth =
+        frames.iter().rposition(|frame| owner.owns(frame)).map_or(frames.len(), |at| at + 1);
     let mut path: Vec<_> = frames[..depth].iter().map(Function::of).collect();
     path.dedup_by(|next, last| next == last && matches!(next, Function::In(_)));
     path

@@ -9,13 +9,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::frames::{Marked, has_function};
 
 /// Runtimes whose threads wait for work in more than one place, or on the main thread.
-const PARKING: [&str; 6] = [
-    "multi_thread::park",
-    "Context::park_timeout",
-    "tokio::runtime::park::",
-    "CachedParkThread",
+const PARKING: [&str; 4] =
+    ["multi_thread::park", "Context::park_timeout", "tokio::runtime::park::", "CachedParkThread"];
+/// Where Go's threads have no goroutine to run. One such wait may last for the whole trace.
+const GO_SCHEDULER: [&str; 6] = [
     "runtime.stopm",
+    "runtime.stoplockedm",
+    "runtime.findRunnable",
     "runtime.sysmon",
+    "runtime.templateThread",
+    "signal.signal_recv",
 ];
 /// CPython's lock is a condition variable, and is taken from anywhere.
 const INTERPRETER_LOCK: [&str; 3] = ["take_gil", "PyEval_RestoreThread", "PyEval_AcquireThread"];
@@ -25,6 +28,7 @@ pub(super) enum WaitSort {
     Accept,
     /// In a runtime's own function for that.
     Parked,
+    GoScheduler,
     Epoll,
     Poll,
     /// A read from an accepted connection.
@@ -54,6 +58,8 @@ pub(super) struct Wait {
 pub(super) struct WaitFrames {
     accept: Marked,
     parked: Marked,
+    go_scheduler: Marked,
+    go_collection: Marked,
     epoll: Marked,
     poll: Marked,
     signal: Marked,
@@ -69,6 +75,8 @@ impl WaitFrames {
         self.poll.update(stacks, role(FrameRole::Poll));
         self.signal.update(stacks, role(FrameRole::SignalWait));
         self.parked.update(stacks, |at| has_function(at, &PARKING));
+        self.go_scheduler.update(stacks, |at| has_function(at, &GO_SCHEDULER));
+        self.go_collection.update(stacks, |at| has_function(at, &["runtime.gcstopm"]));
         self.interpreter_lock.update(stacks, |at| has_function(at, &INTERPRETER_LOCK));
     }
 
@@ -79,6 +87,8 @@ impl WaitFrames {
     /// For an interruptible sleep. `object` is its kind, and whether it is a wait for any child.
     pub fn sort(&self, stack: StackId, object: Option<(ObjectKind, bool)>) -> WaitSort {
         match object {
+            _ if self.go_collection.has(stack) => WaitSort::Incidental,
+            _ if self.go_scheduler.has(stack) => WaitSort::GoScheduler,
             Some((ObjectKind::Lock, _)) => WaitSort::Incidental,
             _ if self.interpreter_lock.has(stack) => WaitSort::Incidental,
             _ if self.accept.has(stack) => WaitSort::Accept,
@@ -168,7 +178,7 @@ impl Places {
         let (loop_depth, any_depth) =
             (outermost(&is_the_loop), outermost(&|place| place.sort != WaitSort::Incidental));
         let is_idle = |place: &Place| match place.sort {
-            WaitSort::Accept => true,
+            WaitSort::Accept | WaitSort::GoScheduler => true,
             WaitSort::Parked => repeats(place),
             // A main thread that waits on a queue is waiting for its own helpers.
             WaitSort::Queue => {

@@ -35,8 +35,9 @@ impl Walker<'_> {
         let is_inbound = matches!(kind, Some(ObjectKind::Listener | ObjectKind::Client));
         let is_outbound = kind == Some(ObjectKind::Socket)
             || object.is_some_and(|object| object.is_anonymous("signalfd"));
-        let is_for_own_work =
-            !is_inbound && sort != WaitSort::Parked && (is_outbound || by_own_thread);
+        let is_for_own_work = !is_inbound
+            && !matches!(sort, WaitSort::Parked | WaitSort::GoScheduler)
+            && (is_outbound || by_own_thread);
         Some(Wait { stack: segment.stack, sort, is_inbound, is_for_own_work })
     }
 

@@ -17,6 +17,7 @@ mod ledger;
 mod links;
 mod merge;
 mod objects;
+mod ownership;
 mod profile;
 mod stalls;
 mod subject;
@@ -32,10 +33,10 @@ use std::cmp::Reverse;
 pub use finding::{
     Cause, CauseKind, Detail, IrqsOff, Link, Stall, ThreadTimes, Unknown, WaitedOn, Why,
 };
-pub use frames::is_own;
 pub use hangs::{Activity, Deadlock, Hang, Held, Party, Suspicion};
 use holdup_model::{Nanos, StackId, Stacks};
 use ledger::Ledger;
+pub use ownership::Owner;
 use rustc_hash::FxHashSet;
 use stalls::Stalls;
 pub use subject::WhyError;

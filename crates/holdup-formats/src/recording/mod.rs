@@ -66,6 +66,7 @@ mod tag {
 
     /// From here on a record starts with its length, so that older readers can skip it.
     pub const EXAMINED: u8 = 128;
+    pub const GUESSED: u8 = 129;
     /// These are for later releases.
-    pub const UNKNOWN: u8 = 129;
+    pub const UNKNOWN: u8 = 130;
 }

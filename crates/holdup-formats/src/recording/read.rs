@@ -100,6 +100,7 @@ impl Reader<'_> {
                 }
                 tag::MODULE => self.tables.add_module(from, self.stacks)?,
                 tag::LOCATION => self.tables.add_location(from, self.stacks)?,
+                tag::GUESSED => self.tables.next_is_guessed = from.blob().map(|_| true)?,
                 tag::STACK => self.tables.add_stack(from, self.stacks)?,
                 tag::LATE_NAME => self.tables.add_late_name(from, self.stacks)?,
                 tag::NOTE => self.note(from)?,

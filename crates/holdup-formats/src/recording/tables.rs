@@ -19,6 +19,9 @@ impl Encoder {
     /// The file has `earlier` modules before those of the location's table.
     pub fn location(&mut self, location: &Location, earlier: u32) {
         let gap = GAPS.iter().take_while(|&&gap| gap != location.gap).count();
+        if location.guessed {
+            self.tag(tag::GUESSED).blob(&[]);
+        }
         self.tag(tag::LOCATION).number(location.space == Space::Kernel).number(gap as u64);
         self.maybe(location.module.map(|module| module.0 + earlier)).maybe(location.offset);
         self.symbols(&location.symbols);
@@ -47,6 +50,8 @@ pub(super) struct Tables {
     locations: Vec<LocationId>,
     /// With their depths.
     stacks: Vec<(StackId, u16)>,
+    /// A `GUESSED` record has come, and its location has not.
+    pub next_is_guessed: bool,
 }
 
 fn defined<T: Copy>(table: &[T], number: u32) -> Parsed<T> {
@@ -55,7 +60,12 @@ fn defined<T: Copy>(table: &[T], number: u32) -> Parsed<T> {
 
 impl Tables {
     pub fn new() -> Self {
-        Self { modules: Vec::new(), locations: Vec::new(), stacks: vec![(StackId::EMPTY, 0)] }
+        Self {
+            modules: Vec::new(),
+            locations: Vec::new(),
+            stacks: vec![(StackId::EMPTY, 0)],
+            next_is_guessed: false,
+        }
     }
 
     pub fn stack(&self, number: u32) -> Parsed<StackId> {
@@ -76,7 +86,8 @@ impl Tables {
             from.maybe_small()?.map(|number| defined(&self.modules, number)).transpose()?;
         let offset = from.maybe()?;
         let symbols = symbols(from)?;
-        let location = Location { space, module, offset, address: None, symbols, gap };
+        let guessed = std::mem::take(&mut self.next_is_guessed);
+        let location = Location { space, module, offset, address: None, symbols, gap, guessed };
         self.locations.push(stacks.add_location(location));
         Ok(())
     }

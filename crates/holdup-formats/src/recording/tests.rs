@@ -22,7 +22,7 @@ fn stacks() -> Stacks {
     let code = Location { module, offset, symbols: vec![symbol; 2], ..Location::default() };
     stacks.add([
         Location::gap(Space::User, Gap::Cut),
-        code,
+        Location { guessed: true, ..code },
         Location::named(Space::Kernel, "k".into()),
     ]);
     stacks

@@ -14,4 +14,6 @@ pub enum NameNote {
     DebuginfodFailed { server: Name, error: Name },
     OtherProcessor,
     NoKallsyms,
+    Goroutines,
+    NodeWithoutPerfMap,
 }

@@ -83,7 +83,7 @@ fn slow_call(table: &FunctionTable, call: &SlowCall, out: &mut dyn Write) -> io:
         None => writeln!(out, "  {}", call.length)?,
     }
     for frame in table.stacks.frames(call.stack).rev() {
-        write!(out, "      {}", frame.function())?;
+        write!(out, "      {}{}", frame.function(), frame.mark())?;
         if let Some((file, line)) = frame.symbol.and_then(|s| s.file.as_ref().zip(s.line)) {
             write!(out, " {FAINT}{file}:{line}{FAINT:#}")?;
         }

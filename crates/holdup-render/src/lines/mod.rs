@@ -31,7 +31,7 @@ pub(crate) fn frame_lines(
 ) -> String {
     let mut lines = String::new();
     for frame in stacks.frames(stack).rev().take(style.limit.unwrap_or(usize::MAX)) {
-        let _ = write!(lines, "{:indent$}{}", "", frame.function());
+        let _ = write!(lines, "{:indent$}{}{}", "", frame.function(), frame.mark());
         if let Some(module) = frame.module {
             let _ = write!(lines, " ({})", module.path);
         }

@@ -28,6 +28,16 @@ pub(super) fn words(note: &NameNote) -> String {
         NameNote::DebuginfodFailed { server, error } => {
             format!("debuginfod failed at {server}: {error}.")
         }
+        NameNote::Goroutines => {
+            "Goroutines that wait without a thread, as on a channel, a mutex, a timer or the \
+             network, are not seen: only Go's threads are."
+                .into()
+        }
+        NameNote::NodeWithoutPerfMap => {
+            "JavaScript frames have names only if Node is started with --perf-basic-prof \
+             --interpreted-frames-native-stack."
+                .into()
+        }
         NameNote::OtherProcessor => {
             "Only the stack copies of 64-bit x86 programs can be unwound.".into()
         }

@@ -166,7 +166,10 @@ impl Label {
                 Tone::Alert => "alert",
                 Tone::Plain => "plain",
             },
-            frames: telling.take(LABEL_FRAMES).map(|frame| frame.function().to_string()).collect(),
+            frames: telling
+                .take(LABEL_FRAMES)
+                .map(|frame| format!("{}{}", frame.function(), frame.mark()))
+                .collect(),
         }
     }
 }

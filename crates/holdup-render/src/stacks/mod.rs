@@ -66,7 +66,7 @@ impl StacksReport<'_> {
                 .address
                 .map(|address| format!("{address:<16x} "))
                 .unwrap_or_default();
-            let _ = write!(line, "{}", frame.function());
+            let _ = write!(line, "{}{}", frame.function(), frame.mark());
             line
         };
         self.folding.frames(self.stacks, stack).into_iter().map(line).collect()

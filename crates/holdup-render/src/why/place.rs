@@ -1,6 +1,6 @@
 //! A stack in a line: the call that waits, then the user's own frames, innermost first.
 
-use holdup_analysis::why::{Cause, CauseKind, Detail, Link, is_own};
+use holdup_analysis::why::{Cause, CauseKind, Detail, Link, Owner};
 use holdup_model::{CommandLine, Frame, FrameRole, Name, Space, StackId, Stacks};
 
 pub(super) const CALLED_BY: &str = " < ";
@@ -58,12 +58,13 @@ pub(super) fn without_parameters(name: &str) -> &str {
 
 fn with_line(frame: &Frame<'_>) -> String {
     let source = frame.symbol.and_then(|symbol| Some((symbol.file.as_ref()?, symbol.line?)));
-    match source.filter(|_| is_own(frame)) {
+    let name = function(frame) + frame.mark();
+    match source.filter(|_| Owner::User.owns(frame)) {
         Some((path, line)) => {
             let file = Name::from(path.as_str().rsplit('/').next().unwrap_or_default());
-            format!("{} ({file}:{line})", function(frame))
+            format!("{name} ({file}:{line})")
         }
-        None => function(frame),
+        None => name,
     }
 }
 
@@ -76,6 +77,8 @@ fn is_scheduler(frame: &Frame<'_>) -> bool {
 /// The frames worth reading, innermost first.
 fn telling(stacks: &Stacks, stack: StackId) -> Vec<Frame<'_>> {
     let all: Vec<_> = stacks.frames(stack).rev().skip_while(is_scheduler).collect();
+    let owner = Owner::best(all.iter().copied());
+    let is_own = |frame: &Frame<'_>| owner.owns(frame);
     let Some(own) = all.iter().position(is_own) else {
         return all.into_iter().filter(|frame| frame.function().as_str() != "_start").collect();
     };
@@ -84,7 +87,8 @@ fn telling(stacks: &Stacks, stack: StackId) -> Vec<Frame<'_>> {
             && frame.location.gap.is_none()
             && frame.location.space == Space::User
     };
-    let call = all[..own].last().filter(is_a_call);
+    // What an interpreter does between a script's line and its call says nothing.
+    let call = all[..own].iter().rfind(|frame| !Owner::Interpreter.owns(frame)).filter(is_a_call);
     let mut kept: Vec<_> = all[own..].iter().copied().filter(is_own).collect();
     // A stripped program's offsets are for a debugger. Its module is named only if nothing else is.
     let is_named = |frame: &Frame<'_>| frame.symbol.is_some();
@@ -119,7 +123,8 @@ fn wrappers(frames: &[Frame<'_>]) -> usize {
 /// The function to name in a title.
 pub(super) fn innermost(stacks: &Stacks, stack: StackId) -> Option<String> {
     let frames = telling(stacks, stack);
-    let named = frames.iter().find(|frame| is_own(frame) && frame.symbol.is_some());
+    let owner = Owner::best(frames.iter().copied());
+    let named = frames.iter().find(|frame| owner.owns(frame) && frame.symbol.is_some());
     named.or(frames.first()).map(function)
 }
 
@@ -137,7 +142,8 @@ pub(super) fn in_full(stacks: &Stacks, stack: StackId) -> Vec<String> {
 pub(super) fn brief(stacks: &Stacks, stack: StackId, width: usize) -> String {
     let mut line = String::new();
     let frames = telling(stacks, stack);
-    let needed = frames.iter().position(is_own).map_or(1, |own| own + 1);
+    let owner = Owner::best(frames.iter().copied());
+    let needed = frames.iter().position(|frame| owner.owns(frame)).map_or(1, |own| own + 1);
     for (index, frame) in frames.iter().enumerate() {
         let text = with_line(frame);
         if index >= needed && line.chars().count() + CALLED_BY.len() + text.chars().count() > width
@@ -167,8 +173,9 @@ pub(super) fn is_title(link: &Link) -> bool {
 pub(super) fn doing(cause: &Cause, index: usize, stacks: &Stacks, width: usize) -> String {
     let link = &cause.chain[index];
     // A command line says more about a helper process than its frames without source do.
-    let has_source =
-        || stacks.frames(link.stack).any(|frame| with_line(&frame) != function(&frame));
+    let has_source = || {
+        stacks.frames(link.stack).any(|frame| with_line(&frame) != function(&frame) + frame.mark())
+    };
     if let Some(command) = own_command(cause, index).filter(|_| index + 1 < cause.chain.len())
         && !has_source()
         && !is_title(link)

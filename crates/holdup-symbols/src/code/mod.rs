@@ -18,7 +18,7 @@ use self::instruction::Flow;
 pub use self::instruction::{Condition, Doubt, Entry, Operand};
 use self::x86_64::Piece;
 use crate::Program;
-use crate::cfi::Table;
+use crate::cfi::Cfi;
 use crate::dynamic::{Dynamic, Slot};
 use crate::elf::Elf;
 
@@ -52,7 +52,7 @@ pub enum Destination {
 
 pub struct Code {
     program: Program,
-    frames: Option<Table>,
+    frames: Option<Cfi>,
     dynamic: Dynamic,
     go: Range<u64>,
 }
@@ -60,7 +60,7 @@ pub struct Code {
 impl Code {
     pub fn new(program: Program) -> Self {
         let elf = program.elf();
-        let frames = elf.is_64().then(|| Table::read(elf)).flatten();
+        let frames = elf.is_64().then(|| Cfi::eh_frame(elf)).flatten();
         Self { frames, dynamic: Dynamic::read(elf), go: program.go_code(), program }
     }
 
@@ -176,7 +176,7 @@ impl Code {
     /// Whether the unwind table says that there is more on the stack than the return address.
     fn is_inside_frame(&mut self, address: u64) -> bool {
         let rule = self.frames.as_mut().and_then(|frames| frames.rule(address));
-        rule.is_some_and(|rule| rule.cfa != x86_64::FRAME_AT_ENTRY)
+        rule.is_some_and(|(rule, _)| rule.cfa != x86_64::FRAME_AT_ENTRY)
     }
 
     /// A cold part that has neither a name nor a frame is followed as a tail call, which works too.

@@ -30,6 +30,10 @@ impl Jit {
         Self { file, map: PerfMap::default(), seen: VecDeque::new() }
     }
 
+    pub fn has_names(&self) -> bool {
+        !self.map.is_empty()
+    }
+
     pub fn is_cut(&self) -> bool {
         self.map.too_large
     }

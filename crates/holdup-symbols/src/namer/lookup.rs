@@ -31,6 +31,9 @@ pub(super) struct Lookup {
     loss: Loss,
     overwritten: Vec<Name>,
     more_overwritten: usize,
+    has_node: bool,
+    /// Whether a perf map that has been closed had any names.
+    had_perf_map: bool,
 }
 
 impl Lookup {
@@ -54,6 +57,7 @@ impl Lookup {
             }
         }
         for (&id, places) in &mut wanted {
+            self.has_node |= stacks.module(id).is_node();
             self.name_without_reading(id, places, stacks);
         }
         // Small files go first, so that a large one does not keep them open. Overwritten ones go
@@ -120,6 +124,7 @@ impl Lookup {
         if let Some(mut jit) = self.jits.remove(module) {
             jit.refresh(&mut self.late);
             note_cut(module, &jit, &mut self.loss);
+            self.had_perf_map |= jit.has_names();
         }
     }
 
@@ -137,6 +142,9 @@ impl Lookup {
 
     pub fn loss(&self) -> Loss {
         let mut loss = self.loss.clone();
+        if self.has_node && !self.had_perf_map && !self.jits.values().any(Jit::has_names) {
+            loss.note(NameNote::NodeWithoutPerfMap);
+        }
         for path in &self.overwritten {
             loss.note(NameNote::Overwritten { path: path.clone() });
         }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use holdup_model::{Module, ModuleId, Name, Stacks};
 
 use crate::binary::Binary;
-use crate::cfi::Table;
 use crate::namer::NameFile;
 use crate::perf_map::MapFile;
-use crate::unwind::Code;
+use crate::unwind::{Code, Table};
 
 pub(super) enum Contents {
     Binary { binary: Arc<Binary>, fingerprint: u64, table: Option<Table> },
@@ -35,6 +34,10 @@ impl Loaded {
             Contents::Binary { binary, .. } => Some(binary),
             _ => None,
         }
+    }
+
+    pub fn is_generated(&self) -> bool {
+        matches!(self.contents, Contents::Generated(_))
     }
 
     /// Whether it can serve another mapping. A file that one process's exit hid may be within

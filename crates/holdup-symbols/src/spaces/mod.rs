@@ -155,11 +155,10 @@ impl Spaces {
         let mut view = self.view(pid, stacks);
         let walk = unwind::walk(&mut view, snapshot, options);
         let gap = walk.gap.map(|gap| Location::gap(Space::User, gap));
-        let frames = walk
-            .frames
-            .iter()
-            .rev()
-            .map(|frame| view.location(frame.address, frame.is_return_address));
+        let frames = walk.frames.iter().rev().map(|frame| Location {
+            guessed: frame.guessed,
+            ..view.location(frame.address, frame.is_return_address)
+        });
         let locations: Vec<_> = gap.into_iter().chain(frames).collect();
         Unwound { stack: stacks.add(locations), gap: walk.gap, inputs: walk.inputs }
     }

@@ -15,10 +15,11 @@ use super::loaded::{Contents, Loaded};
 use super::namesakes::Namesakes;
 use super::spare_tables::SpareTables;
 use crate::binary::Binary;
-use crate::cfi::Table;
+use crate::go;
 use crate::mapping::{Backing, Identity, Mapping};
 use crate::namer::Files;
 use crate::perf_map::MapFile;
+use crate::unwind::Table;
 
 /// How many unreadable files a report names.
 const NAMED_FAILURES: usize = 5;
@@ -47,6 +48,7 @@ pub(super) struct Modules {
     namesakes: Namesakes,
     failures: BTreeMap<Name, String>,
     more_failures: usize,
+    has_go: bool,
 }
 
 impl Modules {
@@ -63,6 +65,10 @@ impl Modules {
             Backing::Anonymous => Key::Jit(family[0]),
             _ => Key::File(mapping.plain_path(), mapping.identity.clone()),
         };
+        self.find_by(key, mapping, family)
+    }
+
+    fn find_by(&mut self, key: Key, mapping: &Mapping, family: &[Pid]) -> ModuleIndex {
         let known = self.by_key.get(&key).copied();
         if let Some(index) = known.filter(|index| !self.live || self.loaded[index].is_usable()) {
             return index;
@@ -74,6 +80,9 @@ impl Modules {
                 let failed_before = known.filter(|index| self.loaded[index].binary().is_none());
                 match (Binary::find(mapping, if self.live { family } else { &[] }), failed_before) {
                     (Ok(binary), _) => self.load_binary(path, binary),
+                    (Err(_), _) if mapping.may_be_generated() => {
+                        return self.find_by(Key::Jit(family[0]), mapping, family);
+                    }
                     (Err(_), Some(index)) => return index,
                     (Err(reason), None) => self.load_unreadable(path, identity, reason),
                 }
@@ -92,7 +101,8 @@ impl Modules {
             Some(id) => Module { path: path.clone(), build_id: Some(id.into()) },
             None => self.namesakes.module(&path, Some(fingerprint)),
         };
-        let read = || binary.elf.is_64().then(|| Table::read(&binary.elf)).flatten();
+        let read = || binary.elf.is_64().then(|| Table::read(&binary.elf, binary.separate()));
+        self.has_go |= go::is_go(&binary.elf);
         let table = self.spare_tables.take(fingerprint).or_else(read);
         let contents = Contents::Binary { binary: Arc::new(binary), fingerprint, table };
         Loaded { path, module, id: None, contents }
@@ -171,6 +181,9 @@ impl Modules {
         if let more @ 1.. = self.failures.len().saturating_sub(NAMED_FAILURES) + self.more_failures
         {
             loss.note(NameNote::MoreUnreadable { more });
+        }
+        if self.has_go {
+            loss.note(NameNote::Goroutines);
         }
         loss
     }

@@ -128,7 +128,7 @@ impl Process {
         let (_, Region { mapping, module }) = self.regions.range_mut(..=address).next_back()?;
         (address < mapping.end).then_some(())?;
         let module = *module.get_or_insert_with(|| modules.find(mapping, &self.family));
-        if mapping.backing() == Backing::Anonymous {
+        if modules.get(module).is_generated() {
             return Some((module, address));
         }
         Some((

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::cfi::Table;
+use crate::unwind::Table;
 
 const MAX_BYTES: usize = 64 << 20;
 const MAX_TABLES: usize = 128;

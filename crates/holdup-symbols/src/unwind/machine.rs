@@ -9,7 +9,7 @@ use gimli::{
 
 use super::{Input, Snapshot};
 use crate::Register;
-use crate::cfi::{Rule, Table};
+use crate::cfi::Rule;
 
 const ENCODING: Encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
 const MAX_OPERATIONS: u32 = 64;
@@ -19,6 +19,7 @@ pub(super) enum Stop {
     NotCopied,
     NoWayUp,
     TooDeep,
+    OtherStack,
 }
 
 #[derive(Clone, Copy)]
@@ -33,7 +34,7 @@ pub(super) enum Value {
 
 pub(super) struct Machine<'a> {
     snapshot: &'a Snapshot<'a>,
-    values: [Value; Register::COUNT],
+    pub values: [Value; Register::COUNT],
     pub inputs: Vec<Input>,
 }
 
@@ -96,7 +97,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Moves to the caller. False if the rule says that there is none.
-    pub fn apply(&mut self, rule: &Rule, table: &Table) -> Result<bool, Stop> {
+    pub fn apply(&mut self, rule: &Rule) -> Result<bool, Stop> {
         if !rule
             .saved
             .iter()
@@ -108,7 +109,7 @@ impl<'a> Machine<'a> {
             CfaRule::RegisterAndOffset { register, offset } => {
                 self.get(known(register)?)?.wrapping_add_signed(offset)
             }
-            CfaRule::Expression(expression) => self.evaluate(table, expression, None)?,
+            CfaRule::Expression(expression) => self.evaluate(rule, expression, None)?,
         };
         let mut caller: [Value; Register::COUNT] =
             std::array::from_fn(|number| match Register(number as u8) {
@@ -125,10 +126,10 @@ impl<'a> Machine<'a> {
                     known(other).map_or(Value::Unknown, |other| self.values[usize::from(other.0)])
                 }
                 RegisterRule::Expression(at) => {
-                    self.evaluate(table, at, Some(cfa)).map_or(Value::Unknown, Value::Slot)
+                    self.evaluate(rule, at, Some(cfa)).map_or(Value::Unknown, Value::Slot)
                 }
                 RegisterRule::ValExpression(at) => {
-                    self.evaluate(table, at, Some(cfa)).map_or(Value::Unknown, Value::Known)
+                    self.evaluate(rule, at, Some(cfa)).map_or(Value::Unknown, Value::Known)
                 }
                 RegisterRule::Constant(value) => Value::Known(value),
                 RegisterRule::Undefined | RegisterRule::Architectural => Value::Unknown,
@@ -140,11 +141,11 @@ impl<'a> Machine<'a> {
 
     fn evaluate(
         &mut self,
-        table: &Table,
+        rule: &Rule,
         at: UnwindExpression<usize>,
         cfa: Option<u64>,
     ) -> Result<u64, Stop> {
-        let mut evaluation = table.expression(at).ok_or(Stop::NoWayUp)?.evaluation(ENCODING);
+        let mut evaluation = rule.expression(at).ok_or(Stop::NoWayUp)?.evaluation(ENCODING);
         evaluation.set_max_iterations(MAX_OPERATIONS);
         if let Some(cfa) = cfa {
             evaluation.set_initial_value(cfa);

@@ -1,18 +1,20 @@
 //! From registers and a copy of a stack to the addresses of its frames.
 //!
-//! Unwind tables decide where they exist, frame pointers where they do not. A stack counts as
-//! whole only if it ends in a frame that says it has no caller.
+//! Unwind tables decide where they exist. Elsewhere a file's code is read, and generated code is
+//! crossed by its frame pointers. A stack counts as whole only if it ends in a frame that says it
+//! has no caller, and no step on the way can have skipped one.
 
 mod machine;
-mod stubs;
+mod table;
 #[cfg(test)]
 mod tests;
 
 use holdup_model::Gap;
 
 use self::machine::{Machine, Stop, Value};
-use self::stubs::StubFrame;
-use crate::cfi::Table;
+pub(crate) use self::table::Table;
+use self::table::Way;
+use crate::cfi::Rule;
 use crate::elf::Elf;
 use crate::x86_64::{self, Register, Registers};
 
@@ -89,6 +91,8 @@ pub(crate) struct Frame {
     pub address: u64,
     /// If so the frame is one byte earlier, inside the call, which may be its function's last instruction.
     pub is_return_address: bool,
+    /// Neither a table nor a frame pointer that its callee is known to keep led to it.
+    pub guessed: bool,
 }
 
 pub(crate) struct Walk {
@@ -103,6 +107,12 @@ const MAX_LEAF: u64 = 512;
 
 enum Step {
     Caller,
+    /// The callee's instructions led to it.
+    GuessedCaller,
+    /// A frame pointer led to it that may be an outer function's.
+    SomeCaller,
+    /// The frame is the first instruction of the function that ends a coroutine.
+    CoroutineExit,
     /// The frame was a signal trampoline, and the next one was interrupted.
     Interrupted,
     Outermost,
@@ -115,6 +125,7 @@ struct Walker<'a, S> {
     initial_sp: Option<u64>,
     /// Whether the frame pointer came from a frame record, so that zero means the chain's end.
     in_chain: bool,
+    may_have_skipped: bool,
 }
 
 pub(crate) fn walk(
@@ -129,11 +140,12 @@ pub(crate) fn walk(
         method: options.method,
         initial_sp: snapshot.initial_sp,
         in_chain: false,
+        may_have_skipped: false,
     };
     let mut frames = Vec::new();
     let gap = match walker.run(&mut frames, options.max_frames) {
-        Ok(()) => None,
-        Err(Stop::TooDeep) => Some(Gap::Cut),
+        Ok(()) => walker.may_have_skipped.then_some(Gap::Broken),
+        Err(Stop::TooDeep | Stop::OtherStack) => Some(Gap::Cut),
         Err(Stop::NotCopied) if snapshot.memory.cut => Some(Gap::Cut),
         Err(Stop::NotCopied | Stop::NoWayUp) => Some(Gap::Broken),
     };
@@ -142,8 +154,8 @@ pub(crate) fn walk(
 
 impl<S: AddressSpace> Walker<'_, S> {
     fn run(&mut self, frames: &mut Vec<Frame>, max_frames: usize) -> Result<(), Stop> {
-        let mut frame =
-            Frame { address: self.machine.get(Register::IP)?, is_return_address: false };
+        let address = self.machine.get(Register::IP)?;
+        let mut frame = Frame { address, is_return_address: false, guessed: false };
         loop {
             if frames.len() >= max_frames {
                 return Err(Stop::TooDeep);
@@ -151,24 +163,29 @@ impl<S: AddressSpace> Walker<'_, S> {
             let sp = self.machine.get(Register::SP)?;
             let step = self.step(frame);
             let interrupted = matches!(step, Ok(Step::Interrupted));
-            // The kernel enters a signal trampoline at its start, with no call before it.
-            frames.push(Frame {
-                is_return_address: frame.is_return_address && !interrupted,
-                ..frame
-            });
-            if let Step::Outermost = step? {
+            // A signal trampoline and a coroutine's exit are entered with no call before them.
+            let is_entered = interrupted || matches!(step, Ok(Step::CoroutineExit));
+            frames
+                .push(Frame { is_return_address: frame.is_return_address && !is_entered, ..frame });
+            let step = step?;
+            if let Step::Outermost | Step::CoroutineExit = step {
                 return Ok(());
             }
             let address = self.machine.return_address()?;
+            let guessed = matches!(step, Step::GuessedCaller | Step::SomeCaller);
+            self.may_have_skipped |= matches!(step, Step::SomeCaller);
             // Runtimes that make their own stacks end them with a zero.
-            if address == 0 && self.in_chain && self.machine.get(Register::BP)? == 0 {
+            if address == 0 && !guessed && self.machine.get(Register::BP)? == 0 {
                 return Ok(());
             }
             // Only a frame that holds its return address in a register takes no room.
             let risen = self.machine.get(Register::SP)?
                 >= sp.saturating_add(frame.is_return_address.into());
-            frame = Frame { address, is_return_address: !interrupted };
+            frame = Frame { address, is_return_address: !interrupted, guessed };
             if !interrupted && (!risen || self.space.code(address.wrapping_sub(1)).is_none()) {
+                return Err(Stop::NoWayUp);
+            }
+            if matches!(step, Step::SomeCaller) && !self.can_be_returned_to(address) {
                 return Err(Stop::NoWayUp);
             }
         }
@@ -176,69 +193,125 @@ impl<S: AddressSpace> Walker<'_, S> {
 
     fn step(&mut self, frame: Frame) -> Result<Step, Stop> {
         let back = u64::from(frame.is_return_address);
-        let mut code = self.space.code(frame.address.wrapping_sub(back)).ok_or(Stop::NoWayUp)?;
-        let exact = code.address.wrapping_add(back);
-        if let Some(table) = code.table.as_mut().filter(|_| self.method == Method::Tables) {
-            let mut rule = table.rule(code.address);
-            // A table can end at a system call: one that does not return, or glibc's clone, which returns twice.
-            if rule.is_none()
-                && !frame.is_return_address
-                && code.elf.and_then(|elf| elf.code(exact.wrapping_sub(2))) == Some(x86_64::SYSCALL)
-            {
-                if self.machine.get(Register::AX)? == 0 {
-                    return Ok(Step::Outermost);
-                }
-                rule =
-                    table.rule(exact.wrapping_sub(1)).or_else(|| table.rule(exact.wrapping_sub(3)));
+        let code = self.space.code(frame.address.wrapping_sub(back)).ok_or(Stop::NoWayUp)?;
+        let address = code.address.wrapping_add(back);
+        let way = match (code.elf, code.table, self.method) {
+            (Some(elf), Some(table), Method::Tables) => table.way(elf, Frame { address, ..frame }),
+            (.., Method::Tables) if code.unreadable => return Err(Stop::NoWayUp),
+            (Some(elf), ..) if elf.code(address) == Some(x86_64::SIGNAL_RETURN) => {
+                Way::SignalReturn
             }
-            if let Some(rule) = rule {
-                self.in_chain = false;
-                return Ok(match self.machine.apply(&rule, table)? {
-                    false => Step::Outermost,
-                    true if rule.signal => Step::Interrupted,
-                    true => Step::Caller,
-                });
-            }
-            let stub = code.elf.filter(|_| !frame.is_return_address);
-            if let Some(stub) = stub.and_then(|elf| stubs::frame_at(elf, exact)) {
-                return self.leave_stub(stub);
-            }
-        }
-        if code.unreadable && self.method == Method::Tables {
-            return Err(Stop::NoWayUp);
-        }
-        if code.elf.and_then(|elf| elf.code(exact)) == Some(x86_64::SIGNAL_RETURN) {
-            let sp = self.machine.get(Register::SP)?;
-            self.machine
-                .replace(|register| Value::Slot(sp.wrapping_add(register.in_signal_frame())));
-            return Ok(Step::Interrupted);
-        }
-        self.follow_frame_pointer(frame)
+            (None, _, Method::Tables) => return self.leave_generated_code(frame),
+            _ => return self.follow_frame_pointer(frame, Step::Caller),
+        };
+        self.go(way, frame)
     }
 
-    fn leave_stub(&mut self, stub: StubFrame) -> Result<Step, Stop> {
-        let sp = self.machine.get(Register::SP)?;
-        if let Some(above) = stub.frame_pointer {
-            self.machine.set(Register::BP, Value::Slot(sp.wrapping_add(above)));
+    fn go(&mut self, way: Way, frame: Frame) -> Result<Step, Stop> {
+        match way {
+            Way::Table(rule) => self.apply(&rule, Step::Caller),
+            Way::Guess(_) if self.is_at_initial_sp()? => Ok(Step::Outermost),
+            Way::Guess(rule) => self.try_guess(&rule),
+            Way::Clone(_) if self.machine.get(Register::AX)? == 0 => Ok(Step::Outermost),
+            Way::Clone(way) => self.go(*way, frame),
+            Way::FramePointer => self.leave_frame_record(Step::Caller),
+            Way::MovedStack => self.leave_frame_record(Step::Caller).or(Err(Stop::OtherStack)),
+            Way::Unknown => self.follow_frame_pointer(frame, Step::SomeCaller),
+            Way::SignalReturn => {
+                let sp = self.machine.get(Register::SP)?;
+                self.machine
+                    .replace(|register| Value::Slot(sp.wrapping_add(register.in_signal_frame())));
+                Ok(Step::Interrupted)
+            }
+            Way::OtherStack => Err(Stop::OtherStack),
+            Way::CoroutineExit => Ok(Step::CoroutineExit),
+            Way::Outermost => Ok(Step::Outermost),
         }
-        let slot = sp.wrapping_add(stub.return_address);
-        self.machine.set(Register::IP, Value::Slot(slot));
-        self.machine.set(Register::SP, Value::Known(slot.wrapping_add(8)));
-        Ok(Step::Caller)
     }
 
-    fn follow_frame_pointer(&mut self, frame: Frame) -> Result<Step, Stop> {
+    fn apply(&mut self, rule: &Rule, caller: Step) -> Result<Step, Stop> {
+        self.in_chain = false;
+        Ok(match self.machine.apply(rule)? {
+            false => Step::Outermost,
+            true if rule.signal => Step::Interrupted,
+            true => caller,
+        })
+    }
+
+    /// A guess that leads to no return address gives way to the frame pointer.
+    fn try_guess(&mut self, rule: &Rule) -> Result<Step, Stop> {
+        let before = self.machine.values;
+        let step = self.apply(rule, Step::GuessedCaller)?;
+        let caller = self.machine.return_address()?;
+        if self.can_be_returned_to(caller) {
+            return Ok(step);
+        }
+        self.machine.values = before;
+        self.leave_frame_record(Step::SomeCaller)
+    }
+
+    /// The dynamic loader's entry point has no table.
+    fn is_at_initial_sp(&mut self) -> Result<bool, Stop> {
         let sp = self.machine.get(Register::SP)?;
-        // The dynamic loader's entry point has no table.
-        if self.initial_sp.is_some_and(|initial| sp.abs_diff(initial) < 16) {
+        Ok(self.initial_sp.is_some_and(|initial| sp.abs_diff(initial) < 16))
+    }
+
+    /// Generated code cannot be read, so it is taken to keep frame pointers unless the stack
+    /// shows otherwise.
+    fn leave_generated_code(&mut self, frame: Frame) -> Result<Step, Stop> {
+        let sp = self.machine.get(Register::SP)?;
+        // A return address on top belongs to a function that has made no frame record.
+        let is_frameless = !frame.is_return_address
+            && self.machine.load(sp).is_ok_and(|top| self.can_be_returned_to(top));
+        let step =
+            self.leave_frame_record(if is_frameless { Step::SomeCaller } else { Step::Caller })?;
+        if let Step::Caller = step {
+            // Compiled code reaches generated code through a pointer, never by a direct call.
+            let caller = self.machine.return_address()?;
+            if self.called_before(caller).is_some_and(|callee| self.has_table_at(callee)) {
+                return Ok(Step::SomeCaller);
+            }
+        }
+        Ok(step)
+    }
+
+    fn has_table_at(&mut self, address: u64) -> bool {
+        let Some(Code { address, elf: Some(elf), table: Some(table), .. }) =
+            self.space.code(address)
+        else {
+            return false;
+        };
+        let frame = Frame { address, is_return_address: false, guessed: false };
+        matches!(table.way(elf, frame), Way::Table(_))
+    }
+
+    /// Code that cannot be read gets the benefit of the doubt.
+    fn can_be_returned_to(&mut self, address: u64) -> bool {
+        let Some(Code { address, elf, .. }) = self.space.code(address.wrapping_sub(1)) else {
+            return false;
+        };
+        let address = address.wrapping_add(1);
+        elf.is_none_or(|elf| {
+            x86_64::follows_call(elf, address) || elf.code(address) == Some(x86_64::SIGNAL_RETURN)
+        })
+    }
+
+    /// For code that may or may not have a frame record. `caller` says how far one is trusted.
+    fn follow_frame_pointer(&mut self, frame: Frame, caller: Step) -> Result<Step, Stop> {
+        let sp = self.machine.get(Register::SP)?;
+        if self.is_at_initial_sp()? {
             return Ok(Step::Outermost);
         }
         if !frame.is_return_address && self.is_frameless(frame.address, sp) {
             self.machine.set(Register::IP, Value::Slot(sp));
             self.machine.set(Register::SP, Value::Known(sp.wrapping_add(8)));
-            return Ok(Step::Caller);
+            return Ok(Step::GuessedCaller);
         }
-        let bp = self.machine.get(Register::BP)?;
+        self.leave_frame_record(caller)
+    }
+
+    fn leave_frame_record(&mut self, caller: Step) -> Result<Step, Stop> {
+        let (sp, bp) = (self.machine.get(Register::SP)?, self.machine.get(Register::BP)?);
         if bp == 0 && self.in_chain {
             return Ok(Step::Outermost);
         }
@@ -252,16 +325,19 @@ impl<S: AddressSpace> Walker<'_, S> {
             Register::SP => Value::Known(bp.wrapping_add(16)),
             _ => Value::Unknown,
         });
-        Ok(Step::Caller)
+        Ok(caller)
     }
 
-    /// Whether the top of the stack returns to a call of this very function. Go's system call
-    /// wrappers are like that, and the frame pointer would skip their caller.
+    /// Whether the top of the stack returns to a call of this very function, whose caller the frame
+    /// pointer would skip.
     fn is_frameless(&mut self, ip: u64, sp: u64) -> bool {
         let Ok(top) = self.machine.load(sp) else { return false };
-        let call =
-            self.space.code(top.wrapping_sub(5)).and_then(|code| code.elf?.code(code.address));
-        call.and_then(|call| x86_64::call_target(call, top))
-            .is_some_and(|start| ip.wrapping_sub(start) < MAX_LEAF)
+        self.called_before(top).is_some_and(|start| ip.wrapping_sub(start) < MAX_LEAF)
+    }
+
+    /// The target of the direct call that ends at a return address.
+    fn called_before(&mut self, address: u64) -> Option<u64> {
+        let code = self.space.code(address.wrapping_sub(5))?;
+        x86_64::call_target(code.elf?.code(code.address)?, address)
     }
 }

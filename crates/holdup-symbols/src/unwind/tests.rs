@@ -28,6 +28,10 @@ const ENDLESS: &[u8] = &[0x0f, 3, 0x2f, 0xfd, 0xff];
 /// The caller's stack pointer is its own.
 const NO_ROOM: &[u8] = &[0x0e, 0];
 
+/// `call *%rax`, and the same before `leave`.
+const CALL: &[u8] = &[0xff, 0xd0];
+const CALL_AND_LEAVE: &[u8] = &[0xff, 0xd0, 0xc9, 0xc3];
+
 fn at(function: u64) -> u64 {
     (function + 1) * FUNCTION + 0x10
 }
@@ -62,7 +66,7 @@ impl Program {
         // An `.eh_frame_hdr` without a table, which says that the entries come next.
         image.extend([1, 0x1b, 0xff, 0xff, 4, 0, 0, 0].into_iter().chain(frames));
         let elf = Elf::parse(Bytes::Memory(image)).unwrap();
-        Self { table: Table::read(&elf), elf, is_unreadable: false }
+        Self { table: Some(Table::read(&elf, None)), elf, is_unreadable: false }
     }
 
     fn of(functions: &[&[u8]]) -> Self {
@@ -124,7 +128,8 @@ fn a_register_or_a_word_that_a_frame_is_found_from_is_an_input() {
 
 #[test]
 fn a_call_that_ends_its_function_belongs_to_that_function() {
-    let walk = Program::of(&[LEAF, OUTERMOST, LEAF]).walk(&[3 * FUNCTION], |_| {});
+    let functions = [LEAF, OUTERMOST, LEAF].map(Some);
+    let walk = Program::new(&functions, &[(3 * FUNCTION - 2, CALL)]).walk(&[3 * FUNCTION], |_| {});
     assert_eq!(found(&walk), (vec![0, 1], None));
 }
 
@@ -141,7 +146,8 @@ fn a_stack_that_does_not_reach_an_outermost_frame_says_why() {
 
 #[test]
 fn frame_pointers_bridge_code_without_tables_but_not_an_unreadable_file() {
-    let mut program = Program::new(&[None, None, Some(OUTERMOST)], &[]);
+    let code = [0, 1].map(|function| (at(function) - 2, CALL_AND_LEAVE));
+    let mut program = Program::new(&[None, None, Some(OUTERMOST)], &code);
     let in_frame = |snapshot: &mut Snapshot<'_>| set(snapshot, Register::BP, SP + 8);
     let stack = [7, SP + 32, at(1), 7, 7, at(2)];
     assert_eq!(found(&program.walk(&stack, in_frame)), (vec![0, 1, 2], None));
@@ -154,10 +160,20 @@ fn frame_pointers_bridge_code_without_tables_but_not_an_unreadable_file() {
 }
 
 #[test]
+fn a_frame_pointer_that_may_be_an_outer_functions_gives_no_whole_stack() {
+    // It pops more than it pushed and jumps through a register, so its code tells nothing.
+    let code = [(at(0) - 1, &[0x58, 0x58, 0xff, 0xe0][..]), (at(1) - 2, CALL)];
+    let mut program = Program::new(&[None, Some(OUTERMOST)], &code);
+    let walk = program.walk(&[7, 7, at(1)], |it| set(it, Register::BP, SP + 8));
+    assert_eq!((found(&walk), walk.frames[1].guessed), ((vec![0, 1], Some(Gap::Broken)), true));
+}
+
+#[test]
 fn a_function_without_a_frame_does_not_hide_its_caller() {
     let distance = (FUNCTION as i32 - at(1) as i32).to_le_bytes();
-    let call = [&[0xe8], &distance[..]].concat();
-    let mut program = Program::new(&[None, None, Some(OUTERMOST)], &[(at(1) - 5, &call)]);
+    let call = [&[0xe8], &distance[..], &[0xc9]].concat();
+    let code = [(at(0), &[0xc3][..]), (at(1) - 5, &call)];
+    let mut program = Program::new(&[None, None, Some(OUTERMOST)], &code);
     let walk = program.walk(&[at(1), 7, at(2)], |it| set(it, Register::BP, SP + 8));
     assert_eq!(found(&walk), (vec![0, 1, 2], None));
 }
@@ -176,7 +192,8 @@ fn a_stub_of_the_c_runtime_is_left_from_each_of_its_instructions() {
         (&[0xc3], 0),
     ];
     let code = steps.map(|step| step.0).concat();
-    let mut program = Program::new(&[None, Some(FROM_BP), Some(OUTERMOST)], &[(at(0), &code)]);
+    let mut program =
+        Program::new(&[None, Some(FROM_BP), Some(OUTERMOST)], &[(at(0), &code), (at(1) - 2, CALL)]);
     let mut address = at(0);
     for (instruction, pushed) in steps {
         let callers_bp = SP + 8 * (pushed as u64 + 2);

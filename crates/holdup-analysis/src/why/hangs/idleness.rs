@@ -27,7 +27,7 @@ pub(super) fn activity(
     let is_kernel_thread =
         || stack != StackId::EMPTY && locations().all(|at| at.space == Space::Kernel);
     let is_idle = || match walker.frames.sort(stack, kind.map(|kind| (kind, false))) {
-        WaitSort::Accept | WaitSort::Parked | WaitSort::Client => true,
+        WaitSort::Accept | WaitSort::Parked | WaitSort::GoScheduler | WaitSort::Client => true,
         WaitSort::Epoll => kind != Some(ObjectKind::Socket) || leads_out != Some(true),
         WaitSort::Poll => kind == Some(ObjectKind::Client) || leads_out != Some(true),
         WaitSort::Queue => {

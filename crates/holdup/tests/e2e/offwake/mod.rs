@@ -1,5 +1,6 @@
 //! `holdup offwake`, and the stack engine under it, against planted truth.
 
+mod foreign;
 mod guest;
 mod loss;
 mod memos;

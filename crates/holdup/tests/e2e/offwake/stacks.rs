@@ -143,7 +143,7 @@ func main() { outer() }
 ";
 
 #[test]
-fn go_falls_back_to_frame_pointers() {
+fn go_with_its_symbols_has_whole_stacks() {
     if !(live_on_host() && installed("go")) {
         return;
     }
