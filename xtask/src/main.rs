@@ -3,6 +3,7 @@
 mod bench;
 mod bpf;
 mod cargo;
+mod conda;
 mod dist;
 mod guest;
 mod setup;

@@ -45,6 +45,7 @@ pub fn install() -> Result<()> {
 /// The tests' Debian packages, and then the page's checkers and the Python packages, inside the checkout.
 pub fn install_for_tests() -> Result<()> {
     install_packages(FOR_TESTS)?;
+    crate::conda::install()?;
     if !root().join(PAGE).join("node_modules").exists() {
         run(&mut command(&format!("npm ci --prefix {PAGE}")))?;
     }

@@ -30,7 +30,7 @@ struct thread_sight {
 	u32 state, flags;
 	s32 call;
 	u64 arguments[6];
-	u64 switches, since, join_address;
+	u64 switches, since, join_address, thread_pointer;
 	struct kernel_lock_owner lock;
 	u32 user, kernel;
 	u64 file;
@@ -175,6 +175,7 @@ INLINE void examine(struct thread_sight *sight, struct task_struct *task, struct
 		sight->call = regs->orig_ax;
 		read_arguments(regs, false, sight->arguments);
 	}
+	sight->thread_pointer = thread_pointer(task);
 	sight->join_address = join_address(task);
 	copy_comm(sight->comm, task);
 	if (state && state->own.sched.off_cpu && state->own.sched.switches == sight->switches) {

@@ -3,6 +3,7 @@
 
 #include "copy.h"
 #include "memo.h"
+#include "python.h"
 #include "tasks.h"
 
 // Further from its top than this, the stack pointer is on a stack that the program made itself.
@@ -29,7 +30,7 @@ struct extent {
 struct user_stack_record {
 	struct header header;
 	u32 ticket, pid, tid, claimed;
-	u64 key, initial_sp, switches;
+	u64 key, initial_sp, switches, thread_pointer;
 	struct extent extent;
 	struct pt_regs regs;
 };
@@ -126,6 +127,7 @@ INLINE u32 send_user_stack(struct shared *shared, struct task_struct *task, u32 
 	record->key = key;
 	record->initial_sp = task->mm->start_stack;
 	record->switches = task->nvcsw + task->nivcsw;
+	record->thread_pointer = thread_pointer(task);
 	record->extent = *extent;
 	bpf_probe_read_kernel(&record->regs, sizeof(record->regs), user_registers(task));
 	submit_record(shared, record, WAKE_IF_ASLEEP);
@@ -153,7 +155,9 @@ GLOBAL u32 copy_user_stack(u64 key, u32 claimed)
 GLOBAL u64 hash_short_stack(struct scratch *scratch, u64 key)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	if (!scratch)
+	u64 start = task->mm->start_stack;
+	// Python's frames are not on the stack.
+	if (!scratch || bpf_map_lookup_elem(&python_runtimes, &start))
 		return 0;
 	u64 size = scratch->reach, *words = scratch->window, registers = sizeof(struct pt_regs);
 	barrier_var(size);
@@ -205,11 +209,14 @@ GLOBAL u32 take_user_stack(u32 last_stack)
 	scratch->regs = (u64)regs;
 	if (fetch_user_window(scratch, RED_ZONE / 8) < 0)
 		scratch->window_size = 0;
-	u32 known = memo_recall(scratch, key);
+	u64 payload = memo_recall(scratch, key);
+	u32 known = payload & MEMO_PYTHON ? python_recall(payload) : payload;
 	if (!known || settings.verify) {
 		u64 hash = settings.verify ? 0 : hash_short_stack(scratch, key);
 		u32 sent = ticket_if_sent(&scratch->sent_user, hash);
-		known = sent ?: copy_user_stack(key, known);
+		u32 ticket = sent ?: new_ticket(shared);
+		// The two calls are side by side, since Linux 6.1 has no room on the stack for one inside the other.
+		known = sent ?: python_send(ticket) ? known ?: STACK_LOST : copy_user_stack(key, known, ticket);
 		if (!sent && known & STACK_TICKET)
 			note_sent(&scratch->sent_user, hash, known);
 	}

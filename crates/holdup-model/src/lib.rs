@@ -14,6 +14,7 @@ mod name;
 mod nearest;
 mod object;
 mod profile;
+pub mod python;
 mod stack;
 mod syscall;
 mod tally;

@@ -26,6 +26,8 @@ pub enum ObjectKind {
     OtherThreads,
     /// A cgroup whose CPU quota is used up.
     Cgroup,
+    /// CPython's global interpreter lock.
+    Gil,
 }
 
 impl ObjectKind {
@@ -39,6 +41,7 @@ impl ObjectKind {
             Self::Lock => "lock",
             Self::Condition => "condition",
             Self::Child => "child",
+            Self::Gil => "gil",
             Self::Cgroup => "cgroup",
             Self::Thread | Self::OtherThreads => "thread",
         }

@@ -13,6 +13,7 @@ use crate::bytes::Bytes;
 use crate::debug_file::{DebugFiles, mini_debug_info};
 use crate::elf::Elf;
 use crate::mapping::{Backing, Identity, Mapping};
+use crate::python::image::Image;
 use crate::root::{Root, open_regular, proc_folder};
 use crate::symtab::SymbolTable;
 use crate::variables::Variables;
@@ -23,6 +24,7 @@ pub(crate) struct Binary {
     pub debug: DebugFiles,
     /// Read when a variable is first asked for, which most runs never do.
     variables: OnceLock<Variables>,
+    python: OnceLock<Option<Image>>,
 }
 
 impl Binary {
@@ -44,7 +46,12 @@ impl Binary {
                 family.iter().take(1).map(|&pid| open_regular(&proc_folder(pid).join(&link)));
             first_match(mapped.chain(roots.iter().map(|root| root.open(&path))), &mapping.identity)?
         };
-        Ok(Self { debug: DebugFiles::find(&elf, &path, &roots), elf, variables: OnceLock::new() })
+        Ok(Self {
+            debug: DebugFiles::find(&elf, &path, &roots),
+            elf,
+            variables: OnceLock::new(),
+            python: OnceLock::new(),
+        })
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -56,6 +63,7 @@ impl Binary {
             debug: DebugFiles::find(&elf, &real, &[Root::own()?]),
             elf,
             variables: OnceLock::new(),
+            python: OnceLock::new(),
         })
     }
 
@@ -80,6 +88,10 @@ impl Binary {
 
     pub fn separate(&self) -> Option<&Elf> {
         self.debug.separate.as_ref().filter(|file| file.is_unchanged())
+    }
+
+    pub fn python(&self) -> Option<&Image> {
+        self.python.get_or_init(|| Image::of(&self.elf)).as_ref()
     }
 
     pub fn variable(&self, address: u64) -> Option<Name> {

@@ -19,6 +19,7 @@ mod namer;
 mod names;
 mod perf_map;
 mod program;
+pub mod python;
 mod root;
 mod spaces;
 mod symtab;

@@ -6,6 +6,7 @@ mod funcs;
 mod offwake;
 mod others;
 mod process;
+mod python;
 mod servers;
 mod table;
 mod trace;
@@ -24,6 +25,7 @@ type Benchmark = (&'static str, fn(&Bench) -> Result<()>);
 const BENCHMARKS: &[Benchmark] = &[
     ("switch", offwake::switch),
     ("why-switch", why::switch),
+    ("python", python::switch),
     ("wakers", why::wakers),
     ("why-report", why::report),
     ("hang", why::hang),

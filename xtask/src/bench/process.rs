@@ -99,7 +99,15 @@ impl Bench {
         tracer: Option<&dyn Fn(u32) -> Command>,
     ) -> Result<Sample> {
         let (name, arguments) = workload.split_once(' ').unwrap_or((workload, ""));
-        let mut command = tool(holdup_lab::workload(name), arguments);
+        self.per_operation_of(tool(holdup_lab::workload(name), arguments), tracer)
+    }
+
+    /// The same, for any program that behaves like such a workload.
+    pub fn per_operation_of(
+        &self,
+        mut command: Command,
+        tracer: Option<&dyn Fn(u32) -> Command>,
+    ) -> Result<Sample> {
         let mut child = command
             .env("AWAIT", "1")
             .stdin(Stdio::piped())

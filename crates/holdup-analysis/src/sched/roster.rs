@@ -235,7 +235,10 @@ impl Roster {
     }
 
     pub fn is_futex(&self, id: ObjectId) -> bool {
-        matches!(self.object(id).object.kind, ObjectKind::Futex | ObjectKind::Lock)
+        matches!(
+            self.object(id).object.kind,
+            ObjectKind::Futex | ObjectKind::Lock | ObjectKind::Gil
+        )
     }
 
     pub fn set_command(&mut self, id: ThreadId, command: &CommandLine) {

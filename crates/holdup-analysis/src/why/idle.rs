@@ -89,7 +89,7 @@ impl WaitFrames {
         match object {
             _ if self.go_collection.has(stack) => WaitSort::Incidental,
             _ if self.go_scheduler.has(stack) => WaitSort::GoScheduler,
-            Some((ObjectKind::Lock, _)) => WaitSort::Incidental,
+            Some((ObjectKind::Lock | ObjectKind::Gil, _)) => WaitSort::Incidental,
             _ if self.interpreter_lock.has(stack) => WaitSort::Incidental,
             _ if self.accept.has(stack) => WaitSort::Accept,
             _ if self.epoll.has(stack) => WaitSort::Epoll,
@@ -119,6 +119,10 @@ fn depth(stacks: &Stacks, stack: StackId) -> usize {
     // A stack that is not whole may be deep inside the work.
     if stacks.gap(stack).is_some() {
         return usize::MAX;
+    }
+    // Python's queues wait deeper in its library than its sleeps do, so only the user's frames count.
+    if stacks.frames(stack).any(|frame| frame.is_python()) {
+        return stacks.frames(stack).filter(|it| it.is_python() && !it.is_python_library()).count();
     }
     let user =
         || stacks.walk(stack).map(|at| stacks.location(at)).filter(|at| at.space == Space::User);

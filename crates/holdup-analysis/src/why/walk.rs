@@ -317,10 +317,10 @@ impl Walk<'_> {
             descends: step.descends,
             is_request,
         };
-        match ending
-            .object
-            .filter(|_| kind == Some(ObjectKind::Lock) && walker.is_by_thread(ending.wake))
-        {
+        match ending.object.filter(|_| {
+            matches!(kind, Some(ObjectKind::Lock | ObjectKind::Gil))
+                && walker.is_by_thread(ending.wake)
+        }) {
             Some(lock) => return self.lock_wait(waiter, span, lock, ending),
             None => self.pass_on(waiter, span, ending.wake, ending.time),
         }

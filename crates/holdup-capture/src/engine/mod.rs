@@ -15,6 +15,7 @@ mod memo;
 mod overhead;
 mod pages;
 mod processes;
+pub(crate) mod python;
 mod resolver;
 pub(crate) mod rings;
 mod setup;
@@ -113,8 +114,9 @@ impl Engine {
         if matches!(target, Target::All | Target::Cgroup(_)) && !in_initial_pid_namespace() {
             loss.note(LiveNote::PidNamespace);
         }
-        let engine = Self {
-            resolver: Resolver::new(kernel, processes, memos, options.unwind),
+        let python = python::Python::new(object.take("python_runtimes")?);
+        let mut engine = Self {
+            resolver: Resolver::new(kernel, processes, memos, python, options.unwind),
             rings,
             shared: object.map_array("shared_memory")?,
             wakeups: epoll::create(CreateFlags::CLOEXEC)
@@ -134,6 +136,9 @@ impl Engine {
         engine.shared().irq_entry_end.store(irq_entries.end, Relaxed);
         engine.watch_sideband()?;
         engine.forget_memos();
+        if let Target::Processes(pids) = target {
+            pids.iter().for_each(|&pid| _ = engine.resolver.meet(pid));
+        }
         Ok(engine)
     }
 

@@ -16,6 +16,7 @@ use super::kernel::KernelStacks;
 use super::memo::{self, Memos};
 use super::pages::Pages;
 use super::processes::Processes;
+use super::python::{self, Python};
 use super::tickets::Tickets;
 use super::user::{self, Copy};
 use super::wire::{self, STACK_LOST, STACK_NONE, STACK_TICKET};
@@ -42,6 +43,7 @@ pub struct Resolver {
     pub(super) counts: Counts,
     pub(super) epochs: Epochs,
     memos: MappedMemos,
+    python: Python,
     tickets: Tickets,
     options: UnwindOptions,
     pending: FxHashMap<u32, Copy>,
@@ -54,6 +56,7 @@ impl Resolver {
         kernel: KernelStacks,
         processes: Option<Processes>,
         memos: MappedMemos,
+        python: Python,
         options: UnwindOptions,
     ) -> Self {
         Self {
@@ -63,6 +66,7 @@ impl Resolver {
             counts: Counts::default(),
             epochs: Epochs::default(),
             memos,
+            python,
             tickets: Tickets::new(),
             options,
             pending: FxHashMap::default(),
@@ -106,6 +110,27 @@ impl Resolver {
     /// The global variable that an address of a process lies in.
     pub fn variable(&mut self, pid: Pid, address: u64) -> Option<Name> {
         self.processes.as_mut()?.spaces.variable(pid, address)
+    }
+
+    /// The start of the GIL that an address of a process lies in.
+    pub fn gil_at(&mut self, pid: Pid, address: u64) -> Option<u64> {
+        self.python.gil_at(pid, address, &mut self.processes.as_mut()?.spaces)
+    }
+
+    /// The thread pointer of the thread that has that GIL now.
+    pub fn gil_holder(&mut self, pid: Pid, address: u64) -> Option<u64> {
+        let gil = self.gil_at(pid, address)?;
+        self.python.gil_holder(pid, gil)
+    }
+
+    /// Reads what is needed of a process that was there before the trace.
+    pub(super) fn meet(&mut self, pid: Pid) -> Option<()> {
+        let processes = self.processes.as_mut()?;
+        if processes.spaces.needs_seed(pid).is_some() {
+            processes.seed(pid);
+            self.python.prepare(pid, &mut processes.spaces);
+        }
+        Some(())
     }
 
     /// For the `kind` that `take_waker` gave.
@@ -156,7 +181,17 @@ impl Resolver {
                 self.kernel_stack(header, <[u64]>::ref_from_bytes(frames).ok()?);
             }
             wire::RECORD_PROCESS => {
-                self.processes.as_mut()?.seed(Pid(wire::Process::ref_from_bytes(record).ok()?.pid))
+                self.meet(Pid(wire::Process::ref_from_bytes(record).ok()?.pid))?
+            }
+            python::RECORD_PYTHON_FRAMES => {
+                let (head, frames) = python::FramesRecord::read_from_prefix(record).ok()?;
+                let frames = <[python::SentFrame]>::ref_from_bytes(frames).ok()?.to_vec();
+                self.pending(head.ticket).python = Some(python::Sent(head, frames));
+            }
+            python::RECORD_PYTHON_CODE => {
+                let code = python::CodeRecord::ref_from_bytes(record).ok()?;
+                let copy = self.pending.remove(&code.ticket).unwrap_or_default();
+                self.python.add_code(code, &copy.pieces);
             }
             _ => return None,
         }
@@ -171,13 +206,22 @@ impl Resolver {
     }
 
     fn user_stack(&mut self, record: &wire::UserStack) -> Option<()> {
-        let copy = self.pending.remove(&record.ticket).unwrap_or_default();
+        let mut copy = self.pending.remove(&record.ticket).unwrap_or_default();
+        let sent = copy.python.take();
         self.counts.had_32_bit |= record.registers.is_32_bit();
         let (stack, checks) =
             user::unwind(record, copy, self.processes.as_mut()?, self.options, &mut self.stacks)?;
+        let spaces = &mut self.processes.as_mut()?.spaces;
+        let spliced = self.python.splice(record, sent, stack, spaces, &mut self.stacks);
         if let Some(checks) = checks {
-            self.memos.learn(record.key, &checks, self.epochs.id_of(stack).into());
+            let native = u64::from(self.epochs.id_of(stack));
+            if let Some(python::Spliced { stack, hash: Some(hash) }) = spliced {
+                self.memos.learn(hash.wrapping_add(native), &[], self.epochs.id_of(stack).into());
+            }
+            let flags = if spliced.is_some() { python::MEMO_PYTHON } else { 0 };
+            self.memos.learn(record.key, &checks, native | flags);
         }
+        let stack = spliced.map_or(stack, |spliced| spliced.stack);
         self.settle(record.ticket, record.claimed, stack, Tid(record.tid), Space::User);
         Some(())
     }
@@ -230,6 +274,7 @@ impl Resolver {
         if ends_epoch {
             self.processes.iter_mut().for_each(|all| all.spaces.end_epoch(&self.stacks));
             self.kernel.end_epoch();
+            self.python.end_epoch();
             self.memos.clear();
             self.epochs.begin(&mut self.stacks, self.tickets.lasting(), now);
         }
@@ -253,6 +298,7 @@ impl Resolver {
         if self.processes.as_ref().is_some_and(|processes| processes.resets > 0) {
             loss.note(NameNote::MappingsLost);
         }
+        loss.merge(self.python.loss.clone());
         if self.counts.had_32_bit {
             loss.note(NameNote::Code32Bit);
         }

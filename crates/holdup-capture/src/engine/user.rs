@@ -19,6 +19,7 @@ const PAGE: u64 = 4096;
 pub struct Copy {
     pub pieces: Vec<(u64, Rc<[u8]>)>,
     pub probes: ReturnProbes,
+    pub python: Option<super::python::Sent>,
 }
 
 /// The stack, and its memo if it can have one. `None` if the stack is lost.
@@ -105,9 +106,15 @@ fn read_sleeper(record: &UserStack) -> Option<Vec<(u64, Rc<[u8]>)>> {
             );
         }
     }
-    let status = String::from_utf8_lossy(&fs::read(format!("{folder}/status")).ok()?).into_owned();
+    has_not_run(record)?.then_some(pieces)
+}
+
+/// Whether the thread is still in the sleep that the record was made in.
+pub fn has_not_run(record: &UserStack) -> Option<bool> {
+    let status = fs::read(format!("/proc/{}/task/{}/status", record.pid, record.tid)).ok()?;
+    let status = String::from_utf8_lossy(&status);
     let counts = status.lines().filter_map(|line| {
         line.split_once("voluntary_ctxt_switches:")?.1.trim().parse::<u64>().ok()
     });
-    (counts.sum::<u64>() == record.switches && !status.contains("\nState:\tR")).then_some(pieces)
+    Some(counts.sum::<u64>() == record.switches && !status.contains("\nState:\tR"))
 }

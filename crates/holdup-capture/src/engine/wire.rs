@@ -113,6 +113,7 @@ pub struct UserStack {
     pub key: u64,
     pub initial_sp: u64,
     pub switches: u64,
+    pub thread_pointer: u64,
     /// Two ranges of addresses, the second often empty.
     pub extents: [[u64; 2]; 2],
     pub flags: u64,

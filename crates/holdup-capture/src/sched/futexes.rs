@@ -121,6 +121,10 @@ impl Futexes {
             libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2 => ObjectKind::Lock,
             _ => ObjectKind::Futex,
         };
+        if let Some(gil) = resolver.gil_at(pid, address) {
+            let key = FxBuildHasher.hash_one((self.process(pid).serial, gil));
+            return Arc::new(WaitObject { kind: ObjectKind::Gil, key, name: "GIL".into() });
+        }
         let bare = || Name::from(format!("{address:#x}"));
         let process = self.process(pid);
         let serial = process.serial;

@@ -21,7 +21,7 @@ const STATES: [TaskState; 6] = [
 ];
 
 /// A kind's number is its place here.
-const OBJECT_KINDS: [ObjectKind; 12] = [
+const OBJECT_KINDS: [ObjectKind; 13] = [
     ObjectKind::File,
     ObjectKind::Pipe,
     ObjectKind::Socket,
@@ -34,6 +34,7 @@ const OBJECT_KINDS: [ObjectKind; 12] = [
     ObjectKind::Thread,
     ObjectKind::OtherThreads,
     ObjectKind::Cgroup,
+    ObjectKind::Gil,
 ];
 
 /// The first version kept this many bytes of a command line, and did not say if there were more.

@@ -12,6 +12,7 @@ pub enum NameNote {
     MoreUnreadable { more: usize },
     NoDebugFile { path: Name, id: String },
     DebuginfodFailed { server: Name, error: Name },
+    UnknownPython { path: Name, what: String },
     OtherProcessor,
     NoKallsyms,
     Goroutines,

@@ -12,6 +12,10 @@ pub(super) fn words(note: &NameNote) -> String {
         NameNote::Code32Bit => {
             "32-bit code is not unwound: its stacks have only their innermost frame.".into()
         }
+        NameNote::UnknownPython { path, what } => format!(
+            "No Python frames for {path}: holdup does not know {what}. It reads the usual builds of \
+             CPython 3.9 to 3.14."
+        ),
         NameNote::Overwritten { path } => {
             format!("No names for {path}: it was overwritten during the trace.")
         }

@@ -17,6 +17,7 @@ pub(super) fn phrase(on: &WaitedOn) -> String {
         ObjectKind::Child if name == "any child" => format!("for {name}"),
         ObjectKind::Child => format!("for child {name}"),
         ObjectKind::Thread => format!("for thread {name}"),
+        ObjectKind::Gil => "for the GIL".to_owned(),
         ObjectKind::OtherThreads => format!("for {name}"),
         _ if name == "anon_inode:[signalfd]" => "for a signal".to_owned(),
         // The kernel's names for these say what they are.

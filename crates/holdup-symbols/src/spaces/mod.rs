@@ -7,6 +7,7 @@ mod loaded;
 mod modules;
 mod namesakes;
 mod process;
+mod python;
 mod spare_tables;
 
 use std::ops::Range;

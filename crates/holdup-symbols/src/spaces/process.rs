@@ -110,6 +110,12 @@ impl Process {
             .filter_map(|Region { mapping, module }| Some(((*module)?, mapping.start..mapping.end)))
     }
 
+    /// The starts of the mappings whose paths pass a test.
+    pub fn mappings_named(&self, test: impl Fn(&str) -> bool) -> Vec<u64> {
+        let mappings = self.regions.values().map(|region| &region.mapping);
+        mappings.filter(|it| test(&it.path.to_string_lossy())).map(|it| it.start).collect()
+    }
+
     /// Lets go of the module of the mapping at `start`. Another frame there would open it again.
     pub fn release(&mut self, start: u64) {
         if let Some(region) = self.regions.get_mut(&start) {

@@ -16,5 +16,6 @@ mod record;
 mod released;
 mod rings;
 mod run;
+mod runtimes;
 mod trace;
 mod why;

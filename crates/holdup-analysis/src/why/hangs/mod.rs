@@ -104,7 +104,7 @@ fn suspicion(activity: Activity, on: Option<&WaitedOn>) -> Suspicion {
         (Activity::Stopped, _) => Suspicion::Stopped,
         (Activity::Uninterruptible, _) => Suspicion::Uninterruptible,
         (Activity::Idle | Activity::Sleeping, _) => Suspicion::Idle,
-        (_, Some(ObjectKind::Lock)) => Suspicion::Lock,
+        (_, Some(ObjectKind::Lock | ObjectKind::Gil)) => Suspicion::Lock,
         (_, None | Some(ObjectKind::Futex | ObjectKind::Condition)) => Suspicion::Other,
         _ => Suspicion::Held,
     }

@@ -1,6 +1,6 @@
 //! The Rust type that stands for each C struct. Padding is called `unused`, and is left out.
 
-use crate::engine::wire as engine;
+use crate::engine::{python, wire as engine};
 use crate::funcs::bpf::wire as funcs;
 use crate::latency::wire as latency;
 use crate::offwake::wire as offwake;
@@ -67,6 +67,7 @@ pub fn kinds() -> Vec<(&'static str, u32)> {
         holders: RECORD_THREAD_SIGHT RECORD_FILE_SIGHT;
         offwake: RECORD_WAIT;
         paths: RECORD_PATH;
+        python: RECORD_PYTHON_FRAMES RECORD_PYTHON_CODE;
         sched: RECORD_SWITCH RECORD_WAKING RECORD_FORK RECORD_EXEC RECORD_SAMPLE RECORD_FOUND RECORD_RAN
             RECORD_WAIT_FILE RECORD_SOCKET_ENDS RECORD_COMMAND RECORD_WAITED_ON RECORD_RESUMED
             RECORD_THROTTLED RECORD_TIMER_DUE;
@@ -98,13 +99,23 @@ fn of_engine() -> Vec<Twin> {
         twin!("page_record", engine::Page: header ticket slot address hash).until("words"),
         twin!("probe_record", engine::ReturnProbe: header ticket trampoline slot original),
         twin!("process_record", engine::Process: header pid),
-        twin!("user_stack_record", engine::UserStack: header ticket pid tid claimed key initial_sp switches,
+        twin!("user_stack_record", engine::UserStack: header ticket pid tid claimed key initial_sp switches
+            thread_pointer,
             "extent.from" => [extents[0][0]], "extent.to" => [extents[0][1]],
             "extent.other_from" => [extents[1][0]], "extent.other_to" => [extents[1][1]],
             "extent.flags" => [flags], "extent.reach" => [reach], "regs" => [registers]),
         twin!("kernel_stack_record", engine::KernelStack: header ticket tid claimed frames_key key base irq_words link
             count interrupt, "regs" => [registers_at])
         .until("frames"),
+        twin!("python_frames_record", python::FramesRecord: header ticket count ending hash runtime)
+            .until("frames"),
+        twin!("python_frame", python::SentFrame: fingerprint position mark),
+        twin!("python_code_record", python::CodeRecord: header ticket pid fingerprint address runtime),
+        twin!("python_runtime", holdup_symbols::python::Runtime: address code_type layout),
+        twin!("python_layout", holdup_symbols::python::Layout: first_interpreter next_interpreter
+            first_thread style next_thread thread_id thread_frame has_cframe cframe_frame frame_size
+            frame_caller frame_code frame_position frame_mark code_name code_file code_lines
+            code_first_line code_instructions ascii_text other_text minor),
         twin!("waker", engine::Waker: tid user kernel kind comm).optional(),
         registers(),
     ]
@@ -146,7 +157,7 @@ fn of_scheduler() -> Vec<Twin> {
         twin!("wait", sched::Wait: kind operation id),
         twin!("socket_ends", sched::SocketEnds: family state own_port peer_port is_accepted own peer),
         twin!("thread_sight", holders::ThreadSight: pid tid parent own_tid parents_id state flags call
-            arguments switches since join_address lock user kernel file comm),
+            arguments switches since join_address thread_pointer lock user kernel file comm),
         twin!("kernel_lock_owner", holders::KernelLockOwner: key kind tid),
         twin!("file_sight", holders::FileSight: pid fd kind mode file id peer name namespace readers
             writers buffered read_times_out write_times_out written sent acknowledged received

@@ -12,6 +12,7 @@ mod glibc;
 mod look;
 mod memory;
 mod polls;
+mod python;
 mod resolve;
 pub(crate) mod wire;
 mod x86_64;
@@ -55,6 +56,9 @@ enum Awaited {
     Futex {
         address: u64,
         operation: i32,
+    },
+    Gil {
+        address: u64,
     },
     Thread(Tid),
     /// The child, if it asks for one in particular.
@@ -114,13 +118,15 @@ impl Scheduler {
                 (other.switches, other.state) == (thread.switches, thread.state)
             };
             let mut finding = findings.remove(&tid).unwrap_or_default();
-            if !second.get(tid).is_some_and(is_same) {
+            let before = earlier.get(&tid).map(|finding| &finding.blocker.holders);
+            let keeps_gil = matches!(finding.awaited, Awaited::Gil { .. })
+                && before == Some(&finding.blocker.holders);
+            if !second.get(tid).is_some_and(is_same) && !keeps_gil {
                 finding = Finding::default();
             }
             let has_slept =
                 first.get(tid).is_some_and(is_same) && second.get(tid).is_some_and(is_same);
             let has_moved = !has_slept || have_grown.contains(&thread.pid);
-            let before = earlier.get(&tid).map(|finding| &finding.blocker.holders);
             // A lock's next owner may have come and gone between two looks, so one reading proves no absence.
             if before != Some(&finding.blocker.holders)
                 && (has_slept || matches!(finding.blocker.holders, Holders::Absent(_)))
@@ -149,6 +155,7 @@ impl Scheduler {
             (Findings::default(), FxHashSet::default(), FxHashSet::default());
         while let Some(&thread) = queue.get(findings.len()) {
             let mut finding = resolver.resolve(thread);
+            python::resolve(thread, &mut finding, threads, &mut self.engine.resolver);
             // holdup itself is about to do something else.
             if let Holders::Processes(pids) = &finding.blocker.holders
                 && pids.contains(&Pid(own))
@@ -214,6 +221,9 @@ impl Scheduler {
             Awaited::Unknown | Awaited::Descriptor(_) => self.decoder.files.get(thread.file),
             Awaited::Futex { address, operation } => {
                 Some(self.decoder.futexes.object(pid, address, operation as u32, resolver))
+            }
+            Awaited::Gil { address } => {
+                Some(self.decoder.futexes.object(pid, address, 0, resolver))
             }
             Awaited::Thread(tid) => made(ObjectKind::Thread, tid.0.into(), ""),
             Awaited::Child(only) => made(ObjectKind::Child, only.map_or(0, |pid| pid.0.into()), ""),

@@ -44,6 +44,7 @@ pub struct ThreadSight {
     pub switches: u64,
     pub since: u64,
     pub join_address: u64,
+    pub thread_pointer: u64,
     pub lock: KernelLockOwner,
     pub user: u32,
     pub kernel: u32,

@@ -26,7 +26,7 @@ pub fn doing(party: &Party) -> String {
 fn role(waiter: &Party) -> Option<&'static str> {
     match waiter.on.as_ref()?.kind {
         ObjectKind::Child | ObjectKind::Thread => None,
-        ObjectKind::Lock => Some("holds it"),
+        ObjectKind::Lock | ObjectKind::Gil => Some("holds it"),
         ObjectKind::File => Some("holds a lock on it"),
         _ if waiter.connection.is_some_and(|it| it.is_unaccepted) => Some("has not accepted it"),
         _ => Some("has the other end"),

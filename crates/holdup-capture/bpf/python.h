@@ -1,0 +1,387 @@
+// CPython's frames. They are on the heap, outside any memo, so each stack's are walked and hashed.
+//
+// A code object goes by a fingerprint of its names and lines, since its address is reused. Its
+// contents are sent once, from here, since its process may be gone before user space looks.
+// engine/python.rs is the other half.
+#pragma once
+
+#include "copy.h"
+#include "memo.h"
+
+// In a memo's payload: the stack has Python frames too.
+#define MEMO_PYTHON (1ull << 40)
+
+#define PYTHON_FRAMES 256
+#define PYTHON_BATCH 16
+#define PYTHON_WINDOW 2048
+#define PYTHON_TEXT 256
+#define PYTHON_TEXT_SENT 1024
+#define PYTHON_LINES_SENT (32 * 1024)
+#define PYTHON_INTERPRETERS 8
+#define PYTHON_THREADS 4096
+#define PYTHON_THREAD_BATCH 64
+#define PYTHON_CACHE 16384
+// A call that has had the same code for this long is fingerprinted only once in each lease.
+#define PYTHON_SETTLED_NS 100000000
+#define PYTHON_LEASE_NS 1000000
+// From this owner on, a frame only marks where the evaluator was entered.
+#define PYTHON_OWNED_BY_C 3
+
+enum { PYTHON_FRAME_OBJECTS, PYTHON_ENTRY_FLAGS, PYTHON_ENTRY_FRAMES };
+enum { PYTHON_GOES_ON, PYTHON_ENDED, PYTHON_BROKEN };
+
+// holdup-symbols' python/layout.rs explains the fields.
+struct python_layout {
+	u32 first_interpreter, next_interpreter, first_thread;
+	u8 style, next_thread, thread_id, thread_frame, has_cframe, cframe_frame;
+	u8 frame_size, frame_caller, frame_code, frame_position, frame_mark;
+	u8 code_name, code_file, code_lines, code_first_line, code_instructions;
+	u8 ascii_text, other_text, minor, unused;
+};
+
+struct python_runtime {
+	u64 address, code_type;
+	struct python_layout layout;
+};
+
+struct python_frame {
+	u64 fingerprint;
+	u32 position, mark;
+};
+
+struct python_frames_record {
+	struct header header;
+	u32 ticket, count, ending, unused;
+	u64 hash, runtime;
+	struct python_frame frames[PYTHON_FRAMES];
+};
+RECORD(RECORD_PYTHON_FRAMES, 10, struct python_frames_record)
+
+// It follows the pieces of memory that have its ticket.
+struct python_code_record {
+	struct header header;
+	u32 ticket, pid;
+	u64 fingerprint, address;
+	struct python_runtime runtime;
+};
+RECORD(RECORD_PYTHON_CODE, 11, struct python_code_record)
+
+struct python_scratch {
+	u32 busy, is_sending;
+	u64 now, space, frame, thread, window_at, window_size;
+	struct python_code_record code;
+	u64 object[33], text[PYTHON_TEXT / 8];
+	u8 window[PYTHON_WINDOW + 264];
+	u64 codes[PYTHON_FRAMES];
+	struct python_frames_record record;
+};
+
+struct python_lease {
+	// The key xor the fingerprint, so that a torn entry is nobody's.
+	u64 check, fingerprint, since, renewed;
+};
+
+// Three unrelated caches, in which a collision costs only time.
+struct python_cached {
+	struct python_lease lease;
+	u64 thread_check, thread;
+	u64 sent, unused;
+};
+
+// By the stack pointer with which the program started, which a fork keeps and an exec changes.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 4096);
+	__type(key, u64);
+	__type(value, struct python_runtime);
+} python_runtimes SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, SCRATCHES);
+	__type(key, u32);
+	__type(value, struct python_scratch);
+} python_scratches SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, PYTHON_CACHE);
+	__type(key, u32);
+	__type(value, struct python_cached);
+} python_cache SEC(".maps");
+
+#define PYTHON_FIELD(type, bytes, offset) (*(type *)((u8 *)(bytes) + (offset)))
+
+INLINE struct python_cached *python_cached(u64 key)
+{
+	u32 index = key % PYTHON_CACHE;
+	return bpf_map_lookup_elem(&python_cache, &index);
+}
+
+// Zero if it cannot be read.
+INLINE u64 python_word(struct python_scratch *s, u64 address)
+{
+	bpf_probe_read_user(s->text, 8, (void *)address);
+	return s->text[0];
+}
+
+// Reads the head of a string or of bytes, and gives the size of the whole object.
+INLINE u64 python_size(struct python_scratch *s, u64 address, bool is_string)
+{
+	if (bpf_probe_read_user(s->text, 40, (void *)address))
+		return 0;
+	u64 length = s->text[2], state = s->text[4];
+	if (!is_string)
+		return 32 + length;
+	return state & 64 ? s->code.runtime.layout.ascii_text + length :
+			    s->code.runtime.layout.other_text + length * (state >> 2 & 7);
+}
+
+// Mixes in the length of a string or of bytes, and the last of its contents.
+GLOBAL u64 python_mix_object(struct python_scratch *s, u64 hash, u64 address, int is_string)
+{
+	if (!s)
+		return 0;
+	u64 end = python_size(s, address, is_string);
+	u64 size = end - (!is_string ? 32 : s->text[4] & 64 ? s->code.runtime.layout.ascii_text : s->code.runtime.layout.other_text);
+	hash = mix(hash, size);
+	if (size > PYTHON_TEXT - 8)
+		size = PYTHON_TEXT - 8;
+	barrier_var(size);
+	size &= PYTHON_TEXT - 1;
+	s->text[size / 8] = 0;
+	// What is not in memory is nearly always a constant in the interpreter's file.
+	if (!end || bpf_probe_read_user(s->text, size, (void *)address + end - size))
+		return mix(mix(hash, address), s->space);
+	for (u32 i = 0; i < PYTHON_TEXT / 8 && i * 8 < size; i++)
+		hash = mix(hash, s->text[i]);
+	return hash;
+}
+
+INLINE bool python_read_code(struct python_scratch *s, u64 code)
+{
+	return !bpf_probe_read_user(s->object, 144, (void *)code) && s->object[1] == s->code.runtime.code_type;
+}
+
+// Zero if that is no code object.
+GLOBAL u64 python_fingerprint(struct python_scratch *s, u64 code, u64 key)
+{
+	if (!s || !python_read_code(s, code))
+		return 0;
+	struct python_layout *layout = &s->code.runtime.layout;
+	u64 hash = mix(PYTHON_FIELD(u32, s->object, layout->code_first_line), *(u64 *)layout);
+	hash = python_mix_object(s, hash, PYTHON_FIELD(u64, s->object, layout->code_name), true);
+	hash = python_mix_object(s, hash, PYTHON_FIELD(u64, s->object, layout->code_file), true);
+	hash = python_mix_object(s, hash, PYTHON_FIELD(u64, s->object, layout->code_lines), false) | 1;
+	struct python_cached *cached = python_cached(key);
+	if (!cached)
+		return 0;
+	if (cached->lease.check != (key ^ hash))
+		cached->lease = (struct python_lease){ key ^ hash, hash, s->now };
+	else if (s->now > cached->lease.since + PYTHON_SETTLED_NS)
+		cached->lease.renewed = s->now;
+	return hash;
+}
+
+// From 3.11 on, callers lie just below their callees, so one read covers many.
+INLINE long python_fetch(struct python_scratch *s, u64 frame)
+{
+	u64 below = s->code.runtime.layout.style == PYTHON_FRAME_OBJECTS ? 0 : frame % PAGE_SIZE;
+	if (below >= PYTHON_WINDOW)
+		below = PYTHON_WINDOW - 8;
+	barrier_var(below);
+	below &= PYTHON_WINDOW - 1;
+	s->window_at = frame - below;
+	s->window_size = below + 1;
+	return bpf_probe_read_user(s->window, below + s->code.runtime.layout.frame_size, (void *)s->window_at);
+}
+
+// Takes the next few frames.
+GLOBAL int python_walk_some(struct python_scratch *s)
+{
+	if (!s)
+		return PYTHON_BROKEN;
+	struct python_layout *layout = &s->code.runtime.layout;
+	for (int i = 0; i < PYTHON_BATCH; i++) {
+		u64 frame = s->frame;
+		if (!frame)
+			return PYTHON_ENDED;
+		if (frame - s->window_at >= s->window_size && python_fetch(s, frame))
+			return PYTHON_BROKEN;
+		u8 *bytes = s->window + ((frame - s->window_at) & (PYTHON_WINDOW - 1));
+		// From 3.14 on, the low bits are a tag.
+		u64 code = PYTHON_FIELD(u64, bytes, layout->frame_code) & ~7ull;
+		u32 index = s->record.count % PYTHON_FRAMES;
+		struct python_frame *taken = &s->record.frames[index];
+		*taken = (struct python_frame){ 0, 0, bytes[layout->frame_mark] };
+		s->codes[index] = code;
+		s->frame = PYTHON_FIELD(u64, bytes, layout->frame_caller);
+		if (layout->style != PYTHON_ENTRY_FRAMES || taken->mark < PYTHON_OWNED_BY_C) {
+			taken->position = PYTHON_FIELD(u32, bytes, layout->frame_position) -
+					  (layout->style == PYTHON_FRAME_OBJECTS ? 0 : code);
+			u64 key = mix(s->space + (frame << 16) + taken->position, code);
+			struct python_cached *cached = python_cached(key);
+			if (!cached)
+				return PYTHON_BROKEN;
+			taken->fingerprint = cached->lease.fingerprint;
+			// The innermost code is the likeliest to be replaced, and is always looked at.
+			if (s->is_sending || !s->record.count || (cached->lease.check ^ taken->fingerprint) != key ||
+			    s->now - cached->lease.renewed > PYTHON_LEASE_NS)
+				taken->fingerprint = python_fingerprint(s, code, key);
+			if (!taken->fingerprint)
+				return PYTHON_BROKEN;
+		}
+		s->record.hash = mix(s->record.hash + ((u64)taken->mark << 32 | taken->position), taken->fingerprint);
+		s->record.count++;
+	}
+	return s->frame ? PYTHON_GOES_ON : PYTHON_ENDED;
+}
+
+// Looks at so many states from `thread` on, for the one that has the current thread's frames.
+// A new thread's state has its maker's id at first, but no frames.
+GLOBAL int python_search_some(struct python_scratch *s, u64 count)
+{
+	if (!s)
+		return false;
+	struct python_layout *layout = &s->code.runtime.layout;
+	u64 id = thread_pointer(bpf_get_current_task_btf());
+	for (int i = 0; i < PYTHON_THREAD_BATCH && s->thread; i++) {
+		bpf_probe_read_user(s->object, 184, (void *)s->thread);
+		if (PYTHON_FIELD(u64, s->object, layout->thread_id) == id) {
+			s->frame = PYTHON_FIELD(u64, s->object, layout->thread_frame);
+			if (layout->has_cframe)
+				s->frame = python_word(s, s->frame + layout->cframe_frame);
+			if (s->frame)
+				return true;
+		}
+		s->thread = PYTHON_FIELD(u64, s->object, layout->next_thread);
+		barrier_var(count);
+		if (i + 1 >= count)
+			break;
+	}
+	return false;
+}
+
+// Sets `frame` to the current thread's innermost, or to zero. The interpreter's own thread-local
+// pointer is of no use, since it is cleared while the thread is blocked.
+GLOBAL int python_find_frame(struct python_scratch *s)
+{
+	if (!s)
+		return 0;
+	u64 key = mix(s->space, bpf_get_current_task_btf()->pid);
+	struct python_cached *cached = python_cached(key);
+	s->frame = 0;
+	if (!cached)
+		return 0;
+	s->thread = cached->thread;
+	if ((cached->thread_check ^ s->thread) == key && python_search_some(s, 1))
+		return 0;
+	struct python_layout *layout = &s->code.runtime.layout;
+	s->window_at = python_word(s, s->code.runtime.address + layout->first_interpreter);
+	s->thread = 0;
+	for (int i = 0; i < PYTHON_THREADS / PYTHON_THREAD_BATCH + PYTHON_INTERPRETERS; i++) {
+		if (!s->thread) {
+			if (!s->window_at)
+				break;
+			s->thread = python_word(s, s->window_at + layout->first_thread);
+			s->window_at = python_word(s, s->window_at + layout->next_interpreter);
+		}
+		if (python_search_some(s, PYTHON_THREAD_BATCH)) {
+			cached->thread = s->thread;
+			cached->thread_check = key ^ s->thread;
+			break;
+		}
+	}
+	return 0;
+}
+
+// Fills in the record for the current thread. Null if its process is not known to have an interpreter.
+INLINE struct python_scratch *python_walk(bool is_sending)
+{
+	struct mm_struct *mm = bpf_get_current_task_btf()->mm;
+	u64 key = mm->start_stack;
+	struct python_runtime *runtime = bpf_map_lookup_elem(&python_runtimes, &key);
+	if (!runtime)
+		return NULL;
+	struct shared *shared = shared_state();
+	struct python_scratch *s = shared ? CLAIM(python_scratches, SCRATCHES, struct python_scratch) : NULL;
+	if (!s)
+		return NULL;
+	s->code.runtime = *runtime;
+	s->is_sending = is_sending;
+	s->now = bpf_ktime_get_ns();
+	s->space = mix(shared->seed, address_space_id(mm));
+	s->record.hash = shared->seed;
+	s->record.count = s->window_size = 0;
+	python_find_frame(s);
+	for (int batch = 0; batch < PYTHON_FRAMES / PYTHON_BATCH; batch++)
+		if ((s->record.ending = python_walk_some(s)) != PYTHON_GOES_ON)
+			break;
+	s->record.hash = mix(s->record.hash, s->record.ending);
+	return s;
+}
+
+// The id of the stack that has these native frames and the current thread's Python frames, or 0.
+GLOBAL u32 python_recall(u32 native)
+{
+	struct python_scratch *s = python_walk(false);
+	if (!s)
+		return 0;
+	u64 key = s->record.hash + native;
+	RELEASE(s);
+	return memo_find(key);
+}
+
+INLINE int python_send_object(struct python_scratch *s, u8 field, bool is_string)
+{
+	u64 address = PYTHON_FIELD(u64, s->object, field), size = python_size(s, address, is_string);
+	u64 most = is_string ? PYTHON_TEXT_SENT : PYTHON_LINES_SENT;
+	size = size < most ? size : most;
+	return !may_copy(size + 1024) || send_memory(s->code.ticket, address, address + size, false);
+}
+
+// Sends a frame's code object, unless that has been done. Nonzero if there is no room.
+GLOBAL int python_send_code(struct python_scratch *s, u32 index)
+{
+	struct shared *shared = shared_state();
+	if (!s || !shared || index >= PYTHON_FRAMES)
+		return -1;
+	s->code.fingerprint = s->record.frames[index].fingerprint;
+	s->code.address = s->codes[index];
+	struct python_cached *cached = python_cached(s->code.fingerprint >> 1);
+	if (index >= s->record.count || !s->code.fingerprint || !cached || cached->sent == (s->code.fingerprint ^ shared->seed))
+		return 0;
+	s->code.ticket = new_ticket(shared);
+	if (!python_read_code(s, s->code.address) || send_memory(s->code.ticket, s->code.address, s->code.address + 144, false) ||
+	    python_send_object(s, s->code.runtime.layout.code_name, true) ||
+	    python_send_object(s, s->code.runtime.layout.code_file, true) ||
+	    python_send_object(s, s->code.runtime.layout.code_lines, false) ||
+	    send_record(shared, RECORD_PYTHON_CODE, &s->code.header, sizeof(s->code), WAKE_NEVER))
+		return -1;
+	cached->sent = s->code.fingerprint ^ shared->seed;
+	return 0;
+}
+
+// Sends the current thread's Python frames, if it has any, ahead of its stack. Nonzero if there is no room.
+GLOBAL int python_send(u32 ticket, u32 pid)
+{
+	struct python_scratch *s = python_walk(true);
+	if (!s)
+		return 0;
+	s->code.pid = pid;
+	s->record.ticket = ticket;
+	s->record.runtime = s->code.runtime.address;
+	long failed = 0;
+	for (u32 index = 0; index < PYTHON_FRAMES && !failed; index++) {
+		if (index >= *(volatile u32 *)&s->record.count)
+			break;
+		failed = python_send_code(s, index);
+	}
+	struct shared *shared = shared_state();
+	u64 size = __builtin_offsetof(struct python_frames_record, frames) + s->record.count * sizeof(struct python_frame);
+	barrier_var(size);
+	if (!failed && shared && size <= sizeof(s->record))
+		failed = send_record(shared, RECORD_PYTHON_FRAMES, &s->record.header, size, WAKE_NEVER);
+	RELEASE(s);
+	return failed != 0;
+}

@@ -1,0 +1,3 @@
+//! Programs in languages that bring a runtime of their own.
+
+mod python;
