@@ -19,6 +19,7 @@ mod merge;
 mod objects;
 mod ownership;
 mod profile;
+mod python;
 mod stalls;
 mod subject;
 #[cfg(test)]

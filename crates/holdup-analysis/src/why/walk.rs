@@ -295,6 +295,17 @@ impl Walk<'_> {
             return span.end;
         }
         if walker.timed_out(&ending) {
+            let keeper = || {
+                super::python::gil_keeper(walker.schedule, thread, span, &ending, |it| {
+                    walker.is_by_thread(it)
+                })
+            };
+            if let Some(thread) = step.descends.then(keeper).flatten() {
+                let waiters = Some(self.ledger.extend(Hop { inferred: true, ..hop }, step.thread));
+                let as_loop = AsLoop::Nothing;
+                self.steps.push(Step { thread, span, waiters, descends: false, as_loop, ..*step });
+                return span.end;
+            }
             let chain = self.charge(hop, Reason::TimedOut, thread, span);
             if span.end == whole.end && !segment.late && walker.origin(wake).is_timer() {
                 *self.ledger.timeouts.entry(chain).or_default() += 1;

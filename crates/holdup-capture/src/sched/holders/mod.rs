@@ -144,9 +144,11 @@ impl Scheduler {
         let mut resolver =
             Resolver::new(threads, &mut self.engine.object, &mut self.decoder.futexes)?;
         let (known, own) = (&self.decoder.threads.known, std::process::id());
+        let engine = &mut self.engine.resolver;
         let is_traced = |it: &&ThreadSight| {
             it.has(wire::THREAD_EXAMINED)
-                && it.task_state() != TaskState::Runnable
+                && (it.task_state() != TaskState::Runnable
+                    || python::resolve(it, threads, engine).is_some())
                 && known.get(&it.thread()).is_some_and(|known| known.traced)
         };
         let mut queue: Vec<_> = threads.all.iter().filter(is_traced).collect();
@@ -154,8 +156,8 @@ impl Scheduler {
         let (mut findings, mut unexamined, mut whole) =
             (Findings::default(), FxHashSet::default(), FxHashSet::default());
         while let Some(&thread) = queue.get(findings.len()) {
-            let mut finding = resolver.resolve(thread);
-            python::resolve(thread, &mut finding, threads, &mut self.engine.resolver);
+            let mut finding = python::resolve(thread, threads, engine)
+                .unwrap_or_else(|| resolver.resolve(thread));
             // holdup itself is about to do something else.
             if let Holders::Processes(pids) = &finding.blocker.holders
                 && pids.contains(&Pid(own))

@@ -4,25 +4,21 @@ use holdup_model::{Blocker, Holders};
 
 use super::look::Threads;
 use super::wire::ThreadSight;
+use super::x86_64::{self, Call};
 use super::{Awaited, Finding};
 use crate::engine::Resolver;
 
-/// Gives a wait on a futex its holder, if the futex is a GIL's.
-pub fn resolve(
-    waiter: &ThreadSight,
-    finding: &mut Finding,
-    threads: &Threads,
-    engine: &mut Resolver,
-) {
-    let Awaited::Futex { address, .. } = finding.awaited else { return };
-    let Some(pointer) = engine.gil_holder(waiter.process(), address) else { return };
-    if let Some(holder) =
-        threads.of_process(waiter.process()).find(|it| it.thread_pointer == pointer)
-        && holder.tid != waiter.tid
-    {
-        // Its waiters wake every few milliseconds, but never give up.
-        finding.blocker =
-            Blocker { holders: Holders::Thread(holder.thread()), ..Blocker::default() };
-        finding.awaited = Awaited::Gil { address };
-    }
+/// For a thread that waits for a GIL. It wakes every few milliseconds, but never gives up, so it
+/// counts as waiting even if it is ready to run.
+pub fn resolve(waiter: &ThreadSight, threads: &Threads, engine: &mut Resolver) -> Option<Finding> {
+    let Call::Futex { address, .. } = x86_64::decode(waiter.call, waiter.arguments)? else {
+        return None;
+    };
+    let pointer = engine.gil_holder(waiter.process(), address)?;
+    let mut others = threads.of_process(waiter.process()).filter(|it| it.tid != waiter.tid);
+    let holders = Holders::Thread(others.find(|it| it.thread_pointer == pointer)?.thread());
+    Some(Finding {
+        blocker: Blocker { holders, ..Blocker::default() },
+        awaited: Awaited::Gil { address },
+    })
 }

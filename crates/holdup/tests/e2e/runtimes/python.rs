@@ -109,12 +109,11 @@ fn a_wait_for_the_gil_leads_to_its_holder() {
 fn a_thread_that_keeps_the_gil_is_named_as_its_holder() {
     let Some(python) = debian() else { return };
     let _alone = alone();
-    let (server, _) = start(&[python, CASES, "hogged"]);
+    let (server, _) = start(&["chrt", "--rr", "1", python, CASES, "hogged"]);
     let report = holdup(&["why", "--json", "--for", "500ms", "-p", &server.pid()]).ok().json();
-    let blocked = list(&report, "still_blocked");
-    let waiter = blocked.iter().find(|it| it["on"]["kind"] == "gil").expect("a wait for the GIL");
-    let is_holder = |it: &&Value| it["tid"] == waiter["holders"][0]["tid"];
-    let holder = list(&report, "holding").iter().find(is_holder).expect("its holder");
+    let all = causes(&report);
+    let [waiter, holder] = list(&all[0], "chain") else { panic!("{}", summaries(all)) };
+    assert_eq!(waiter["on"]["kind"], "gil");
     assert!(passes_through(&holder["stack"], &["run", "hog"]), "{holder}");
 }
 
