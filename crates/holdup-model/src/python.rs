@@ -14,7 +14,7 @@ pub fn is_interpreter_file(path: &str) -> bool {
 
 impl Frame<'_> {
     pub fn is_python(&self) -> bool {
-        self.module.is_some_and(|module| module.path.as_str() == MODULE)
+        self.location.gap.is_none() && self.module.is_some_and(|it| it.path.as_str() == MODULE)
     }
 
     /// Whether it is native code of the interpreter, or of a module that comes with it.

@@ -80,6 +80,9 @@ fn telling(stacks: &Stacks, stack: StackId) -> Vec<Frame<'_>> {
     let owner = Owner::best(all.iter().copied());
     let is_own = |frame: &Frame<'_>| owner.owns(frame);
     let Some(own) = all.iter().position(is_own) else {
+        if all.iter().any(Frame::is_python) {
+            return all.into_iter().filter(Frame::is_python).collect();
+        }
         return all.into_iter().filter(|frame| frame.function().as_str() != "_start").collect();
     };
     let is_a_call = |frame: &&Frame<'_>| {

@@ -1,4 +1,4 @@
-//! Puts Python's frames in the place of the native frames of the evaluator that runs them.
+//! Puts Python's frames under the native frames of the evaluator that runs them.
 
 use std::ops::Range;
 
@@ -29,8 +29,7 @@ impl Interpreter {
 
     /// The frames of each run of the evaluator. Both are outermost first.
     fn runs(&self, frames: &[Frame], stacks: &mut Stacks) -> Vec<Vec<LocationId>> {
-        let module =
-            Some(stacks.add_module(Module { path: python::MODULE.into(), build_id: None }));
+        let module = python_module(stacks);
         let mut runs: Vec<Vec<_>> = Vec::new();
         for frame in frames.iter().rev() {
             let is_entry = match self.runtime.layout.style {
@@ -78,11 +77,17 @@ impl Interpreter {
             None => path.iter().rposition(in_module).map_or(path.len(), |last| last + 1),
         };
         let mut parts: Vec<_> = path.into_iter().map(|id| vec![id]).collect();
-        places.into_iter().zip(runs).for_each(|(place, run)| parts[place] = run);
+        places.into_iter().zip(runs).for_each(|(place, run)| parts[place].extend(run));
         parts.insert(unplaced_at, unplaced);
-        let start = stacks.add(gap.map(|gap| Location::gap(Space::User, gap)));
+        let module = python_module(stacks);
+        let start =
+            stacks.add(gap.map(|gap| Location { module, ..Location::gap(Space::User, gap) }));
         parts.into_iter().flatten().fold(start, |callers, id| stacks.push(callers, id))
     }
+}
+
+fn python_module(stacks: &mut Stacks) -> Option<ModuleId> {
+    Some(stacks.add_module(Module { path: python::MODULE.into(), build_id: None }))
 }
 
 impl From<Runtime> for Interpreter {

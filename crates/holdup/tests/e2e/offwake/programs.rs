@@ -41,7 +41,12 @@ fn python_with_threads_and_a_lock() {
     if live() && installed("python3") {
         let report = offwake_command(&[], &["/usr/bin/python3", "-c", PYTHON]);
         assert_whole(&report);
-        report.under(&["start_thread", "work", "PyThread_acquire_lock_timed"]);
+        report.under(&[
+            "start_thread",
+            "_PyEval_EvalFrameDefault",
+            "work",
+            "PyThread_acquire_lock_timed",
+        ]);
     }
 }
 

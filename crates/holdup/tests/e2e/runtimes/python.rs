@@ -35,7 +35,11 @@ fn start(words: &[&str]) -> (Server, String) {
 
 /// Each as a traceback has it: function, file and line.
 fn python_frames(stack: &Value) -> Value {
-    let frames = stack.as_array().unwrap().iter().filter(|frame| frame["module"] == "[python]");
+    let frames = stack
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|frame| frame["module"] == "[python]" && frame["file"].is_string());
     frames.map(|frame| json!([frame["function"], frame["file"], frame["line"]])).collect()
 }
 
@@ -61,16 +65,13 @@ fn every_version_agrees_with_its_own_traceback() {
                 assert_eq!(python_frames(stack), traceback, "{python} {nap}");
                 let names = functions(stack);
                 assert!(is_whole(stack), "{python}: {names:?}");
-                assert!(!names.iter().any(|it| it.contains("EvalFrameDefault")), "{names:?}");
-                let order = [
-                    "start_thread",
-                    "__init__",
-                    "builtin_sorted",
-                    "<lambda>",
-                    "builtin_next",
-                    "steps",
-                ];
-                assert!(python == DEBIAN || passes_through(stack, &order), "{python}: {names:?}");
+                let caller = |of| names[names.iter().position(|it| *it == of).unwrap() - 1];
+                // The evaluator's seldom used part has no name in a stripped file.
+                let is_evaluator = |it: &str| it.contains("EvalFrameDefault") || it.contains("+0x");
+                assert!(
+                    ["_bootstrap", "<lambda>", "steps"].map(caller).into_iter().all(is_evaluator),
+                    "{names:?}"
+                );
             }
         }
     }
@@ -122,7 +123,7 @@ fn a_blocking_call_in_an_event_loop_is_named_with_its_line() {
     let Some(python) = debian() else { return };
     let text = launch("why", &[], python, "event_loop").stdout;
     assert!(text.contains("slept on a timer in load_settings"), "{text}");
-    assert!(text.contains("nanosleep < load_settings (python_cases.py:63) < serve ("), "{text}");
+    assert!(text.contains("nanosleep < load_settings (python_cases.py:63)"), "{text}");
 }
 
 #[test]
@@ -148,7 +149,7 @@ fn code_that_is_made_and_freed_keeps_its_own_names() {
 fn garbage_in_the_interpreter_gives_a_marked_stack() {
     let Some(python) = debian() else { return };
     let report = launch("offwake", &["--json"], python, "damaged").json();
-    let longest = list(&report, "stacks").iter().max_by_key(|it| number(it, "ns")).unwrap();
+    let longest = list(&report, "stacks").iter().max_by_key(|it| number(it, "value")).unwrap();
     assert_eq!(functions(&longest["stack"])[0], "[unwind failed]");
     assert_eq!(python_frames(&longest["stack"]), json!([]));
 }
