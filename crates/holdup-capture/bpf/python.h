@@ -7,6 +7,7 @@
 
 #include "copy.h"
 #include "memo.h"
+#include "tasks.h"
 
 // In a memo's payload: the stack has Python frames too.
 #define MEMO_PYTHON (1ull << 40)
@@ -363,15 +364,15 @@ GLOBAL int python_send_code(struct python_scratch *s, u32 index)
 }
 
 // Sends the current thread's Python frames, if it has any, ahead of its stack. Nonzero if there is no room.
-GLOBAL int python_send(u32 ticket, u32 pid)
+GLOBAL int python_send(u32 ticket)
 {
 	struct python_scratch *s = python_walk(true);
 	if (!s)
 		return 0;
-	s->code.pid = pid;
+	s->code.pid = ids_of(bpf_get_current_task_btf()).pid;
 	s->record.ticket = ticket;
 	s->record.runtime = s->code.runtime.address;
-	long failed = 0;
+	long failed = !may_copy(s->record.count * sizeof(struct python_frame));
 	for (u32 index = 0; index < PYTHON_FRAMES && !failed; index++) {
 		if (index >= *(volatile u32 *)&s->record.count)
 			break;

@@ -134,7 +134,7 @@ INLINE u32 send_user_stack(struct shared *shared, struct task_struct *task, u32 
 	return ticket;
 }
 
-GLOBAL u32 copy_user_stack(u64 key, u32 claimed)
+GLOBAL u32 copy_user_stack(u64 key, u32 claimed, u32 ticket)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct shared *shared = shared_state();
@@ -142,7 +142,6 @@ GLOBAL u32 copy_user_stack(u64 key, u32 claimed)
 	measure_stack(task, &extent);
 	if (!shared || !may_copy(extent.to - extent.from + extent.other_to - extent.other_from))
 		return claimed ?: STACK_LOST;
-	u32 ticket = new_ticket(shared);
 	if (send_memory(ticket, extent.from, extent.to, USER_MEMORY) ||
 	    send_memory(ticket, extent.other_from, extent.other_to, OUTER_USER_MEMORY))
 		return STACK_LOST;

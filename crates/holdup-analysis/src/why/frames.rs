@@ -34,12 +34,15 @@ impl Function {
 
 /// What tells one place of waiting from another: the named locations of the user's part of the stack.
 pub(super) fn place(stacks: &Stacks, stack: StackId) -> Vec<Result<LocationId, Option<ModuleId>>> {
+    // CPython takes another way from a line to its call once the line has run a few times.
+    let has_python = stacks.frames(stack).any(|frame| frame.is_python());
+    let tells = |id: &_| !has_python || !stacks.frames_at(*id).any(|it| it.is_python_interpreter());
     let named = |id| {
         Some(stacks.location(id))
             .filter(|at| at.symbols.is_empty())
             .map_or(Ok(id), |at| Err(at.module))
     };
-    let mut place: Vec<_> = stacks.walk(own_part(stacks, stack)).map(named).collect();
+    let mut place: Vec<_> = stacks.walk(own_part(stacks, stack)).filter(tells).map(named).collect();
     place.dedup();
     place
 }

@@ -65,13 +65,11 @@ fn every_version_agrees_with_its_own_traceback() {
                 assert_eq!(python_frames(stack), traceback, "{python} {nap}");
                 let names = functions(stack);
                 assert!(is_whole(stack), "{python}: {names:?}");
-                let caller = |of| names[names.iter().position(|it| *it == of).unwrap() - 1];
-                // The evaluator's seldom used part has no name in a stripped file.
-                let is_evaluator = |it: &str| it.contains("EvalFrameDefault") || it.contains("+0x");
-                assert!(
-                    ["_bootstrap", "<lambda>", "steps"].map(caller).into_iter().all(is_evaluator),
-                    "{names:?}"
-                );
+                // Link-time optimisation adds endings to the names, which a stripped file lacks altogether.
+                let order = ["__init__", "builtin_sorted", "<lambda>", "builtin_next", "steps"];
+                let plain = names.iter().map(|name| name.split('.').next().unwrap());
+                let found: Vec<_> = plain.filter(|name| order.contains(name)).collect();
+                assert!(python == DEBIAN || found == order.repeat(2), "{python}: {names:?}");
             }
         }
     }
@@ -123,7 +121,7 @@ fn a_blocking_call_in_an_event_loop_is_named_with_its_line() {
     let Some(python) = debian() else { return };
     let text = launch("why", &[], python, "event_loop").stdout;
     assert!(text.contains("slept on a timer in load_settings"), "{text}");
-    assert!(text.contains("nanosleep < load_settings (python_cases.py:63)"), "{text}");
+    assert!(text.contains("nanosleep < load_settings (python_cases.py:66)"), "{text}");
 }
 
 #[test]

@@ -34,15 +34,18 @@ def through_a_queue():
 
 def crunch():
     while True:
-        sum(range(1000))
+        crunch.rounds += 1
 
 
 def respond():
     for _ in range(60):
-        time.sleep(0.001)
+        seen = crunch.rounds
+        while crunch.rounds == seen:
+            time.sleep(0.001)
 
 
 def contended():
+    crunch.rounds = 0
     threading.Thread(target=crunch, daemon=True).start()
     respond()
 
