@@ -5,11 +5,11 @@ use anyhow::Result;
 use crate::shell::{command, read, run};
 
 /// Each gets a folder of its own, such as `python-3.9`.
-const PACKAGES: &[&str] =
-    &["python=3.8", "python=3.9", "python=3.10", "python=3.12", "python=3.13", "python=3.14"];
+const PACKAGES: &str =
+    "python=3.8 python=3.9 python=3.10 python=3.12 python=3.13 python=3.14 openjdk=21 go=1.25";
 
 pub fn install() -> Result<()> {
-    for package in PACKAGES {
+    for package in PACKAGES.split_whitespace() {
         let folder = holdup_lab::conda_folder(&package.replace('=', "-"));
         if folder.join("bin").exists() {
             continue;

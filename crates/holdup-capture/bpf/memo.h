@@ -17,6 +17,10 @@
 // A step below this is a word's index from the base. From here on it is an index into pt_regs,
 // which starts one word early, at the return address into the kernel's entry code.
 #define REGISTER_STEP 0xffffff00
+// Just below those, two steps give the halves of the address of four bytes outside the stack.
+#define HIGH_STEP 0xfd000000
+#define LOW_STEP 0xfe000000
+#define HALF_BITS 24
 
 // An entry's payload: an id with these flags, or else a list's length and index.
 #define MEMO_FINAL (1ull << 63)
@@ -89,6 +93,8 @@ struct scratch {
 	u64 hash, base, regs;
 	// For a user stack, how far it goes beyond the base.
 	u64 reach;
+	// The address that the last HIGH_STEP gave.
+	u64 high;
 	u64 window_at, window_size;
 	u64 window[WINDOW_WORDS];
 	struct sent sent_user, sent_kernel;
@@ -159,6 +165,14 @@ INLINE s64 fetch_kernel_window(struct scratch *scratch, u64 step)
 
 INLINE s64 fetch_user_window(struct scratch *scratch, u64 step)
 {
+	if (step >= HIGH_STEP && step < REGISTER_STEP) {
+		u64 half = step % (1 << HALF_BITS);
+		scratch->window_size = scratch->window[0] = 0;
+		if (step >= LOW_STEP)
+			return bpf_probe_read_user(scratch->window, 4, (void *)scratch->high + half);
+		scratch->high = half << HALF_BITS;
+		return 0;
+	}
 	if (step >= REGISTER_STEP) {
 		scratch->window_size = 0;
 		return bpf_probe_read_kernel(scratch->window, 8, (void *)scratch->regs + (step - REGISTER_STEP - 1) * 8);

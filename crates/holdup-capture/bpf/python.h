@@ -338,7 +338,7 @@ INLINE int python_send_object(struct python_scratch *s, u8 field, bool is_string
 	u64 address = PYTHON_FIELD(u64, s->object, field), size = python_size(s, address, is_string);
 	u64 most = is_string ? PYTHON_TEXT_SENT : PYTHON_LINES_SENT;
 	size = size < most ? size : most;
-	return !may_copy(size + 1024) || send_memory(s->code.ticket, address, address + size, false);
+	return !may_copy(size + 1024) || send_memory(s->code.ticket, address, address + size, USER_MEMORY);
 }
 
 // Sends a frame's code object, unless that has been done. Nonzero if there is no room.
@@ -353,7 +353,7 @@ GLOBAL int python_send_code(struct python_scratch *s, u32 index)
 	if (index >= s->record.count || !s->code.fingerprint || !cached || cached->sent == (s->code.fingerprint ^ shared->seed))
 		return 0;
 	s->code.ticket = new_ticket(shared);
-	if (!python_read_code(s, s->code.address) || send_memory(s->code.ticket, s->code.address, s->code.address + 144, false) ||
+	if (!python_read_code(s, s->code.address) || send_memory(s->code.ticket, s->code.address, s->code.address + 144, USER_MEMORY) ||
 	    python_send_object(s, s->code.runtime.layout.code_name, true) ||
 	    python_send_object(s, s->code.runtime.layout.code_file, true) ||
 	    python_send_object(s, s->code.runtime.layout.code_lines, false) ||

@@ -13,6 +13,7 @@ mod dwarf;
 mod dynamic;
 mod elf;
 mod go;
+mod hotspot;
 mod inlined;
 mod mapping;
 mod namer;
@@ -32,6 +33,7 @@ pub use code::{
 };
 pub use dynamic::{Dynamic, Export};
 pub use holdup_model::{KernelSymbol, KernelSymbols};
+pub use hotspot::{JavaMonitor, unwind_damaged_jvm};
 pub use mapping::{Identity, Mapping};
 pub use namer::{Absorbed, LateName, Namer, NamerThread, StackUpdate};
 pub use names::Names;

@@ -88,6 +88,7 @@ impl Entry {
         let roster = &walker.schedule.roster;
         match reason {
             Reason::Running => self,
+            Reason::Collecting => Self { detail: Some(Detail::Gc), ..self },
             Reason::Lost => Self { kind: CauseKind::Unknown(Unknown::Lost), ..self },
             Reason::Ambiguous => Self { kind: CauseKind::Unknown(Unknown::Ambiguous), ..self },
             Reason::Throttled => {
@@ -114,7 +115,7 @@ impl Entry {
     }
 
     fn woken(self, walker: &Walker<'_>, wake: WakeId) -> Self {
-        let sleeps = walker.sleeps.has(self.stack);
+        let sleeps = walker.sleeps.has(self.stack) || walker.frames.java.sleeps(self.stack);
         let kind = match *walker.origin(wake) {
             _ if walker.disk_waits.has(self.stack) || self.detail == Some(Detail::DirtyPages) => {
                 CauseKind::Disk

@@ -111,6 +111,7 @@ pub enum Detail {
     Compaction,
     MemoryLimit,
     DirtyPages,
+    Gc,
 }
 
 impl Detail {
@@ -125,6 +126,7 @@ impl Detail {
             Self::Compaction => "compaction",
             Self::MemoryLimit => "memory_limit",
             Self::DirtyPages => "dirty_pages",
+            Self::Gc => "gc",
         }
     }
 }

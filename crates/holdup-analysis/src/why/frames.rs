@@ -56,7 +56,7 @@ pub(super) fn is_function(symbol: &str, wanted: &str) -> bool {
         // A perf map's name is followed by its file.
         let in_file = before.contains(":/") || before.contains(' ') && before.contains('/');
         let starts = before.is_empty()
-            || before.ends_with([':', '.'])
+            || before.ends_with([':', '.', '$'])
             || before.trim_end_matches(['*', '~', '^', '+']).ends_with(':');
         starts && !in_arguments && !in_file && ends_name(after)
     })

@@ -7,6 +7,7 @@ use holdup_model::{FrameRole, Location, ObjectKind, Space, StackId, Stacks};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frames::{Marked, has_function};
+use super::hotspot::JavaWaits;
 
 /// Runtimes whose threads wait for work in more than one place, or on the main thread.
 const PARKING: [&str; 4] =
@@ -64,6 +65,7 @@ pub(super) struct WaitFrames {
     poll: Marked,
     signal: Marked,
     interpreter_lock: Marked,
+    pub java: JavaWaits,
 }
 
 impl WaitFrames {
@@ -74,6 +76,7 @@ impl WaitFrames {
         self.epoll.update(stacks, role(FrameRole::Epoll));
         self.poll.update(stacks, role(FrameRole::Poll));
         self.signal.update(stacks, role(FrameRole::SignalWait));
+        self.java.update(stacks);
         self.parked.update(stacks, |at| has_function(at, &PARKING));
         self.go_scheduler.update(stacks, |at| has_function(at, &GO_SCHEDULER));
         self.go_collection.update(stacks, |at| has_function(at, &["runtime.gcstopm"]));
@@ -97,7 +100,7 @@ impl WaitFrames {
             _ if self.poll.has(stack) => WaitSort::Poll,
             _ if self.signal.has(stack) => WaitSort::Supervising,
             Some((ObjectKind::Client, _)) => WaitSort::Client,
-            Some((ObjectKind::Futex | ObjectKind::Condition, _)) => WaitSort::Queue,
+            Some((ObjectKind::Futex | ObjectKind::Condition, _)) => self.java.sort(stack),
             Some(
                 (ObjectKind::Thread | ObjectKind::OtherThreads, _) | (ObjectKind::Child, true),
             ) => WaitSort::Supervising,

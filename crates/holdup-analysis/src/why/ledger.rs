@@ -58,6 +58,8 @@ pub(super) enum Reason {
     TimedOut,
     /// The timer behind this wakeup was due already.
     Late(WakeId),
+    /// It is a JVM's thread that collects garbage while the others are stopped.
+    Collecting,
     Ambiguous,
     Lost,
 }

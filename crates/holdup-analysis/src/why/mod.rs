@@ -10,6 +10,7 @@ mod finding;
 mod frames;
 mod hangs;
 mod hot;
+mod hotspot;
 mod idle;
 mod jobs;
 mod keep;

@@ -5,6 +5,7 @@
 use holdup_model::{FrameRole, Name, ObjectKind, StackId, Stacks};
 
 use super::frames::{Marked, has_function};
+use super::hotspot::JavaWaits;
 use super::ledger::On;
 use crate::sched::{ObjectId, Schedule, ThreadId, Waited};
 
@@ -42,6 +43,7 @@ pub(super) struct Objects<'a> {
     conditions: Marked,
     in_pthreads: Marked,
     fifos: Marked,
+    java: JavaWaits,
 }
 
 impl<'a> Objects<'a> {
@@ -52,6 +54,7 @@ impl<'a> Objects<'a> {
             conditions: Marked::new(stacks, |at| has_function(at, &CONDITIONS)),
             in_pthreads: Marked::new(stacks, |at| has_function(at, &["pthread_cond_"])),
             fifos: Marked::new(stacks, |at| FrameRole::FifoOpen.is_at(at)),
+            java: JavaWaits::new(stacks),
         }
     }
 
@@ -65,6 +68,7 @@ impl<'a> Objects<'a> {
         match kind {
             // A condition variable's waiter takes the mutex again on its way out.
             ObjectKind::Futex if self.locks.has(stack) => ObjectKind::Lock,
+            ObjectKind::Futex if self.java.lock(stack).is_some() => ObjectKind::Lock,
             ObjectKind::Futex if self.conditions.has(stack) => ObjectKind::Condition,
             ObjectKind::File if self.fifos.has(stack) => ObjectKind::Pipe,
             kind => kind,
@@ -85,6 +89,8 @@ impl<'a> Objects<'a> {
             (ObjectKind::Thread, Some(thread)) => self.thread(thread, "tid"),
             (ObjectKind::Thread, None) => format!("tid {}", object.key).into(),
             (ObjectKind::OtherThreads, _) => "the other threads".into(),
+            (ObjectKind::Futex, _) if self.java.sleeps(stack) => return None,
+            (ObjectKind::Futex, _) if let Some(lock) = self.java.lock(stack) => lock.into(),
             _ if object.name.as_str().is_empty() => return None,
             _ if self.kind(id, stack) == ObjectKind::Condition && self.in_pthreads.has(stack) => {
                 aligned(&object.name)

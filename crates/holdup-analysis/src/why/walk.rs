@@ -10,6 +10,7 @@ use super::Focus;
 use super::details::Details;
 use super::event_loop::{LoopWaits, Plan, Reply, Verdict};
 use super::frames::Marked;
+use super::hotspot::Collections;
 use super::idle::WaitFrames;
 use super::jobs::{self, Outlasted};
 use super::ledger::{ChainId, Hop, Ledger, On, Reason};
@@ -65,6 +66,7 @@ pub(super) struct Walker<'a> {
     pub schedule: &'a Schedule,
     origins: Vec<Origin>,
     outlasted: Outlasted,
+    collections: Collections,
     pub objects: Objects<'a>,
     pub frames: WaitFrames,
     pub details: Details,
@@ -93,6 +95,7 @@ impl<'a> Walker<'a> {
         Self {
             schedule,
             outlasted: jobs::outlasted(schedule, &origins),
+            collections: Collections::new(schedule, &frames.java),
             objects: Objects::new(schedule, stacks),
             frames,
             details: Details::new(stacks),
@@ -134,6 +137,9 @@ impl<'a> Walker<'a> {
 
     /// For a blocked segment that reaches to the end of `span`, and that `wake` ended.
     pub fn ending(&self, thread: ThreadId, span: Span, segment: &Segment, wake: WakeId) -> Ending {
+        if self.frames.java.sleeps(segment.stack) {
+            return Ending { wake, time: span.end, object: None, is_sliced: false };
+        }
         let may_be_sliced = matches!(self.origin(wake), Origin::Pending | Origin::Unseen)
             || self.origin(wake).is_timer();
         match may_be_sliced.then(|| self.schedule.sliced_wait(thread, span.start)).flatten() {
@@ -264,6 +270,14 @@ impl Walk<'_> {
         let (walker, thread, stack) = (self.walker, step.thread, segment.stack);
         if walker.disk_waits.has(stack) || walker.details.ends_chain(stack) {
             self.charge(hop, Reason::Woken(wake), thread, span);
+            return span.end;
+        }
+        let pid = walker.schedule.roster.thread(thread).pid;
+        if let Some(by) = walker.collections.collector(&walker.frames.java, pid, (whole, stack)) {
+            let parent = Some(self.ledger.extend(Hop { on: None, ..hop }, thread));
+            let name = walker.schedule.roster.thread(by).last_name();
+            let hop = Hop { parent, name, stack: StackId::EMPTY, on: None, ..hop };
+            self.charge(hop, Reason::Collecting, by, span);
             return span.end;
         }
         let mut ending = walker.ending(thread, whole, segment, wake);

@@ -16,6 +16,11 @@ pub const REGISTER_STEP: u32 = 0xffff_ff00;
 /// Marks a word that points into the stack, and is taken as its distance from the base.
 pub const WITHIN_STACK: u64 = 0xa5 << 56;
 
+/// These two kinds of step each hold half of an address outside the stack, in their low bits.
+pub const HIGH_STEP: u32 = 0xfd00_0000;
+const LOW_STEP: u32 = 0xfe00_0000;
+const HALF_BITS: u32 = 24;
+
 const FINAL: u64 = 1 << 63;
 pub const INTERRUPT: u64 = 1 << 32;
 pub const WANTS_COPY: u64 = 1 << 33;
@@ -25,6 +30,18 @@ pub const WANTS_COPY: u64 = 1 << 33;
 pub struct Check {
     pub step: u32,
     pub value: u64,
+}
+
+/// Adds the checks of four bytes outside the stack. The hook keeps an address's high half.
+pub fn check_word(checks: &mut Vec<Check>, address: u64, value: u32) -> Option<()> {
+    let high = u32::try_from(address >> HALF_BITS).ok().filter(|high| high >> HALF_BITS == 0)?;
+    let kept = checks.iter().rfind(|check| (HIGH_STEP..LOW_STEP).contains(&check.step));
+    if kept.is_none_or(|kept| kept.step != HIGH_STEP | high) {
+        checks.push(Check { step: HIGH_STEP | high, value: 0 });
+    }
+    let step = LOW_STEP | (address % (1 << HALF_BITS)) as u32;
+    checks.push(Check { step, value: value.into() });
+    Some(())
 }
 
 pub struct Memos<T, L> {

@@ -133,6 +133,11 @@ impl Resolver {
         Some(())
     }
 
+    /// A JVM's threads that are blocked on a monitor now, by their ids in its own PID namespace.
+    pub fn contended_monitors(&self, pid: Pid) -> Vec<(u32, holdup_symbols::JavaMonitor)> {
+        self.processes.as_ref().map(|all| all.spaces.contended_monitors(pid)).unwrap_or_default()
+    }
+
     /// For the `kind` that `take_waker` gave.
     pub fn wake_context(&mut self, kind: u32) -> Option<WakeContext> {
         match kind & 0xff {

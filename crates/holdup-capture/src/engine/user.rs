@@ -7,7 +7,7 @@ use std::rc::Rc;
 use holdup_model::{Gap, Location, Pid, Space, StackId, Stacks, Timestamp};
 use holdup_symbols::{Input, Memory, Register, ReturnProbes, Snapshot, UnwindOptions};
 
-use super::memo::{Check, REGISTER_STEP, WITHIN_STACK};
+use super::memo::{self, Check, REGISTER_STEP, WITHIN_STACK};
 use super::processes::Processes;
 use super::wire::{self, UserStack};
 use super::x86_64::{PtRegs, RED_ZONE};
@@ -69,7 +69,9 @@ fn checks(record: &UserStack, inputs: &[Input]) -> Option<Vec<Check>> {
             Input::Slot(address, Some(value)) => {
                 let distance = address.checked_sub(base).filter(|distance| distance % 8 == 0)?;
                 checks.push(Check {
-                    step: u32::try_from(distance / 8).ok().filter(|&step| step < REGISTER_STEP)?,
+                    step: u32::try_from(distance / 8)
+                        .ok()
+                        .filter(|&step| step < memo::HIGH_STEP)?,
                     value,
                 });
             }
@@ -80,6 +82,8 @@ fn checks(record: &UserStack, inputs: &[Input]) -> Option<Vec<Check>> {
                 return None;
             }
             Input::Slot(..) => {}
+            Input::Word(address, value) => memo::check_word(&mut checks, address, value)?,
+            Input::Unrepeatable => return None,
         }
     }
     // Frame pointers differ from thread to thread, but not their distances.

@@ -13,6 +13,8 @@ pub enum NameNote {
     NoDebugFile { path: Name, id: String },
     DebuginfodFailed { server: Name, error: Name },
     UnknownPython { path: Name, what: String },
+    UnknownJvm { version: Option<u32> },
+    UnreadableJvm,
     OtherProcessor,
     NoKallsyms,
     Goroutines,

@@ -69,6 +69,8 @@ impl PerfUnwinder {
         let reread = |input| match input {
             Input::Register(register, _) => Input::Register(register, get(register).unwrap_or(0)),
             Input::Slot(address, _) => Input::Slot(address, word(address)),
+            // Only a live JVM has these.
+            Input::Word(..) | Input::Unrepeatable => input,
         };
         if self.remembered > REMEMBERED {
             self.processes = FxHashMap::default();

@@ -42,6 +42,13 @@ pub(super) fn words(note: &NameNote) -> String {
              --interpreted-frames-native-stack."
                 .into()
         }
+        NameNote::UnknownJvm { version } => {
+            let which = version.map_or("This JVM".into(), |version| format!("Java {version}"));
+            format!("{which} has only its native frames: holdup reads HotSpot 17 and 21.")
+        }
+        NameNote::UnreadableJvm => {
+            "A JVM has only its native frames: it had exited, or its memory may not be read.".into()
+        }
         NameNote::OtherProcessor => {
             "Only the stack copies of 64-bit x86 programs can be unwound.".into()
         }

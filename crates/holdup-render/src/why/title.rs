@@ -105,6 +105,7 @@ fn with_detail(cause: &Cause, detail: Detail, at: &str) -> String {
             on.map(|on| on.name.to_string()).unwrap_or_default()
         ),
         Detail::PageFault => format!("waited for major page faults{object}{at}"),
+        Detail::Gc => "paused the program to collect garbage".to_owned(),
         Detail::Reclaim => format!("had to reclaim memory{at}"),
         Detail::Compaction => format!("had to compact memory{at}"),
         Detail::MemoryLimit if cause.kind == CauseKind::Running => {

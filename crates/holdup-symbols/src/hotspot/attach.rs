@@ -72,7 +72,8 @@ fn exports(library: &Elf) -> Option<FxHashMap<Vec<u8>, u64>> {
     let count = symbols.len() / size_of::<Sym64<Le>>();
     let (symbols, _) = object::pod::slice_from_bytes::<Sym64<Le>>(&symbols, count).ok()?;
     let export = |symbol: &Sym64<Le>| {
-        let text = strings.get(symbol.st_name(Le) as usize..).filter(|it| it.starts_with(EXPORTS))?;
+        let text =
+            strings.get(symbol.st_name(Le) as usize..).filter(|it| it.starts_with(EXPORTS))?;
         let name = text.iter().copied().take(64).take_while(|&byte| byte != 0).collect();
         Some((name, symbol.st_value(Le)))
     };

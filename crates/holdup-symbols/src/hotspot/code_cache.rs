@@ -146,7 +146,8 @@ impl CodeCache {
     fn compiled(&self, start: u64, bytes: &[u8]) -> Option<Compiled> {
         let (number, pointer) = (|at| u32_at(bytes, at), |at| u64_at(bytes, at));
         let code = pointer(self.code_begin)?;
-        let table = bytes.get(number(self.records)? as usize..number(self.records_end)? as usize)?;
+        let table =
+            bytes.get(number(self.records)? as usize..number(self.records_end)? as usize)?;
         let record = |record| {
             let address = code.checked_add(u32_at(record, self.record_pc)?.into())?;
             // The table's two ends, and places without a Java frame, have no scope.

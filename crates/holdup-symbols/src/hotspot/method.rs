@@ -120,7 +120,8 @@ impl MethodLayout {
 
     fn text(&self, memory: &Memory, symbol: u64) -> Option<String> {
         let length = memory.u16(symbol, self.symbol_length).filter(|&length| length > 0)?;
-        let text = memory.read(symbol.checked_add(self.symbol_text)?, length.min(MAX_NAME).into())?;
+        let text =
+            memory.read(symbol.checked_add(self.symbol_text)?, length.min(MAX_NAME).into())?;
         Some(String::from_utf8_lossy(&text).into_owned())
     }
 
@@ -138,7 +139,8 @@ impl MethodLayout {
                 LONG_STEP => (numbers.signed()?, numbers.signed()?),
                 both => (i32::from(both >> 3), i32::from(both & 7)),
             };
-            (index, line) = (index.wrapping_add_signed(to_index), line.wrapping_add_signed(to_line));
+            (index, line) =
+                (index.wrapping_add_signed(to_index), line.wrapping_add_signed(to_line));
             lines.push((index, line));
         }
     }

@@ -6,6 +6,7 @@
 
 mod attach;
 mod code_cache;
+mod damaged;
 mod memory;
 mod method;
 mod monitors;
@@ -21,6 +22,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::attach::{Attachment, SharedJvm};
 use self::code_cache::CodeCache;
 pub(crate) use self::code_cache::{Blob, Compiled, Kind};
+pub use self::damaged::unwind_damaged_jvm;
 use self::memory::Memory;
 pub(crate) use self::memory::Witness;
 use self::method::{Method, MethodLayout};
@@ -66,11 +68,15 @@ impl Jvm {
     fn new(memory: Bytes, export: impl Fn(&str) -> Option<u64>) -> Result<Self, Refusal> {
         let memory = Memory::new(memory);
         let mapped = export("gHotSpotVMStructs").ok_or(Refusal::Unknown(None))?;
+        let tables = Tables::read(&memory, export).unwrap_or_default();
+        Self::with_tables(memory, mapped, &tables)
+    }
+
+    fn with_tables(memory: Memory, mapped: u64, tables: &Tables) -> Result<Self, Refusal> {
         let refusal = |version| match memory.is_gone(mapped) {
             true => Refusal::Unreadable,
             false => Refusal::Unknown(version),
         };
-        let tables = Tables::read(&memory, export).ok_or_else(|| refusal(None))?;
         let version = tables.address("Abstract_VM_Version::_vm_major_version");
         let version = version.and_then(|address| memory.u32(address, 0));
         let release = match version {
@@ -79,9 +85,9 @@ impl Jvm {
             _ => return Err(refusal(version)),
         };
         Ok(Self {
-            code_cache: CodeCache::new(&tables, release, &memory).ok_or_else(|| refusal(version))?,
-            method_layout: MethodLayout::new(&tables, release).ok_or_else(|| refusal(version))?,
-            thread_layout: ThreadLayout::new(&tables).ok_or_else(|| refusal(version))?,
+            code_cache: CodeCache::new(tables, release, &memory).ok_or_else(|| refusal(version))?,
+            method_layout: MethodLayout::new(tables, release).ok_or_else(|| refusal(version))?,
+            thread_layout: ThreadLayout::new(tables).ok_or_else(|| refusal(version))?,
             memory,
             mapped,
             remembered: Remembered::default(),

@@ -12,9 +12,9 @@ const MAX_OFFSET: u64 = 1 << 16;
 #[derive(Default)]
 pub(super) struct Tables {
     /// By `Type::field`.
-    offsets: FxHashMap<String, u64>,
-    addresses: FxHashMap<String, u64>,
-    sizes: FxHashMap<String, u64>,
+    pub offsets: FxHashMap<String, u64>,
+    pub addresses: FxHashMap<String, u64>,
+    pub sizes: FxHashMap<String, u64>,
 }
 
 impl Tables {

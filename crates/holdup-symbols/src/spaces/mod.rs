@@ -3,6 +3,7 @@
 //! The caller reports changes in time order, and unwinds a stack before it reports later ones.
 //! A file is opened when a frame first lands in it, and closed once no such mapping is left.
 
+mod hotspot;
 mod loaded;
 mod modules;
 mod namesakes;
@@ -17,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 use self::modules::Modules;
 use self::process::Process;
+use crate::hotspot::SharedJvm;
 use crate::unwind::{self, Code, Input, Snapshot, UnwindOptions};
 use crate::{Mapping, StackUpdate, namer};
 
@@ -154,13 +156,18 @@ impl Spaces {
         stacks: &mut Stacks,
     ) -> Unwound {
         let mut view = self.view(pid, stacks);
-        let walk = unwind::walk(&mut view, snapshot, options);
+        let mut walk = unwind::walk(&mut view, snapshot, options);
         let gap = walk.gap.map(|gap| Location::gap(Space::User, gap));
-        let frames = walk.frames.iter().rev().map(|frame| Location {
-            guessed: frame.guessed,
-            ..view.location(frame.address, frame.is_return_address)
-        });
-        let locations: Vec<_> = gap.into_iter().chain(frames).collect();
+        let mut locations = Vec::from_iter(gap);
+        for (place, frame) in walk.frames.iter().enumerate().rev() {
+            match walk.java.take(place) {
+                Some(named) => locations.extend(named.locations(view.stacks)),
+                None => locations.push(Location {
+                    guessed: frame.guessed,
+                    ..view.location(frame.address, frame.is_return_address)
+                }),
+            }
+        }
         Unwound { stack: stacks.add(locations), gap: walk.gap, inputs: walk.inputs }
     }
 
@@ -186,12 +193,19 @@ impl Spaces {
 
     fn view<'a>(&'a mut self, pid: Pid, stacks: &'a mut Stacks) -> View<'a> {
         let process = self.processes.entry(pid).or_insert_with(|| Process::unseen(pid));
-        View { process, modules: &mut self.modules, stacks, keep_addresses: self.keep_addresses }
+        View {
+            pid,
+            process,
+            modules: &mut self.modules,
+            stacks,
+            keep_addresses: self.keep_addresses,
+        }
     }
 }
 
 /// One process, as the unwinder sees it.
 struct View<'a> {
+    pid: Pid,
     process: &'a mut Process,
     modules: &'a mut Modules,
     stacks: &'a mut Stacks,
@@ -215,5 +229,9 @@ impl unwind::AddressSpace for View<'_> {
     fn code(&mut self, address: u64) -> Option<Code<'_>> {
         let (module, offset) = self.process.resolve(address, self.modules)?;
         Some(self.modules.get(module).code(offset))
+    }
+
+    fn jvm(&mut self, address: u64) -> Option<SharedJvm> {
+        hotspot::jvm_at(self.pid, self.process, self.modules, address)
     }
 }

@@ -38,7 +38,9 @@ enum Key {
 
 #[derive(Default)]
 pub(super) struct Modules {
-    live: bool,
+    pub live: bool,
+    /// Why some JVMs have no Java frames.
+    pub jvm_notes: Loss,
     loaded: FxHashMap<ModuleIndex, Loaded>,
     last_index: u64,
     by_key: FxHashMap<Key, ModuleIndex>,
@@ -174,7 +176,7 @@ impl Modules {
     }
 
     pub fn loss(&self) -> Loss {
-        let mut loss = Loss::default();
+        let mut loss = self.jvm_notes.clone();
         for (path, reason) in self.failures.iter().take(NAMED_FAILURES) {
             loss.note(NameNote::Unreadable { path: path.clone(), reason: reason.clone() });
         }

@@ -7,6 +7,7 @@ use holdup_model::Pid;
 
 use super::modules::{ModuleIndex, Modules};
 use crate::Mapping;
+use crate::hotspot::Attachment;
 use crate::mapping::Backing;
 
 /// How many ancestors are remembered. A container's first process is seldom further up.
@@ -27,6 +28,7 @@ pub(super) struct Process {
     /// Whether every mapping is known, because the exec was seen or the rest were seeded.
     complete: bool,
     pub has_called_exec: bool,
+    pub jvm: Attachment,
 }
 
 impl Process {
@@ -35,6 +37,7 @@ impl Process {
             family: vec![pid],
             regions: BTreeMap::new(),
             complete: false,
+            jvm: Attachment::None,
             has_called_exec: false,
         }
     }
@@ -45,12 +48,14 @@ impl Process {
             family,
             regions: self.regions.clone(),
             complete: self.complete,
+            jvm: self.jvm.clone(),
             has_called_exec: false,
         }
     }
 
     pub fn exec(&mut self) {
         self.regions.clear();
+        self.jvm = Attachment::None;
         self.has_called_exec = true;
         self.complete = true;
     }
@@ -71,6 +76,7 @@ impl Process {
         if mapping.start >= mapping.end {
             return;
         }
+        self.jvm.notice(&mapping);
         let overlapping = self
             .regions
             .range(..mapping.end)

@@ -4,6 +4,7 @@
 //! crossed by its frame pointers. A stack counts as whole only if it ends in a frame that says it
 //! has no caller, and no step on the way can have skipped one.
 
+mod hotspot;
 mod machine;
 mod table;
 #[cfg(test)]
@@ -11,11 +12,13 @@ mod tests;
 
 use holdup_model::Gap;
 
+use self::hotspot::JavaFrames;
 use self::machine::{Machine, Stop, Value};
 pub(crate) use self::table::Table;
 use self::table::Way;
 use crate::cfi::Rule;
 use crate::elf::Elf;
+use crate::hotspot::SharedJvm;
 use crate::x86_64::{self, Register, Registers};
 
 /// The pieces of a thread's memory that were copied.
@@ -69,6 +72,10 @@ pub enum Input {
     Register(Register, u64),
     /// `None` if the word at the address was not in the copy.
     Slot(u64, Option<u64>),
+    /// Four bytes outside the stack, which change when the code that was found is freed.
+    Word(u64, u32),
+    /// Something outside the stack could not be read, so the next try may come out better.
+    Unrepeatable,
 }
 
 /// What is known about the code at one address.
@@ -84,6 +91,11 @@ pub(crate) struct Code<'a> {
 pub(crate) trait AddressSpace {
     /// `None` if nothing executable is mapped there.
     fn code(&mut self, address: u64) -> Option<Code<'_>>;
+
+    /// The JVM whose code cache the address lies in.
+    fn jvm(&mut self, _address: u64) -> Option<SharedJvm> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +112,7 @@ pub(crate) struct Walk {
     pub frames: Vec<Frame>,
     pub gap: Option<Gap>,
     pub inputs: Vec<Input>,
+    pub java: JavaFrames,
 }
 
 /// How far into a function without a frame the program counter is believed to be.
@@ -126,6 +139,7 @@ struct Walker<'a, S> {
     /// Whether the frame pointer came from a frame record, so that zero means the chain's end.
     in_chain: bool,
     may_have_skipped: bool,
+    java: JavaFrames,
 }
 
 pub(crate) fn walk(
@@ -141,6 +155,7 @@ pub(crate) fn walk(
         initial_sp: snapshot.initial_sp,
         in_chain: false,
         may_have_skipped: false,
+        java: JavaFrames::default(),
     };
     let mut frames = Vec::new();
     let gap = match walker.run(&mut frames, options.max_frames) {
@@ -149,7 +164,8 @@ pub(crate) fn walk(
         Err(Stop::NotCopied) if snapshot.memory.cut => Some(Gap::Cut),
         Err(Stop::NotCopied | Stop::NoWayUp) => Some(Gap::Broken),
     };
-    Walk { frames, gap, inputs: walker.machine.inputs }
+    walker.java.finish(&mut walker.machine.inputs);
+    Walk { frames, gap, inputs: walker.machine.inputs, java: walker.java }
 }
 
 impl<S: AddressSpace> Walker<'_, S> {
@@ -161,7 +177,13 @@ impl<S: AddressSpace> Walker<'_, S> {
                 return Err(Stop::TooDeep);
             }
             let sp = self.machine.get(Register::SP)?;
-            let step = self.step(frame);
+            let step = match self.space.jvm(frame.address) {
+                Some(jvm) => {
+                    let place = (frames.len(), frame);
+                    self.java.step(jvm, &mut self.machine, place).map(|()| Step::Caller)
+                }
+                None => self.step(frame),
+            };
             let interrupted = matches!(step, Ok(Step::Interrupted));
             // A signal trampoline and a coroutine's exit are entered with no call before them.
             let is_entered = interrupted || matches!(step, Ok(Step::CoroutineExit));

@@ -9,6 +9,7 @@ mod children;
 mod file_locks;
 mod futexes;
 mod glibc;
+mod hotspot;
 mod look;
 mod memory;
 mod polls;
@@ -155,8 +156,10 @@ impl Scheduler {
         let mut queued: FxHashSet<_> = queue.iter().map(|it| it.tid).collect();
         let (mut findings, mut unexamined, mut whole) =
             (Findings::default(), FxHashSet::default(), FxHashSet::default());
+        let mut monitors = hotspot::Monitors::default();
         while let Some(&thread) = queue.get(findings.len()) {
             let mut finding = python::resolve(thread, threads, engine)
+                .or_else(|| monitors.resolve(thread, threads, engine))
                 .unwrap_or_else(|| resolver.resolve(thread));
             // holdup itself is about to do something else.
             if let Holders::Processes(pids) = &finding.blocker.holders

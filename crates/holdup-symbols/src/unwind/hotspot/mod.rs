@@ -202,14 +202,10 @@ impl Step<'_, '_> {
         let bp = self.frame_pointer(sp)?;
         if bp - sp >= CALLING_SP {
             let calling_sp = self.machine.load(bp - CALLING_SP)?;
-            require(calling_sp == 0 || calling_sp.abs_diff(sp) <= 16 || self.is_back(blob, r13))?;
+            let has_returned = blob.contains(r13);
+            require(calling_sp == 0 || calling_sp.abs_diff(sp) <= 16 || has_returned)?;
         }
         self.interpreted(sp, Some(r13))
-    }
-
-    /// Whether an interpreted method has just returned to the interpreter.
-    fn is_back(&self, interpreter: &Blob, r13: u64) -> bool {
-        interpreter.contains(r13)
     }
 
     /// Leaves a method that has no frame yet, if its return address is in one of the places that it
