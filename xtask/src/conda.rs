@@ -5,8 +5,7 @@ use anyhow::Result;
 use crate::shell::{command, read, run};
 
 /// Each gets a folder of its own, such as `python-3.9`.
-const PACKAGES: &str =
-    "python=3.8 python=3.9 python=3.10 python=3.12 python=3.13 python=3.14 openjdk=21 go=1.25";
+const PACKAGES: &str = "python=3.8 python=3.9 python=3.10 python=3.12 python=3.13 python=3.14 openjdk=21 go-nocgo=1.26";
 
 pub fn install() -> Result<()> {
     for package in PACKAGES.split_whitespace() {

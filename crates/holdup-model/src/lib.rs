@@ -6,7 +6,6 @@ mod examined;
 mod flags;
 mod functions;
 mod histogram;
-mod hotspot;
 mod kallsyms;
 mod kernel_frames;
 mod latency;
@@ -15,7 +14,7 @@ mod name;
 mod nearest;
 mod object;
 mod profile;
-pub mod python;
+mod runtimes;
 mod stack;
 mod syscall;
 mod tally;
@@ -30,7 +29,6 @@ pub use examined::{Blocker, Connection, Evidence, Examined, Holders};
 pub use flags::Flags;
 pub use functions::{CallPath, Cut, Detail, FunctionTable, HitCost, Rows, Scope, SlowCall, Split};
 pub use histogram::{Bucket, Histogram};
-pub use hotspot::{JAVA_METHODS, JVM_STUBS};
 pub use kallsyms::{KernelSymbol, KernelSymbols};
 pub use kernel_frames::FrameRole;
 pub use latency::{Heading, Hold, LatencySink, NoiseSource, Sampled, Section, Step, StepKind};
@@ -39,6 +37,7 @@ pub use name::Name;
 pub use nearest::{list, nearest, stem};
 pub use object::{CommandLine, ObjectKind, WaitObject};
 pub use profile::{Profile, Unit, Waker, WeightedStack};
+pub use runtimes::{JAVA_METHODS, JVM_STUBS, PYTHON_CODE, is_python_interpreter};
 pub use stack::{
     Additions, Frame, Gap, Location, LocationId, Module, ModuleId, Space, StackId, Stacks,
     StacksMark, Symbol,

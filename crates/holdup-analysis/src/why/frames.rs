@@ -36,7 +36,8 @@ impl Function {
 pub(super) fn place(stacks: &Stacks, stack: StackId) -> Vec<Result<LocationId, Option<ModuleId>>> {
     // CPython takes another way from a line to its call once the line has run a few times.
     let has_python = stacks.frames(stack).any(|frame| frame.is_python());
-    let tells = |id: &_| !has_python || !stacks.frames_at(*id).any(|it| it.is_python_interpreter());
+    let tells =
+        |id: &_| !has_python || !stacks.frames_at(*id).any(|it| Owner::Interpreter.owns(&it));
     let named = |id| {
         Some(stacks.location(id))
             .filter(|at| at.symbols.is_empty())

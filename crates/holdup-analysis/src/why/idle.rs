@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frames::{Marked, has_function};
 use super::hotspot::JavaWaits;
+use super::ownership::Owner;
 
 /// Runtimes whose threads wait for work in more than one place, or on the main thread.
 const PARKING: [&str; 4] =
@@ -125,7 +126,7 @@ fn depth(stacks: &Stacks, stack: StackId) -> usize {
     }
     // Python's queues wait deeper in its library than its sleeps do, so only the user's frames count.
     if stacks.frames(stack).any(|frame| frame.is_python()) {
-        return stacks.frames(stack).filter(|it| it.is_python() && !it.is_python_library()).count();
+        return stacks.frames(stack).filter(|it| it.is_python() && Owner::User.owns(it)).count();
     }
     let user =
         || stacks.walk(stack).map(|at| stacks.location(at)).filter(|at| at.space == Space::User);

@@ -1,6 +1,6 @@
 //! Whose code a frame is, so that the text can prefer the user's own to the runtime's.
 
-use holdup_model::{Frame, Module, Space};
+use holdup_model::{Frame, JAVA_METHODS, Module, Space, is_python_interpreter};
 
 /// From the least to the most telling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,7 @@ const SYSTEM_SOURCES: &str = "/rustc/ /usr/include/ /usr/lib/gcc/ library/";
 const SYSTEM_FUNCTIONS: &str = "std:: core:: alloc:: <std:: <core:: <alloc:: __gthread __rust_ \
     __libc_ libc_start_main __syscall __cp_ __pthread_ __timedwait __futex __clone __stdio_";
 const INTERPRETERS: &str =
-    "python2 python3 libpython libjvm.so libjava.so libjli.so libnio.so libnet.so libjimage.so";
+    "libjvm.so libjava.so libjli.so libnio.so libnet.so libzip.so libjimage.so [jvm]";
 const JAVA_PACKAGES: &str = "java. javax. jdk. sun. com.sun.";
 
 /// What a static program has of its C library among its own functions, without leading underscores.
@@ -43,10 +43,10 @@ impl Owner {
         let script = |is_standard| if is_standard { Self::StandardLibrary } else { Self::User };
         if frame.location.space != Space::User || frame.location.gap.is_some() {
             Self::System
-        } else if source.ends_with(".py") || source.starts_with('<') && source.ends_with('>') {
+        } else if frame.is_python() {
             script(is_pythons(source) || source.starts_with("<frozen "))
-        } else if starts(function, JAVA_PACKAGES) || source.ends_with(".java") {
-            script(starts(function, JAVA_PACKAGES))
+        } else if library == JAVA_METHODS || starts(function, JAVA_PACKAGES) {
+            script(starts(function, JAVA_PACKAGES) || function.contains("$$Lambda"))
         } else if source.ends_with(".go") || source.ends_with(".s") && function.contains('.') {
             let package = function.split(['.', '/']).next().unwrap_or_default();
             script(is_in(package, GO_PACKAGES) || function.starts_with("golang.org/x/sys/"))
@@ -60,7 +60,8 @@ impl Owner {
         {
             Self::System
         } else if starts(library, INTERPRETERS)
-            || is_in(library, "python java")
+            || library == "java"
+            || is_python_interpreter(library)
             || frame.module.is_some_and(|it| it.is_node() || is_pythons(it.path.as_str()))
         {
             Self::Interpreter
@@ -94,13 +95,13 @@ mod tests {
     #[test]
     fn a_frame_is_the_users_only_if_it_is_not_the_runtimes() {
         for (module, function, file, owner) in [
-            ("/bin/python3.11", "work", "/app/a.py", User),
-            ("/bin/python3.11", "get", "/usr/lib/python3.11/queue.py", StandardLibrary),
-            ("/bin/python3.11", "get", "/v/lib/python3.11/site-packages/a.py", User),
+            ("[python]", "work", "/app/a.py", User),
+            ("[python]", "get", "/usr/lib/python3.11/queue.py", StandardLibrary),
+            ("[python]", "get", "/v/lib/python3.11/site-packages/a.py", User),
             ("/bin/python3.11", "PyObject_Vectorcall", "", Interpreter),
             ("/j/libjvm.so", "os::PlatformEvent::park", "", Interpreter),
             ("[jit 1]", "java.util.concurrent.locks.LockSupport.park", "", StandardLibrary),
-            ("[jit 1]", "shop.Cart.add", "Cart.java", User),
+            ("[java]", "shop.Cart.add", "Cart.java", User),
             ("/app", "net/http.(*conn).serve", "net/http/server.go", StandardLibrary),
             ("/app", "network.Dial", "network/dial.go", User),
             ("/app", "__clock_nanosleep", "", System),

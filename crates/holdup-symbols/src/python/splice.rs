@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use holdup_model::{Gap, Location, LocationId, Module, ModuleId, Space, StackId, Stacks, python};
+use holdup_model::{
+    Gap, Location, LocationId, Module, ModuleId, PYTHON_CODE, Space, StackId, Stacks,
+};
 
 use super::layout::{ENTRY_FLAGS, FRAME_OBJECTS};
 use super::{Ending, Frame, Frames, Runtime};
@@ -87,7 +89,7 @@ impl Interpreter {
 }
 
 fn python_module(stacks: &mut Stacks) -> Option<ModuleId> {
-    Some(stacks.add_module(Module { path: python::MODULE.into(), build_id: None }))
+    Some(stacks.add_module(Module { path: PYTHON_CODE.into(), build_id: None }))
 }
 
 impl From<Runtime> for Interpreter {

@@ -10,7 +10,7 @@ impl Spaces {
     /// Opens the files that are named like Python, so that it is known before a frame lands in it.
     pub fn open_python(&mut self, pid: Pid) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        for start in process.mappings_named(holdup_model::python::is_interpreter_file) {
+        for start in process.mappings_named(holdup_model::is_python_interpreter) {
             process.resolve(start, &mut self.modules);
         }
     }
