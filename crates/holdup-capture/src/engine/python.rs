@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use aya::maps::{HashMap, MapData};
@@ -63,7 +64,7 @@ pub struct Sent(pub FramesRecord, pub Vec<SentFrame>);
 /// A process's memory: the pieces that a hook copied, and for the rest the process itself.
 struct Memory<'a> {
     pid: Pid,
-    pieces: &'a [(u64, Vec<u8>)],
+    pieces: &'a [(u64, Rc<[u8]>)],
     file: OnceCell<Option<File>>,
 }
 
@@ -138,7 +139,7 @@ impl Python {
         }
     }
 
-    pub fn add_code(&mut self, record: &CodeRecord, pieces: &[(u64, Vec<u8>)]) {
+    pub fn add_code(&mut self, record: &CodeRecord, pieces: &[(u64, Rc<[u8]>)]) {
         let memory = Memory { pieces, ..Memory::of(Pid(record.pid)) };
         let code = Code::read(&record.runtime, record.address, &memory);
         self.codes[0].extend(code.map(|code| (record.fingerprint, Arc::new(code))));
