@@ -71,31 +71,42 @@ INLINE u64 throttled_total(struct cfs_rq *queue)
 }
 
 // The cgroup with the quota may be above the thread's own.
-GLOBAL int send_throttled(u64 group_at, struct queue_seen *seen, u32 tid)
+// Each of these loops has a function to itself, since Linux 6.1 would verify every pair of their lengths.
+GLOBAL u64 group_with_quota(u64 group_at)
 {
 	struct task_group *group = (void *)group_at;
-	struct shared *shared = shared_state();
-	if (!seen || !bpf_core_field_exists(group->cfs_bandwidth))
-		return 0;
 	for (int depth = 0; depth < MAX_CGROUP_DEPTH && group; depth++) {
 		if (BPF_CORE_READ(group, cfs_bandwidth.quota) != NO_QUOTA && BPF_CORE_READ(group, cfs_bandwidth.nr_throttled))
 			break;
 		group = BPF_CORE_READ(group, parent);
 	}
+	// The kernel counts a period only when it is over, so at the first none may show it yet.
+	return (u64)group ?: group_at;
+}
+
+GLOBAL int append_cgroup_names(struct message *message, u64 group_at)
+{
+	struct cgroup *cgroup = BPF_CORE_READ((struct task_group *)group_at, css.cgroup);
+	for (int depth = 0; depth < MAX_CGROUP_DEPTH && BPF_CORE_READ(cgroup, self.parent); depth++) {
+		struct kernfs_node___named *node = (void *)BPF_CORE_READ(cgroup, kn);
+		append(message, ITEM_DATA, (u64)BPF_CORE_READ(node, name), 256, KERNEL_STRING);
+		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
+	}
+	return 0;
+}
+
+GLOBAL int send_throttled(u64 group_at, struct queue_seen *seen, u32 tid)
+{
+	struct shared *shared = shared_state();
+	if (!seen || !bpf_core_field_exists(((struct task_group *)0)->cfs_bandwidth))
+		return 0;
 	struct message *message = shared ? begin_message(RECORD_THROTTLED) : NULL;
 	if (!message)
 		return 0;
 	message->head.tid = tid;
 	message->head.arguments[0] = seen->from;
 	message->head.arguments[1] = seen->to;
-	// The kernel counts a period only when it is over, so at the first none may show it yet.
-	group = group ?: (void *)group_at;
-	struct cgroup *cgroup = BPF_CORE_READ(group, css.cgroup);
-	for (int depth = 0; depth < MAX_CGROUP_DEPTH && BPF_CORE_READ(cgroup, self.parent); depth++) {
-		struct kernfs_node___named *node = (void *)BPF_CORE_READ(cgroup, kn);
-		append(message, ITEM_DATA, (u64)BPF_CORE_READ(node, name), 256, KERNEL_STRING);
-		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
-	}
+	append_cgroup_names(message, group_with_quota(group_at));
 	if (send_message(shared, message))
 		count_lost_event(shared);
 	return 0;
