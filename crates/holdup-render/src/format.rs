@@ -17,6 +17,7 @@ pub enum Format {
     Page,
     Pprof,
     Perfetto,
+    Parquet,
 }
 
 const ENDINGS: &[(&str, Format)] = &[
@@ -26,6 +27,7 @@ const ENDINGS: &[(&str, Format)] = &[
     (".html", Format::Page),
     (".pb.gz", Format::Pprof),
     (".pftrace", Format::Perfetto),
+    (".parquet", Format::Parquet),
 ];
 
 impl Format {
@@ -98,6 +100,11 @@ pub fn write(report: &dyn Report, format: Format, out: &mut dyn Write) -> Result
             let missing = RenderError::Shape { kind: report.kind(), shape: "timeline" };
             let (timeline, stacks) = report.timeline().ok_or(missing)?;
             perfetto::write(&timeline, stacks, out)?;
+        }
+        Format::Parquet => {
+            let missing = RenderError::Shape { kind: report.kind(), shape: "table of causes" };
+            let notes = crate::notes::sentences(report.loss());
+            out.write_all(&crate::write_parquet(report.table().ok_or(missing)?, &notes)?)?;
         }
     }
     Ok(())

@@ -22,6 +22,7 @@ mod report;
 mod stacks;
 pub mod style;
 mod syscalls;
+mod table;
 mod why;
 
 pub use diff::{DiffReport, Side, StackChanges};
@@ -37,4 +38,5 @@ pub use pprof::Hosts;
 pub use report::{Report, Weighted};
 pub use stacks::StacksReport;
 pub use syscalls::{SyscallsLayout, SyscallsReport};
-pub use why::WhyReport;
+pub use table::{Period, Provenance, StallCounts, write_parquet};
+pub use why::{WhyReport, cause_in_words};

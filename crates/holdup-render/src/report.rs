@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use holdup_model::{Loss, Profile, Stacks, Timeline};
 use serde_json::Value;
 
-use crate::{Folding, StackChanges};
+use crate::{Folding, Period, StackChanges};
 
 pub trait Report {
     /// The JSON `kind`.
@@ -37,6 +37,11 @@ pub trait Report {
 
     /// The finding as tracks over time, if it has that shape, and the stacks that its labels use.
     fn timeline(&self) -> Option<(Timeline, &Stacks)> {
+        None
+    }
+
+    /// The finding as rows of causes, with a period for each trace, if it has that shape.
+    fn table(&self) -> Option<&[Period]> {
         None
     }
 }

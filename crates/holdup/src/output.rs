@@ -14,7 +14,7 @@ pub struct OutputArgs {
     pub json: bool,
 
     /// Write there, in the format that the ending names: .json, .folded, .svg, .html, .pb.gz
-    /// (pprof), .pftrace (Perfetto), or else text. May be repeated
+    /// (pprof), .pftrace (Perfetto), .parquet, or else text. May be repeated
     #[arg(short, long, value_name = "FILE")]
     pub output: Vec<PathBuf>,
 }

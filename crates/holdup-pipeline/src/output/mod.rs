@@ -70,6 +70,14 @@ impl Outputs {
                 "this command has no timeline for a .pftrace file; holdup why has one".into()
             ));
         }
+        self.without_causes()
+    }
+
+    /// The same for one that follows no wait to its cause.
+    pub fn without_causes(self) -> Result<Self> {
+        if self.formats().any(|format| format == Format::Parquet) {
+            bail!(Usage("this command has no causes for a .parquet file; holdup why has".into()));
+        }
         Ok(self)
     }
 

@@ -13,6 +13,6 @@ mod tracing;
 mod window;
 
 pub use answers::Answers;
-pub use recorder::{Keep, Recorded};
+pub use recorder::{Keep, Recorded, provenance};
 pub use spool::history;
 pub use tracing::{Traced, Tracing, TracingOptions};

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use holdup_analysis::why::{Fired, Query};
 use holdup_formats::recording::{Header, Writer};
 use holdup_model::{Event, EventKind, Loss, Name, Nanos, Stacks, Timestamp};
-use holdup_render::notes;
+use holdup_render::{Provenance, notes};
 use holdup_symbols::Absorbed;
 
 use super::flight::FlightRecorder;
@@ -50,14 +50,7 @@ pub(super) struct Recorder {
 impl Recorder {
     /// `origin` is the moment on `CLOCK_MONOTONIC` that events count as 0.
     pub fn new(to: Destination, keep: Keep, origin: Timestamp) -> Result<Self> {
-        let system = rustix::system::uname();
-        let now = Nanos::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let header = Header {
-            host: Name::from_bytes(system.nodename().to_bytes()),
-            kernel: Name::from_bytes(system.release().to_bytes()),
-            started_unix: (now - (holdup_capture::now() - origin)).0,
-            started_monotonic: origin.0,
-        };
+        let header = header(origin);
         let store = match keep {
             Keep::All => Store::File { writer: create(&to, &header)?, flushed: Instant::now() },
             Keep::Last(length, query) => {
@@ -116,6 +109,23 @@ impl Recorder {
         recorded.bytes = noted.and_then(|()| writer.finish()).with_context(|| cut(&to))?;
         Ok(recorded)
     }
+}
+
+/// For a live run on this machine, whose events count `origin` as 0.
+pub(crate) fn header(origin: Timestamp) -> Header {
+    let system = rustix::system::uname();
+    let now = Nanos::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+    Header {
+        host: Name::from_bytes(system.nodename().to_bytes()),
+        kernel: Name::from_bytes(system.release().to_bytes()),
+        started_unix: (now - (holdup_capture::now() - origin)).0,
+        started_monotonic: origin.0,
+    }
+}
+
+/// What a recording's header says about its rows in a table.
+pub fn provenance(header: Header) -> Provenance {
+    Provenance { host: Some(header.host), origin: Some(Nanos(header.started_unix)) }
 }
 
 fn write(

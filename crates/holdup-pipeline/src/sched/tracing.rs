@@ -8,10 +8,11 @@ use holdup_analysis::sched::{Schedule, Span};
 use holdup_capture::Target;
 use holdup_capture::sched::{Scheduler, SchedulerOptions};
 use holdup_model::{Loss, Pid, Stacks, Timestamp, WhyNote};
+use holdup_render::Provenance;
 
 use super::consumer::{Batch, Consumer};
 use super::irqs_off::IrqsOff;
-use super::recorder::{Keep, Recorded, Recorder};
+use super::recorder::{self, Keep, Recorded, Recorder};
 use crate::live::{Collector, Stop, descendants};
 use crate::output::Destination;
 
@@ -63,6 +64,10 @@ impl Tracing {
         let history = options.explain.then(|| super::history(Span::ALL));
         let consumer = Consumer::spawn(history, recorder.transpose()?)?;
         Ok(Self { scheduler, irqs_off, consumer, loss })
+    }
+
+    pub fn provenance(&self) -> Provenance {
+        recorder::provenance(recorder::header(self.scheduler.origin()))
     }
 
     fn pass_on(&mut self) {

@@ -179,6 +179,17 @@ fn thread(thread: &found::ThreadTimes) -> Thread<'_> {
     }
 }
 
+/// Why a cause is unknown.
+pub(crate) fn reason(kind: CauseKind) -> Option<&'static str> {
+    match kind {
+        CauseKind::Unknown(Unknown::StillBlocked) => Some("still_blocked"),
+        CauseKind::Unknown(Unknown::NoWakeup) => Some("no_wakeup"),
+        CauseKind::Unknown(Unknown::Lost) => Some("lost"),
+        CauseKind::Unknown(Unknown::Ambiguous) => Some("ambiguous"),
+        _ => None,
+    }
+}
+
 fn cause<'a>(cause: &'a found::Cause, stacks: &'a Stacks) -> Cause<'a> {
     let link = |(index, link): (usize, &'a found::Link)| Link {
         comm: link.comm.as_str(),
@@ -195,13 +206,7 @@ fn cause<'a>(cause: &'a found::Cause, stacks: &'a Stacks) -> Cause<'a> {
     Cause {
         ns: cause.time.0,
         kind: cause.kind.name(),
-        reason: match cause.kind {
-            CauseKind::Unknown(Unknown::StillBlocked) => Some("still_blocked"),
-            CauseKind::Unknown(Unknown::NoWakeup) => Some("no_wakeup"),
-            CauseKind::Unknown(Unknown::Lost) => Some("lost"),
-            CauseKind::Unknown(Unknown::Ambiguous) => Some("ambiguous"),
-            _ => None,
-        },
+        reason: reason(cause.kind),
         summary: title::of(cause, stacks),
         detail: cause.detail.map(Detail::name),
         idle: cause.idle,

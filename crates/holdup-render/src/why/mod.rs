@@ -16,7 +16,10 @@ use holdup_analysis::why::{CauseKind, Unknown, Why};
 use holdup_model::{Loss, Nanos, Stacks, Timeline, WhyNote};
 use serde_json::Value;
 
-use crate::{Folding, Report, Weighted};
+pub(crate) use self::json::reason;
+pub(crate) use self::place::innermost;
+pub use self::title::of as cause_in_words;
+use crate::{Folding, Period, Report, Weighted};
 
 pub struct WhyReport<'a> {
     why: &'a Why,
@@ -25,6 +28,7 @@ pub struct WhyReport<'a> {
     stacks: &'a Stacks,
     loss: Loss,
     top: Option<usize>,
+    table: Option<&'a [Period]>,
 }
 
 impl<'a> WhyReport<'a> {
@@ -55,12 +59,17 @@ impl<'a> WhyReport<'a> {
         if why.sleepers > 0 {
             loss.note(WhyNote::SleepersLeftOut { count: why.sleepers });
         }
-        Self { why, schedule, stacks, loss, top: None }
+        Self { why, schedule, stacks, loss, top: None, table: None }
     }
 
     /// How many causes, stalls and blocked threads the text shows, if not as many as fit a screen.
     pub fn with_top(self, top: Option<usize>) -> Self {
         Self { top, ..self }
+    }
+
+    /// The causes of each trace on its own, which a merged finding no longer has.
+    pub fn with_table(self, periods: &'a [Period]) -> Self {
+        Self { table: Some(periods), ..self }
     }
 }
 
@@ -92,5 +101,9 @@ impl Report for WhyReport<'_> {
 
     fn timeline(&self) -> Option<(Timeline, &Stacks)> {
         Some((self.schedule?.timeline(self.why, self.stacks), self.stacks))
+    }
+
+    fn table(&self) -> Option<&[Period]> {
+        self.table
     }
 }

@@ -124,7 +124,7 @@ fn wrappers(frames: &[Frame<'_>]) -> usize {
 }
 
 /// The function to name in a title.
-pub(super) fn innermost(stacks: &Stacks, stack: StackId) -> Option<String> {
+pub(crate) fn innermost(stacks: &Stacks, stack: StackId) -> Option<String> {
     let frames = telling(stacks, stack);
     let owner = Owner::best(frames.iter().copied());
     let named = frames.iter().find(|frame| owner.owns(frame) && frame.symbol.is_some());

@@ -19,7 +19,7 @@ pub(super) fn process_title(cause: &Cause) -> Option<String> {
     Some(place::shorten(&command.to_string(), WIDEST_TITLE))
 }
 
-pub(super) fn of(cause: &Cause, stacks: &Stacks) -> String {
+pub fn of(cause: &Cause, stacks: &Stacks) -> String {
     let end = cause.end();
     let who =
         process_title(cause).map_or_else(|| end.comm.to_string(), |title| format!("\"{title}\""));

@@ -148,7 +148,7 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let options = args.options()?;
-    let outputs = args.output.open()?;
+    let outputs = args.output.open()?.without_causes()?;
     let save = args.save.as_deref().map(Destination::check).transpose()?;
     let tracee = match &args.command[..] {
         [] => Tracee::Running(Target::All),

@@ -72,8 +72,10 @@ fn trace(
     let mut tracing =
         Tracing::start(session.target(), TracingOptions { explain: true, recording, ..options })?;
     session.run(&mut tracing)?;
+    let provenance = tracing.provenance();
     let Traced { schedule, recorded, mut stacks, loss } = tracing.finish();
     let mut answers = Answers::new(args.question.query(Span::ALL), args.top);
+    answers.describe_next(provenance, loss.events);
     if let Some(Err(error)) = schedule.map(|schedule| answers.add(schedule, &mut stacks)) {
         // The run cannot be repeated, so what it did show is not thrown away.
         let is_no_fault = matches!(error, WhyError::NoSuchTime(_));

@@ -3,32 +3,35 @@
 use anyhow::{Result, bail};
 use holdup_analysis::sched::{BlockedTime, OffCpu};
 use holdup_formats::{Kind, Weights, recording};
-use holdup_model::{Loss, Name, Nanos, Profile, Sink, Stacks, Unit, WhyNote};
+use holdup_model::{Loss, Nanos, Profile, Sink, Stacks, Unit, WhyNote};
 use holdup_pipeline::input::Input;
-use holdup_render::Hosts;
+use holdup_pipeline::sched;
+use holdup_render::{Hosts, Provenance};
 
 use super::{Args, View};
 
 /// Reads all of the file, since a wait in the window may start before it and end after it.
-/// Returns the machine that it came from, where it says.
+/// Returns the machine and the time that it came from, where it says.
 pub fn read(
     args: &Args,
     input: Input,
     stacks: &mut Stacks,
     sink: &mut dyn Sink,
     loss: &mut Loss,
-) -> Result<Option<Name>> {
+) -> Result<Provenance> {
     let first_new = stacks.locations().len();
-    let (host, lost) = match input.kind {
+    let (provenance, lost) = match input.kind {
         Kind::Recording => {
             let (header, lost) = input.read(|stream| recording::read(stream, stacks, sink))?;
-            (Some(header.host), lost)
+            (sched::provenance(header), lost)
         }
-        _ => (None, input.events(stacks, sink)?.ok_or_else(|| View::Why.lacking())?),
+        _ => {
+            (Provenance::default(), input.events(stacks, sink)?.ok_or_else(|| View::Why.lacking())?)
+        }
     };
     loss.merge(lost);
     args.debug.name(stacks, first_new, loss)?;
-    Ok(host)
+    Ok(provenance)
 }
 
 /// The waits of all the files, one after another.
@@ -41,7 +44,7 @@ pub fn off_cpu(
     let mut unpaired = Nanos::ZERO;
     for input in inputs {
         let mut waits = BlockedTime::new(args.input.window().span());
-        let host = read(args, input, stacks, &mut waits, &mut loss)?;
+        let host = read(args, input, stacks, &mut waits, &mut loss)?.host;
         let OffCpu { profile: part, unpaired: left_out, uncounted } = waits.finish(stacks);
         loss.events = loss.events.saturating_add(uncounted);
         hosts.push((host, part.rows.len()));

@@ -16,7 +16,10 @@ pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome
     let mut refusal = None;
     for input in inputs {
         let (name, mut history) = (input.name.clone(), sched::history(args.input.window().span()));
-        let host = schedule::read(args, input, &mut stacks, &mut history, &mut loss)?;
+        let lost_before = loss.events;
+        let provenance = schedule::read(args, input, &mut stacks, &mut history, &mut loss)?;
+        let host = provenance.host.clone();
+        answers.describe_next(provenance, loss.events - lost_before);
         let schedule = history.finish(&stacks);
         let span = schedule
             .span()
