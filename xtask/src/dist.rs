@@ -74,6 +74,8 @@ fn package(tree: &Path, out: &Path) -> Result<()> {
         stage.join("usr/share/zsh/site-functions"),
         stage.join("usr/share/zsh/vendor-completions"),
     )?;
+    let unit = "install -D --mode=644 packaging/holdup-watch@.service --target-directory";
+    run(command(unit).arg(stage.join("usr/lib/systemd/system")))?;
     let size = read(command("du --summarize --apparent-size -k").arg(stage))?;
     let size = size.split_whitespace().next().unwrap_or("0");
     fs::create_dir(stage.join("DEBIAN"))?;

@@ -5,6 +5,7 @@ mod bpf;
 mod cargo;
 mod conda;
 mod dist;
+mod fleet;
 mod guest;
 mod setup;
 mod shell;
@@ -22,8 +23,17 @@ enum Task {
     Setup,
     /// Trace processes and threads that come and go, and check that nothing grows or goes missing
     Soak {
-        #[arg(long, default_value_t = 600)]
-        seconds: u64,
+        /// [default: 600, or 1800 with --watch]
+        #[arg(long)]
+        seconds: Option<u64>,
+        /// Instead, watch redis through planted stalls, a restart and a full disk
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Run the queries of docs/fleet.md in Spark, over a simulated day
+    Fleet {
+        #[arg(long, default_value_t = 1000)]
+        hosts: u32,
     },
     /// Measure holdup beside its peers
     Bench(bench::BenchArgs),
@@ -51,7 +61,9 @@ fn main() -> anyhow::Result<()> {
         Task::Setup => setup::install_everything(),
         Task::Bpf { check } => bpf::build(check),
         Task::Bench(args) => args.run(),
-        Task::Soak { seconds } => soak::run(seconds),
+        Task::Soak { seconds, watch: false } => soak::run(seconds.unwrap_or(600)),
+        Task::Soak { seconds, watch: true } => soak::watch::run(seconds.unwrap_or(1800)),
+        Task::Fleet { hosts } => fleet::run_queries(hosts),
         Task::Test => suite::test(),
         Task::TestRt => suite::test_rt(),
         Task::RunTests { list, results } => suite::run_list(&list, &results),

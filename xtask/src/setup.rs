@@ -29,8 +29,8 @@ const FOR_THE_REST: &[&str] = &[
 ];
 
 const PAGE: &str = "crates/holdup-render/page";
-/// Perfetto's schema, and the linter of the script that uses it.
-const PYTHON: &str = "perfetto==0.59.1 protobuf==7.37.1 ruff==0.17.8";
+/// The readers of Perfetto's and Parquet's files, and the linter of the scripts that use them.
+const PYTHON: &str = "duckdb==2.0.1 perfetto==0.59.1 protobuf==7.37.1 ruff==0.17.8";
 
 pub fn install_everything() -> Result<()> {
     install()?;
@@ -49,11 +49,18 @@ pub fn install_for_tests() -> Result<()> {
     if !root().join(PAGE).join("node_modules").exists() {
         run(&mut command(&format!("npm ci --prefix {PAGE}")))?;
     }
-    if !root().join("target/python/bin/ruff").exists() {
-        run(&mut command("python3 -m venv target/python"))?;
-        run(&mut command(&format!("env target/python/bin/pip install --quiet {PYTHON}")))?;
+    install_python()
+}
+
+/// Does nothing if the packages of the present list are there.
+pub fn install_python() -> Result<()> {
+    let list = root().join("target/python/installed");
+    if std::fs::read_to_string(&list).is_ok_and(|installed| installed == PYTHON) {
+        return Ok(());
     }
-    Ok(())
+    run(&mut command("python3 -m venv target/python"))?;
+    run(&mut command(&format!("env target/python/bin/python -m pip install --quiet {PYTHON}")))?;
+    Ok(std::fs::write(list, PYTHON)?)
 }
 
 /// Does nothing, and needs no root, if all is there.

@@ -15,8 +15,8 @@ mod thread_handle;
 pub mod trace;
 pub mod tracefs;
 
-pub use engine::EngineOptions;
 pub use engine::rings::{default_buffer, merge};
+pub use engine::{Cost, EngineOptions};
 pub use error::CaptureError;
 pub use target::{Target, now};
 pub use thread_handle::ThreadHandle;

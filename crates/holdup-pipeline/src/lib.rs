@@ -10,5 +10,6 @@ pub mod output;
 pub mod print;
 pub mod sched;
 pub mod trace;
+pub mod watch;
 
 pub use messages::{Usage, is_closed_pipe, notice};

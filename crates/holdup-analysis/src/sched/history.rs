@@ -67,6 +67,11 @@ impl History {
         self.store.failure.as_ref()
     }
 
+    /// How many events have turned out to be missing so far, besides those that the trace counts.
+    pub fn uncounted(&self) -> u64 {
+        self.tracker.uncounted
+    }
+
     #[cfg(test)]
     pub(crate) fn entries_in_memory(&self) -> usize {
         self.store.in_memory()

@@ -82,6 +82,14 @@ impl ThreadStates {
         self.fresh_size = self.tracker.roster.size();
     }
 
+    /// Another that goes on from the same state.
+    pub fn copy(&self) -> Self {
+        let mut copy = Self::default();
+        self.snapshot(self.tracker.now()).iter().for_each(|event| _ = copy.tracker.event(event));
+        copy.fresh_size = copy.tracker.roster.size();
+        copy
+    }
+
     /// The events that a trace must start with at `time`, to go on from here.
     pub fn snapshot(&self, time: Timestamp) -> Vec<Event> {
         self.tracker.snapshot(time, |stack| stack)

@@ -61,6 +61,11 @@ impl Walker<'_> {
         places
     }
 
+    /// Where the thread waits for new work, if nobody has said that it is a loop.
+    pub fn idle_stacks(&self, id: ThreadId, window: Span, stacks: &Stacks) -> FxHashSet<StackId> {
+        self.places(id, window, stacks).idle(self.schedule.roster.thread(id).is_main(), false)
+    }
+
     /// The stretches of work of each thread that has any, and how many threads were left out because
     /// they have no wait for new work and mostly sleep.
     pub fn busy(

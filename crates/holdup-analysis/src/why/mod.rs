@@ -19,6 +19,7 @@ mod links;
 mod merge;
 mod objects;
 mod ownership;
+mod periods;
 mod profile;
 mod python;
 mod stalls;
@@ -39,6 +40,7 @@ pub use hangs::{Activity, Deadlock, Hang, Held, Party, Suspicion};
 use holdup_model::{Nanos, StackId, Stacks};
 use ledger::Ledger;
 pub use ownership::Owner;
+pub use periods::{Charged, Periods};
 use rustc_hash::FxHashSet;
 use stalls::Stalls;
 pub use subject::WhyError;
@@ -65,6 +67,9 @@ impl Focus {
         if let Self::Within(function) = self { Some(function) } else { None }
     }
 }
+
+/// Threads, each with the time that a query keeps of it.
+type Kept = Vec<(ThreadId, Vec<Span>)>;
 
 /// A subject with its time, and the stacks at which it waits for new work.
 struct Subject {
@@ -103,18 +108,9 @@ impl Schedule {
         let traced = self.span.ok_or(WhyError::Empty)?;
         let span = traced.overlap(query.window).ok_or(WhyError::Empty)?;
         let walker = Walker::new(self, &query.focus, stacks);
-        let (kept, sleepers) = match query.focus {
-            Focus::Busy => walker.busy(
-                span,
-                |id| query.thread.as_ref().is_some_and(|name| subject::is_called(self, id, name)),
-                stacks,
-            ),
-            Focus::Late => {
-                let late = self.roster.ids().map(|id| (id, walker.late(id, span)));
-                (late.filter(|thread| !thread.1.is_empty()).collect(), 0)
-            }
-            _ => (within::kept(self, span, query.focus.function(), stacks)?, 0),
-        };
+        let is_named =
+            |id| query.thread.as_ref().is_some_and(|name| subject::is_called(self, id, name));
+        let (kept, sleepers) = self.kept(&walker, span, &query.focus, is_named, stacks)?;
         let times = |(id, spans): &(ThreadId, Vec<Span>)| self.times(*id, spans);
         let at_the_end = |(id, spans): &(ThreadId, Vec<Span>)| {
             spans.last().filter(|last| last.end == span.end).map(|_| *id)
@@ -126,9 +122,8 @@ impl Schedule {
         for ((id, spans), thread) in kept.into_iter().zip(&mut threads) {
             thread.is_subject = chosen.contains(&id);
             if thread.is_subject {
-                let places = (query.focus == Focus::All).then(|| walker.places(id, span, stacks));
                 let idle =
-                    places.map(|places| places.idle(self.roster.thread(id).is_main(), false));
+                    (query.focus == Focus::All).then(|| walker.idle_stacks(id, span, stacks));
                 subjects.push(Subject { id, spans, idle: idle.unwrap_or_default() });
             }
         }
@@ -165,6 +160,25 @@ impl Schedule {
             traces: 1,
             sleepers,
             subjects: subjects.into_iter().map(|subject| (subject.id, subject.spans)).collect(),
+        })
+    }
+
+    /// Each thread that has time to keep, and how many sleepers `--busy` left out. It leaves out none that `is_named`.
+    fn kept(
+        &self,
+        walker: &Walker<'_>,
+        span: Span,
+        focus: &Focus,
+        is_named: impl Fn(ThreadId) -> bool,
+        stacks: &Stacks,
+    ) -> Result<(Kept, usize), WhyError> {
+        Ok(match focus {
+            Focus::Busy => walker.busy(span, is_named, stacks),
+            Focus::Late => {
+                let late = self.roster.ids().map(|id| (id, walker.late(id, span)));
+                (late.filter(|thread| !thread.1.is_empty()).collect(), 0)
+            }
+            _ => (within::kept(self, span, focus.function(), stacks)?, 0),
         })
     }
 

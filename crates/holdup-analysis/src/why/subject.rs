@@ -114,6 +114,16 @@ pub(super) fn choose(
     Ok((vec![scored.max().ok_or(WhyError::Empty)?.2], true))
 }
 
+pub(super) fn no_thread(schedule: &Schedule, wanted: &str) -> WhyError {
+    let roster = &schedule.roster;
+    let traced = roster.ids().filter(|&id| schedule.life(id).is_some());
+    let mut known: Vec<_> =
+        traced.map(|id| roster.name(roster.thread(id).last_name()).clone()).collect();
+    known.sort();
+    known.dedup();
+    WhyError::NoThread { wanted: wanted.into(), known }
+}
+
 pub(super) fn is_called(schedule: &Schedule, id: ThreadId, wanted: &str) -> bool {
     let thread = schedule.roster.thread(id);
     wanted.parse() == Ok(thread.tid.0)

@@ -2,6 +2,8 @@
 //!
 //! A stall is what it is in the report: a stretch of the time that the query keeps, or else a stay off the CPU.
 
+use std::collections::VecDeque;
+
 use holdup_model::{
     Event, EventKind, Name, Nanos, ObjectKind, Sink, StackId, Stacks, TaskState, Tid, Timestamp,
 };
@@ -29,9 +31,12 @@ pub struct Trigger {
     frames: WaitFrames,
     /// With `--busy`: where each thread waits, and where of those for new work.
     places: FxHashMap<Tid, (Places, FxHashSet<StackId>)>,
+    /// The threads that have been seen to wait for new work. Unlike their places, this outlasts the stacks.
+    loops: FxHashSet<Tid>,
     /// With the name that the thread had then.
     stalled_since: FxHashMap<Tid, (Timestamp, Name)>,
-    fired: Option<Fired>,
+    /// The stalls that were too long and have ended, oldest first.
+    ended: VecDeque<Fired>,
     /// Whether any thread was ever seen to stall, however briefly.
     pub has_matched: bool,
 }
@@ -46,7 +51,8 @@ impl Trigger {
             frames: WaitFrames::default(),
             places: FxHashMap::default(),
             stalled_since: FxHashMap::default(),
-            fired: None,
+            ended: VecDeque::new(),
+            loops: FxHashSet::default(),
             has_matched: false,
         }
     }
@@ -61,7 +67,17 @@ impl Trigger {
     ///
     /// Its end shows its cause, so one that goes on counts only when it has lasted for `patience`.
     pub fn fired(&self, now: Timestamp, patience: Nanos) -> Option<Fired> {
-        let overdue = |(&tid, (since, comm)): (&Tid, &(Timestamp, Name))| {
+        self.ended.front().cloned().or_else(|| self.overdue(now, patience).next())
+    }
+
+    /// For an owner that goes on after a stall.
+    pub fn take_ended(&mut self) -> Option<Fired> {
+        self.ended.pop_front()
+    }
+
+    /// The stalls that go on, and have lasted for `patience`.
+    pub fn overdue(&self, now: Timestamp, patience: Nanos) -> impl Iterator<Item = Fired> {
+        let overdue = move |(&tid, (since, comm)): (&Tid, &(Timestamp, Name))| {
             let length = now - *since;
             (length > patience.max(self.query.min)).then(|| Fired {
                 comm: comm.clone(),
@@ -70,7 +86,7 @@ impl Trigger {
                 at: now,
             })
         };
-        self.fired.clone().or_else(|| self.stalled_since.iter().find_map(overdue))
+        self.stalled_since.iter().filter_map(overdue)
     }
 
     /// Without a name, a focus or a subject of the trace's own, any thread will do.
@@ -95,9 +111,8 @@ impl Trigger {
             self.has_matched = true;
         } else if let Some((since, comm)) = self.stalled_since.remove(&thread.tid)
             && time - since > self.query.min
-            && self.fired.is_none()
         {
-            self.fired = Some(Fired { comm, tid: thread.tid, length: time - since, at: time });
+            self.ended.push_back(Fired { comm, tid: thread.tid, length: time - since, at: time });
         }
     }
 
@@ -110,6 +125,7 @@ impl Trigger {
             | (Phase::Runnable(_), Focus::Busy | Focus::Late) => return,
             (Phase::Gone, _) => {
                 self.places.remove(&tracker.roster.thread(id).tid);
+                self.loops.remove(&tracker.roster.thread(id).tid);
                 false
             }
             (_, Focus::All) => true,
@@ -142,6 +158,10 @@ impl Trigger {
             stacks,
         ) {
             *idle = places.idle(thread.is_main(), true);
+            match idle.is_empty() {
+                true => self.loops.remove(&thread.tid),
+                false => self.loops.insert(thread.tid),
+            };
         }
         idle.contains(&stack)
             || idle.is_empty() && matches!(sort, WaitSort::Supervising | WaitSort::Queue)
@@ -150,10 +170,7 @@ impl Trigger {
     /// Whether the thread is known to come back to a wait for new work, or else is the one asked about.
     fn is_a_loop(&self, id: ThreadId) -> bool {
         let tracker = &self.states.tracker;
-        let has_idled = self
-            .places
-            .get(&tracker.roster.thread(id).tid)
-            .is_some_and(|places| !places.1.is_empty());
+        let has_idled = self.loops.contains(&tracker.roster.thread(id).tid);
         has_idled || self.query.thread.is_some() || tracker.subject == Some(id)
     }
 

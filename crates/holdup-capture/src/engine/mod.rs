@@ -43,6 +43,7 @@ use self::dispatch::Dispatcher;
 pub(crate) use self::kernel::KernelStacks;
 use self::lost::LostEvents;
 use self::memo::Memos;
+pub use self::overhead::Cost;
 use self::overhead::Overhead;
 use self::processes::Processes;
 pub(crate) use self::processes::maps;
@@ -295,6 +296,10 @@ impl Engine {
     /// The part of the lost events that are hooks which the kernel skipped, in any thread.
     pub fn skipped_hooks(&self) -> u64 {
         self.skips.count
+    }
+
+    pub fn cost(&self) -> Cost {
+        self.overhead.cost(now())
     }
 
     pub fn has_stopped(&self) -> bool {

@@ -204,6 +204,11 @@ impl Scheduler {
         loss
     }
 
+    /// The hooks count their time only if there is a limit to the overhead.
+    pub fn cost(&self) -> engine::Cost {
+        self.engine.cost()
+    }
+
     /// Detaches the hooks.
     pub fn finish(self) -> Loss {
         self.loss()

@@ -16,7 +16,7 @@ use super::recorder::Recorder;
 use crate::live::Stop;
 
 /// If this many events wait, the reader waits too, and the kernel counts what it then drops.
-const BACKLOG: usize = 1_500_000;
+pub(crate) const BACKLOG: usize = 1_500_000;
 
 pub(super) struct Batch {
     pub events: Vec<Event>,

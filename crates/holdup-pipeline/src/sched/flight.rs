@@ -19,12 +19,11 @@ impl FlightRecorder {
         Self { window: Window::new(length), length, trigger: query.map(Trigger::new), fired: None }
     }
 
-    pub fn absorb(&mut self, Absorbed { ended_epoch, late }: Absorbed) {
-        if ended_epoch.is_some() || !late.is_empty() {
+    pub fn absorb(&mut self, absorbed: Absorbed) {
+        if absorbed.ended_epoch.is_some() || !absorbed.late.is_empty() {
             self.trigger.iter_mut().for_each(Trigger::forget_stacks);
         }
-        ended_epoch.into_iter().for_each(|stacks| self.window.end_epoch(stacks));
-        late.into_iter().for_each(|name| self.window.name_late(name));
+        self.window.absorb(absorbed);
     }
 
     /// `taken` is when the batch was handed over. Events that are not kept are removed from it.

@@ -13,6 +13,9 @@ mod tracing;
 mod window;
 
 pub use answers::Answers;
+pub(crate) use consumer::BACKLOG;
+pub(crate) use recorder::header;
 pub use recorder::{Keep, Recorded, provenance};
 pub use spool::history;
 pub use tracing::{Traced, Tracing, TracingOptions};
+pub(crate) use window::{Replayed, Window};

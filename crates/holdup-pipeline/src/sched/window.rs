@@ -4,12 +4,14 @@
 //! trace that starts where it does. A table of stacks is kept for as long as an event uses it.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::io::{self, Write};
+use std::ops::Range;
 
-use holdup_analysis::sched::ThreadStates;
+use holdup_analysis::sched::{History, Schedule, Span, ThreadStates};
 use holdup_formats::recording::{Chunk, Writer};
-use holdup_model::{Event, Nanos, StackId, Stacks, Timestamp};
-use holdup_symbols::LateName;
+use holdup_model::{Cpu, Event, EventKind, Nanos, Sink, StackId, Stacks, Tid, Timestamp};
+use holdup_symbols::{Absorbed, LateName};
 use rustc_hash::FxHashMap;
 
 /// Events roll out in chunks of this many bytes.
@@ -32,6 +34,14 @@ pub struct Window {
     /// As they were before the oldest event. Their stacks are the oldest epoch's, or held.
     states: ThreadStates,
     held: Stacks,
+}
+
+/// A part of the window, ready for questions.
+pub struct Replayed {
+    pub schedule: Schedule,
+    pub stacks: Stacks,
+    /// How many events turned out to be missing in the part that was asked for.
+    pub uncounted: u64,
 }
 
 /// Copies stacks from one table to another, each once.
@@ -67,14 +77,27 @@ impl Window {
         self.epochs.back_mut().expect("the present epoch never rolls out")
     }
 
+    pub fn absorb(&mut self, Absorbed { ended_epoch, late }: Absorbed) {
+        ended_epoch.into_iter().for_each(|stacks| self.end_epoch(stacks));
+        late.into_iter().for_each(|name| self.name_late(name));
+    }
+
+    /// About how many bytes its events and its ended epochs' stacks take.
+    pub fn size(&self) -> usize {
+        let size = |epoch: &Epoch| {
+            epoch.chunks.len() * CHUNK + epoch.stacks.as_ref().map_or(0, Stacks::size)
+        };
+        self.epochs.iter().map(size).sum()
+    }
+
     /// Later events use a fresh table of stacks.
-    pub fn end_epoch(&mut self, stacks: Stacks) {
+    fn end_epoch(&mut self, stacks: Stacks) {
         self.present().stacks = Some(stacks);
         let number = self.present().number + 1;
         self.epochs.push_back(Epoch { number, chunks: VecDeque::new(), stacks: None });
     }
 
-    pub fn name_late(&mut self, late: LateName) {
+    fn name_late(&mut self, late: LateName) {
         let epoch = self.epochs.iter_mut().find(|epoch| epoch.number == late.epoch);
         if let Some(stacks) = epoch.and_then(|epoch| epoch.stacks.as_mut()) {
             stacks.set_symbols(late.location, late.symbols);
@@ -92,7 +115,7 @@ impl Window {
     }
 
     /// Lets go of the chunks that end before `start`, and of the tables that only they used.
-    fn roll_out(&mut self, start: Timestamp) {
+    pub fn roll_out(&mut self, start: Timestamp) {
         while let Some(oldest) = self.epochs.front_mut() {
             while let Some(old) = oldest.chunks.pop_front_if(|chunk| chunk.end() < start) {
                 old.events().for_each(|event| self.states.event(&event));
@@ -110,28 +133,85 @@ impl Window {
     pub fn save<W: Write>(mut self, present: &Stacks, writer: &mut Writer<W>) -> io::Result<()> {
         let last = self.epochs.iter().rev().find_map(|epoch| epoch.chunks.back());
         let start = last.map(Chunk::end).unwrap_or_default() - self.length;
+        self.write_from(start, present, writer)
+    }
+
+    fn write_from<W: Write>(
+        &mut self,
+        start: Timestamp,
+        present: &Stacks,
+        writer: &mut Writer<W>,
+    ) -> io::Result<()> {
+        let each = |event: &Event, stacks: &Stacks| {
+            writer.define(stacks).and_then(|()| writer.event(event))
+        };
+        self.replay(start, present, each).map(drop)
+    }
+
+    /// Writes a trace of that time. The window must have no later event.
+    pub fn write<W: Write>(
+        &mut self,
+        span: Range<Timestamp>,
+        present: &Stacks,
+        writer: &mut Writer<W>,
+    ) -> io::Result<()> {
+        self.write_from(span.start, present, writer)?;
+        writer.event(&end_at(span.end))
+    }
+
+    /// The same trace in memory. Missing events are counted from `counted_from` on.
+    pub fn schedule(
+        &mut self,
+        span: Range<Timestamp>,
+        counted_from: Timestamp,
+        present: &Stacks,
+    ) -> Replayed {
+        let (mut history, mut earlier) = (History::new(Span::ALL, None), 0);
+        let Ok(stacks) = self.replay(span.start, present, |event, stacks| {
+            history.event(event, stacks);
+            if event.time < counted_from {
+                earlier = history.uncounted();
+            }
+            Ok::<_, Infallible>(())
+        });
+        history.event(&end_at(span.end), &stacks);
+        let uncounted = history.uncounted() - earlier;
+        Replayed { schedule: history.finish(&stacks), stacks, uncounted }
+    }
+
+    /// Gives out the threads' states at `start`, and then the events since. Returns the stacks that they use.
+    fn replay<E>(
+        &mut self,
+        start: Timestamp,
+        present: &Stacks,
+        mut each: impl FnMut(&Event, &Stacks) -> Result<(), E>,
+    ) -> Result<Stacks, E> {
         self.roll_out(start);
-        let mut saved = Stacks::default();
+        let mut used = Stacks::default();
         for (place, epoch) in self.epochs.iter().enumerate() {
             let mut events = epoch.chunks.iter().flat_map(Chunk::events).peekable();
             let mut opening = Vec::new();
             if place == 0 {
+                let mut states = self.states.copy();
                 while let Some(event) = events.next_if(|event| event.time < start) {
-                    self.states.event(&event);
+                    states.event(&event);
                 }
-                opening = self.states.snapshot(start);
+                opening = states.snapshot(start);
             }
             let mut importer = Importer::new(epoch.stacks.as_ref().unwrap_or(present), &self.held);
             for mut event in opening.into_iter().chain(events) {
                 if let Some(stack) = event.kind.stack_mut() {
-                    *stack = importer.import(*stack, &mut saved);
+                    *stack = importer.import(*stack, &mut used);
                 }
-                writer.define(&saved)?;
-                writer.event(&event)?;
+                each(&event, &used)?;
             }
         }
-        Ok(())
+        Ok(used)
     }
+}
+
+fn end_at(time: Timestamp) -> Event {
+    Event { time, cpu: Cpu(0), tid: Tid::IDLE, kind: EventKind::End }
 }
 
 #[cfg(test)]
@@ -139,7 +219,7 @@ mod tests {
     use std::sync::Arc;
 
     use holdup_formats::recording::{Header, read};
-    use holdup_model::{Cpu, EventKind, Location, ObjectKind, Space, TaskState, Tid, WaitObject};
+    use holdup_model::{Location, ObjectKind, Space, TaskState, WaitObject};
 
     use super::*;
 

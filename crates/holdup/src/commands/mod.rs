@@ -9,6 +9,7 @@ mod print;
 mod record;
 mod report;
 mod trace;
+mod watch;
 mod why;
 
 use crate::exit::Outcome;
@@ -16,6 +17,7 @@ use crate::exit::Outcome;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Why(why::Args),
+    Watch(watch::Args),
     Offwake(offwake::Args),
     Trace(trace::Args),
     Irqsoff(irqsoff::Args),
@@ -31,6 +33,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Self::Why(args) => why::run(&args),
+            Self::Watch(args) => watch::run(&args),
             Self::Offwake(args) => offwake::run(&args),
             Self::Trace(args) => trace::run(&args),
             Self::Irqsoff(args) => irqsoff::run(&args),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use holdup_model::Nanos;
 use holdup_pipeline::live::{Session, Tracee};
 
-pub use stacks::{StackArgs, percent, size};
+pub use stacks::{StackArgs, any_size, percent, size};
 pub use target::TargetArgs;
 pub use tracing::TracingArgs;
 

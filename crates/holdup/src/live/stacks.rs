@@ -41,14 +41,20 @@ pub fn percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a percentage above 0 and up to 100")
 }
 
-/// Reads a number of bytes up to 1 GiB, with an optional B, K, M or G.
-pub fn size(text: &str) -> Result<u32, String> {
+/// Reads a number of bytes, with an optional B, K, M, G or T.
+pub fn any_size(text: &str) -> Result<u64, &'static str> {
     let digits = text.trim_end_matches(char::is_alphabetic);
-    let shift = ["B", "K", "M", "G"]
+    let shift = ["B", "K", "M", "G", "T"]
         .iter()
         .position(|unit| unit.eq_ignore_ascii_case(&text[digits.len()..]));
-    let scale = shift.or((digits == text).then_some(0)).map(|shift| 1u32 << (10 * shift));
-    let size = scale.and_then(|scale| digits.parse::<u32>().ok()?.checked_mul(scale));
-    size.filter(|size| (1..=1 << 30).contains(size))
+    let scale = shift.or((digits == text).then_some(0)).map(|shift| 1u64 << (10 * shift));
+    let size = scale.and_then(|scale| digits.parse::<u64>().ok()?.checked_mul(scale));
+    size.ok_or("write a size such as 500M or 20G")
+}
+
+/// The same, up to 1 GiB.
+pub fn size(text: &str) -> Result<u32, String> {
+    let size = any_size(text).ok().filter(|size| (1..=1 << 30).contains(size));
+    size.map(|size| size as u32)
         .ok_or_else(|| "write a size up to 1G, such as 4096, 64K or 16M".into())
 }

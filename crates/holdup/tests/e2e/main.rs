@@ -18,4 +18,5 @@ mod rings;
 mod run;
 mod runtimes;
 mod trace;
+mod watch;
 mod why;

@@ -1,6 +1,7 @@
 //! A one-line language for traces, which the tests beside it are written in.
 
 mod chains;
+mod periods;
 mod properties;
 mod rules;
 

@@ -1,6 +1,8 @@
 //! Long runs in which nothing may grow: `offwake` while processes and threads come and go, and
 //! beside it the flight recorder while new stacks and new executables never stop.
 
+pub mod watch;
+
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
