@@ -55,12 +55,22 @@ pub(crate) fn open(mut attributes: perf_event_attr, cpu: Cpu) -> Result<OwnedFd,
         )
     };
     if fd < 0 {
-        return Err(CaptureError::of(format!("perf_event_open on CPU {cpu}"))(
-            io::Error::last_os_error(),
-        ));
+        let error = io::Error::last_os_error();
+        if error.kind() == io::ErrorKind::PermissionDenied && is_only_for_administrators() {
+            return Err(CaptureError::Refused(
+                "this kernel gives perf events only to CAP_SYS_ADMIN; grant that, or run: sudo sysctl kernel.perf_event_paranoid=2".into(),
+            ));
+        }
+        return Err(CaptureError::of(format!("perf_event_open on CPU {cpu}"))(error));
     }
     // SAFETY: the descriptor is new and has no other owner.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Debian's kernels have a level above 2, at which `CAP_PERFMON` is not enough.
+fn is_only_for_administrators() -> bool {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
+    level.is_ok_and(|level| level.trim().parse::<i32>().is_ok_and(|level| level > 2))
 }
 
 /// Runs a loaded BPF program at each of an event's samples, until the result is dropped.

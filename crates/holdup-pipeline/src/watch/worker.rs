@@ -13,7 +13,7 @@ use holdup_model::{Event, Loss, Timestamp};
 use holdup_symbols::StackUpdate;
 
 use super::WatchOptions;
-use super::memory::return_free_memory;
+use super::memory::{map_large_blocks, return_free_memory};
 use super::stint::Stint;
 use super::tables::Tables;
 use crate::sched::BACKLOG;
@@ -44,6 +44,7 @@ pub struct Worker {
 impl Worker {
     /// Fails if the folder cannot be used.
     pub fn spawn(options: WatchOptions) -> Result<Self> {
+        map_large_blocks();
         let mut tables = Tables::open(&options)?;
         let (messages, received) = mpsc::channel();
         let waiting = Arc::<AtomicUsize>::default();

@@ -11,6 +11,11 @@ const NOBODY: u32 = 65534;
 /// Runs a copy of holdup in that folder, since only root may be able to reach the original.
 fn as_the_unit_would(folder: &Path) -> Command {
     let granted = UNIT.lines().find_map(|line| line.strip_prefix("AmbientCapabilities=")).unwrap();
+    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    let granted = match paranoia.trim().parse::<i32>().unwrap() {
+        ..=2 => granted.replace(" CAP_SYS_ADMIN", ""),
+        _ => granted.into(),
+    };
     let set = format!("-all,{}", granted.to_lowercase().replace("cap_", "+").replace(' ', ","));
     std::os::unix::fs::chown(folder, Some(NOBODY), None).unwrap();
     fs::copy(HOLDUP, folder.join("holdup")).unwrap();
@@ -25,7 +30,8 @@ fn as_the_unit_would(folder: &Path) -> Command {
 
 #[test]
 fn a_cgroup_is_followed_across_a_restart_with_only_the_units_privileges() {
-    if !holdup_lab::on_host() {
+    // The unit is for Debian's kernel, which asks for more than others do.
+    if kernel() == Kernel::Rt {
         return;
     }
     let Some(mut cgroup) = Cgroup::new("watch") else { return };
