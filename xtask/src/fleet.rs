@@ -21,8 +21,9 @@ const ORDERS: &str = r#"for order in "flush 900" "ask 300" "sleep 400" "storm 20
 
 /// Runs the script that the tests use too.
 pub fn script(args: &[&str]) -> Result<Value> {
-    let mut python =
-        command("env TZ=UTC target/python/bin/python crates/holdup/tests/e2e/watch/queries.py");
+    let mut python = command(
+        "env TZ=UTC SPARK_LOCAL_IP=127.0.0.1 target/python/bin/python crates/holdup/tests/e2e/watch/queries.py",
+    );
     Ok(serde_json::from_str(&read(python.args(args))?)?)
 }
 
