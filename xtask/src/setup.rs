@@ -14,7 +14,7 @@ const FOR_TESTS: &[&str] = &[
     "linux-perf trace-cmd strace",
     // Real programs to trace, and the readers of what holdup writes.
     "redis-server chromium golang-go python3-venv",
-    "curl nginx-light nodejs openjdk-17-jdk-headless postgresql rt-tests",
+    "curl nginx-light nodejs openssl openjdk-17-jdk-headless postgresql rt-tests",
 ];
 
 const FOR_THE_REST: &[&str] = &[

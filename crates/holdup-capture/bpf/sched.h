@@ -15,6 +15,8 @@ const volatile struct wanted {
 	// Whether the scheduler is traced at all.
 	u8 events;
 	u8 follow, commands;
+	// The kernel has no tracepoint for bytes that arrive at a unix socket.
+	u8 unix_sends;
 } wanted;
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)

@@ -1,11 +1,13 @@
-// The object behind why, record and trace. Its parts share the rings and one state for each thread.
+// The object behind why, requests, record and trace. Its parts share the rings and one state for each thread.
 // User space loads only the hooks that a run needs, and the verifier drops the branches of the others.
+#include "request_state.h"
 #include "sched_state.h"
 #include "syscall_state.h"
 
 struct task_own {
 	struct sched_state sched;
 	struct syscall_state call;
+	struct request_state requests;
 };
 
 enum { SITE_SWITCH = 1, SITE_WAKING, SITE_CALL_SWITCH, SITE_CALL_WAKING, SITE_CALL_EXIT };
@@ -13,6 +15,7 @@ enum { SITE_SWITCH = 1, SITE_WAKING, SITE_CALL_SWITCH, SITE_CALL_WAKING, SITE_CA
 #define OWN_SYS_ENTER
 #include "sched.h"
 #include "holders.h"
+#include "requests.h"
 #include "syscalls.h"
 #include "tracepoints.h"
 
@@ -28,6 +31,18 @@ HOOK("tp_btf/sys_enter", engine_watch_calls, u64 *ctx)
 INLINE bool wants_syscalls(void)
 {
 	return job.lines || job.sums || job.events;
+}
+
+// One program on this tracepoint costs every thread less than two.
+HOOK("tp_btf/sys_enter", requests_enter, u64 *ctx)
+{
+	struct pt_regs *regs = (void *)ctx[0];
+	if (!wants_syscalls()) {
+		watch_address_space(regs, ctx[1]);
+		sched_on_call(regs, ctx[1]);
+	}
+	requests_on_call(regs, ctx[1]);
+	return 0;
 }
 
 INLINE void on_existing(struct shared *shared, struct task_struct *task, struct task_state *state)

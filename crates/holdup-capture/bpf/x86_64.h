@@ -1,6 +1,8 @@
 // What the hooks know about the processor.
 #pragma once
 
+#include <asm/unistd_64.h>
+
 struct pt_regs {
 	u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
 };
@@ -72,6 +74,19 @@ INLINE bool ends_address_space(long call)
 INLINE bool never_returns(u32 call, bool is_32_bit)
 {
 	return is_32_bit ? call == 1 || call == 252 : call == SYS_exit || call == SYS_exit_group;
+}
+
+// Negative if the kernel was entered in another way.
+INLINE s64 call_number(struct pt_regs *regs)
+{
+	return regs->orig_ax;
+}
+
+// Of a 64-bit call, from 0. The index must be a constant.
+INLINE u64 call_argument(struct pt_regs *regs, int index)
+{
+	return index == 0 ? regs->di : index == 1 ? regs->si : index == 2 ? regs->dx :
+	       index == 3 ? regs->r10 : index == 4 ? regs->r8 : regs->r9;
 }
 
 INLINE void read_arguments(struct pt_regs *regs, bool is_32_bit, u64 arguments[6])

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     CommandLine, Cpu, Examined, Name, Nanos, Pid, StackId, Stacks, TaskState, Tid, Timestamp,
-    WaitObject,
+    Traffic, WaitObject,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +68,8 @@ pub enum EventKind {
     LostCalls { count: u64 },
     /// `tid` was looked at after the last of the scheduler's events. It need not be traced.
     Examined(Box<Examined>),
+    /// Only where requests were asked for.
+    Traffic(Traffic),
     /// Tracing stopped.
     End,
 }

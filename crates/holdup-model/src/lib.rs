@@ -21,6 +21,7 @@ mod tally;
 mod task;
 mod time;
 mod timeline;
+mod traffic;
 mod wait;
 
 pub use call::{CallEvent, CallKind, CallSink, FunctionId, Level};
@@ -50,4 +51,5 @@ pub use tally::{Lengths, Moments, Tally};
 pub use task::{Cpu, Pid, TaskState, Tid};
 pub use time::{Nanos, ParseDurationError, Timestamp};
 pub use timeline::{Arrow, Label, Mark, Slice, Timeline, Tone, Track};
+pub use traffic::{Act, Traffic};
 pub use wait::{WaitEnd, Waits};

@@ -6,6 +6,7 @@ import { flameSection } from "./flame.js";
 import { followFragment, recall, remember } from "./fragment.js";
 import { blockedSection, deadlocksSection } from "./hangs.js";
 import { histogramSections } from "./latency.js";
+import { requestSections } from "./requests.js";
 import { tableSection } from "./table.js";
 import { Timeline } from "./timeline.js";
 import { causesSection, stallsSection } from "./why.js";
@@ -44,8 +45,12 @@ function headline({ report, flame }) {
 /** @param {PageData} page */
 function sections({ report, text, flame, timeline: tracks }) {
   const timeline = tracks && new Timeline(tracks, report.kind === "latency");
-  const timelines = timeline ? [timeline.section()] : [];
   const flames = flame?.nodes.length ? [flameSection(flame)] : [];
+  if (report.kind === "requests") {
+    const requests = /** @type {RequestsReport} */ (/** @type {unknown} */ (report));
+    return [...requestSections(requests, timeline), ...flames, textSection(text)];
+  }
+  const timelines = timeline ? [timeline.section()] : [];
   const tables = (/** @type {string[]} */ ...shownAlready) =>
     Object.entries(report).flatMap(([key, rows]) =>
       isRows(rows) && !shownAlready.includes(key) && !key.endsWith("stack") ? [tableSection(key, rows)] : [],

@@ -49,6 +49,14 @@ interface WhyReport {
   threads: Row[];
   still_blocked: Blocked[];
 }
+interface ServedRequest extends Stall { peer: string; port: number; first?: boolean }
+interface RequestsReport {
+  slow: { count: number; mean_ns: number };
+  typical: { count: number; mean_ns: number };
+  causes: (Cause & { slow_ns: number; typical_ns: number })[];
+  worst: ServedRequest[];
+  histogram: { from_ns: number; to_ns: number; count: number; longest?: ServedRequest }[];
+}
 interface Bucket { section: string; title: string; from_ns: number; to_ns: number; count: number }
 
 interface FlameData {

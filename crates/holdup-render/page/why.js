@@ -12,7 +12,7 @@ const CHAIN_INDENT = " ".repeat(8);
  * A share as the text report has it.
  * @param {number} fraction
  */
-function textShare(fraction) {
+export function textShare(fraction) {
   return fraction < 0.005 ? "<1%" : `${Math.round(100 * fraction)}%`;
 }
 
@@ -26,7 +26,7 @@ function ownCommand({ chain }, index) {
 }
 
 /** @param {Cause} cause */
-function chainOf(cause) {
+export function chainOf(cause) {
   const names = cause.chain.map(({ comm, tid }, index) => (index > 0 ? `-> ${comm}${tid ? ` ${tid}` : ""}` : comm));
   const width = Math.max(...names.map((name) => visible(name).length));
   const asText = (/** @type {string} */ name, /** @type {string} */ text) => `${CHAIN_INDENT}${visible(name).padEnd(width)}  ${text}`;
@@ -65,7 +65,7 @@ function chainOf(cause) {
  * @param {(item: Item, index: number) => HTMLElement} row
  * @param {(rest: Item[]) => string} describeRest
  */
-function growingList(items, atFirst, row, describeRest) {
+export function growingList(items, atFirst, row, describeRest) {
   const list = el("div");
   const extend = (/** @type {number} */ count) => {
     const before = list.childElementCount;
@@ -84,7 +84,7 @@ function growingList(items, atFirst, row, describeRest) {
  * @param {string | null} key
  * @param {number[]} atFirst
  */
-function openRows(key, atFirst) {
+export function openRows(key, atFirst) {
   const open = new Set(key && recall(key) ? recallNumbers(key).filter((index) => index >= 0) : atFirst);
   return {
     /** How many rows it takes to show all that are open. */
@@ -114,7 +114,7 @@ function openRows(key, atFirst) {
  * @param {number} whole
  * @param {string | null} key
  */
-function causeList(causes, whole, key) {
+export function causeList(causes, whole, key) {
   const sum = (/** @type {Cause[]} */ some) => some.reduce((sum, cause) => sum + cause.ns, 0);
   const [working, idle] = [causes.filter((cause) => !cause.idle), causes.filter((cause) => cause.idle)];
   const total = whole - sum(idle);
@@ -146,7 +146,7 @@ function causeList(causes, whole, key) {
 }
 
 /** @param {Cause} cause */
-function routeOf({ via }) {
+export function routeOf({ via }) {
   const names = via.length > 8 ? [...via.slice(0, 3), "...", ...via.slice(-4)] : via;
   return via.length > 1 ? names.join(" -> ") : "";
 }
@@ -161,7 +161,7 @@ export function causesSection(report) {
  * @param {Stall} stall
  * @param {WhyReport["threads"]} threads
  */
-function threadsOf(stall, threads) {
+export function threadsOf(stall, threads) {
   // A cause that several threads share has only their name.
   const ids = (/** @type {string | undefined} */ comm, /** @type {number | undefined} */ tid) =>
     tid ?? threads.filter((thread) => thread.comm === comm).map((thread) => Number(thread.tid));

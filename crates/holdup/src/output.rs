@@ -24,19 +24,22 @@ impl OutputArgs {
     pub fn open(&self) -> Result<Outputs> {
         if let Some(path) = self.output.iter().find(|path| is_recording(path)) {
             bail!(Usage(format!(
-                "only record and why write recordings such as {}",
+                "only record, why and requests write recordings such as {}",
                 path.display()
             )));
         }
-        Ok(self.open_with_recordings()?.0)
+        Ok(self.open_with_recording()?.0)
     }
 
-    /// For a command that can write `.holdup` files, which are not reports.
-    pub fn open_with_recordings(&self) -> Result<(Outputs, Vec<Destination>)> {
+    /// For a command that can write a `.holdup` file, which is no report.
+    pub fn open_with_recording(&self) -> Result<(Outputs, Option<Destination>)> {
         let (recordings, reports): (Vec<_>, Vec<_>) =
             self.output.iter().map(PathBuf::as_path).partition(|path| is_recording(path));
+        if recordings.len() > 1 {
+            bail!(Usage("give only one .holdup file".into()));
+        }
         let outputs = Outputs::open(self.json, &reports)?;
-        Ok((outputs, recordings.into_iter().map(Destination::check).collect::<Result<_>>()?))
+        Ok((outputs, recordings.into_iter().next().map(Destination::check).transpose()?))
     }
 }
 

@@ -1,7 +1,7 @@
-//! What `why` is asked, on the command line of a live run or of `report`.
+//! What `why` and `requests` are asked, on the command line of a live run or of `report`.
 
 use holdup_analysis::sched::Span;
-use holdup_analysis::why::{Focus, Query};
+use holdup_analysis::why::{Focus, Query, RequestQuery};
 use holdup_model::Nanos;
 
 #[derive(clap::Args, Default)]
@@ -56,5 +56,27 @@ pub fn focus(within: Option<&String>, busy: bool, late: bool) -> Focus {
         None if busy => Focus::Busy,
         None if late => Focus::Late,
         None => Focus::All,
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Requests")]
+pub struct RequestArgs {
+    /// A request is slow if it is longer than this [default: the worst 1%]
+    #[arg(long, value_name = "DURATION")]
+    pub slow: Option<Nanos>,
+
+    /// Keep only the requests to these TCP ports; 0 stands for unix sockets
+    #[arg(long, value_name = "PORT[,PORT]", value_delimiter = ',')]
+    pub port: Vec<u16>,
+}
+
+impl RequestArgs {
+    pub fn is_asked(&self) -> bool {
+        self.slow.is_some() || !self.port.is_empty()
+    }
+
+    pub fn query(&self) -> RequestQuery {
+        RequestQuery { ports: self.port.clone(), slow: self.slow }
     }
 }

@@ -9,6 +9,7 @@ use super::page::Entry;
 use super::roster::{ObjectId, ThreadId, WakeId};
 use super::schedule::{Index, IrqsOff, Life, NOBODY, Schedule, halves};
 use super::series::{Budget, SeriesId, Spool, Store};
+use super::served::Serving;
 use super::slices::Slices;
 use super::tracker::{Part, Stretch, Tracker};
 use super::{Segment, Span, State};
@@ -23,6 +24,8 @@ pub struct History {
     examined: Vec<(ThreadId, Examined)>,
     families: Families,
     slices: Slices,
+    /// From the first traffic on.
+    serving: Option<Box<Serving>>,
 }
 
 fn entry(time: Timestamp, number: u32) -> Entry {
@@ -59,6 +62,7 @@ impl History {
             examined: Vec::new(),
             families: Families::default(),
             slices: Slices::default(),
+            serving: None,
         }
     }
 
@@ -82,6 +86,7 @@ impl History {
         self.collect(stacks);
         self.slices.finish();
         self.collect(stacks);
+        let served = self.serving.map(|it| it.finish(self.tracker.now(), &mut self.store));
         let Tracker { roster, span, subject, uncounted, .. } = self.tracker;
         let Self { irqs_off, examined, families, index, window, .. } = self;
         let archive = self.store.finish();
@@ -92,6 +97,7 @@ impl History {
             irqs_off,
             examined,
             families,
+            served,
             uncounted,
             window,
             index,
@@ -196,6 +202,13 @@ impl Sink for History {
         let thread = self.tracker.event(event);
         self.collect(stacks);
         let now = self.tracker.now();
+        if self.serving.is_none() && matches!(event.kind, EventKind::Traffic(_)) {
+            let began = self.tracker.span.map_or(now, |span| span.start);
+            self.serving = Some(Box::new(Serving::new(self.window, began, &mut self.store)));
+        }
+        if let Some(serving) = &mut self.serving {
+            serving.event(event, thread, &mut self.tracker, &mut self.store);
+        }
         match event.kind {
             EventKind::Switch { .. } => {
                 let owners = self.owners(event.cpu);

@@ -1,6 +1,7 @@
 //! Scheduler events to what each thread was doing, and when.
 
 mod blocked;
+mod exchanges;
 mod families;
 mod history;
 mod page;
@@ -8,11 +9,14 @@ mod roster;
 mod schedule;
 mod segment;
 mod series;
+mod served;
 mod slices;
 mod snapshot;
 mod tracker;
 
 pub use blocked::{BlockedTime, OffCpu};
+pub use exchanges::FIRST_EXCHANGES;
+pub(crate) use exchanges::{ConnectionId, Exchange, Exchanges, Flaw};
 pub use history::History;
 pub(crate) use roster::{
     CommandId, Delay, NameId, ObjectId, Origin, ThreadId, Waited, Wake, WakeId,
@@ -22,6 +26,7 @@ pub(crate) use segment::{Segment, State};
 #[cfg(test)]
 pub(crate) use series::Budget;
 pub use series::Spool;
+pub(crate) use served::{Answer, Move};
 pub use snapshot::ThreadStates;
 pub(crate) use tracker::{Part, Phase, Tracker};
 

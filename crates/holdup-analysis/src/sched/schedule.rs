@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::families::Families;
 use super::roster::{ObjectId, Roster, ThreadId, WakeId};
 use super::series::{Archive, SeriesId};
+use super::served::Served;
 use super::slices::SlicedWait;
 use super::{Segment, Span};
 
@@ -52,6 +53,7 @@ pub struct Schedule {
     /// What a look at the threads showed after the last event.
     pub(crate) examined: Vec<(ThreadId, Examined)>,
     pub(crate) families: Families,
+    pub(crate) served: Option<Served>,
     /// How many events the trace turned out to lack, besides those that it counts itself.
     pub(crate) uncounted: u64,
     /// Little is known beyond this.
@@ -171,6 +173,6 @@ pub(super) fn halves(time: Timestamp) -> [u32; 2] {
     [time.0 as u32, (time.0 >> 32) as u32]
 }
 
-fn joined(low: u32, high: u32) -> Timestamp {
+pub(super) fn joined(low: u32, high: u32) -> Timestamp {
     Timestamp(u64::from(high) << 32 | u64::from(low))
 }

@@ -233,7 +233,7 @@ impl Tracker {
         }
     }
 
-    fn object(&mut self, object: Option<&Arc<WaitObject>>) -> Option<ObjectId> {
+    pub fn object(&mut self, object: Option<&Arc<WaitObject>>) -> Option<ObjectId> {
         let object = object?;
         let slot = Arc::as_ptr(object).addr() / 16 % self.recent_objects.len();
         if let Some((known, id)) = &self.recent_objects[slot]

@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::entries::{self, Entry};
+use super::hot::Hot;
 use super::ledger::Ledger;
 use super::walk::Walker;
 use super::{Cause, CauseKind, Detail, frames, hot, links, objects, profile};
@@ -20,7 +21,14 @@ const MANY_RUNS: usize = 5;
 
 pub(super) fn of(walker: &Walker<'_>, ledger: &Ledger, stacks: &mut Stacks) -> Vec<Cause> {
     let routes = entries::routes(ledger);
-    summarise(walker, ledger, &routes, &entries::of(walker, ledger, &routes, stacks), stacks)
+    let entries = entries::of(walker, ledger, &routes, stacks);
+    largest_first(summarise(walker, ledger, &routes, &entries, stacks))
+}
+
+fn largest_first(causes: Vec<(Cause, Nanos)>) -> Vec<Cause> {
+    let mut causes: Vec<_> = causes.into_iter().map(|(cause, _)| cause).collect();
+    causes.sort_by_key(|cause| Reverse(cause.time));
+    causes
 }
 
 pub(super) fn with_profile(
@@ -30,7 +38,7 @@ pub(super) fn with_profile(
 ) -> (Vec<Cause>, Profile) {
     let routes = entries::routes(ledger);
     let entries = entries::of(walker, ledger, &routes, stacks);
-    let causes = summarise(walker, ledger, &routes, &entries, stacks);
+    let causes = largest_first(summarise(walker, ledger, &routes, &entries, stacks));
     (causes, profile::of(walker, ledger, &entries, stacks))
 }
 
@@ -50,13 +58,17 @@ fn runs(walker: &Walker<'_>, ledger: &Ledger, routes: &[usize]) -> FxHashMap<usi
     runs
 }
 
-fn summarise(
+/// Each cause comes with the part of its time that is from typical entries.
+pub(super) fn summarise(
     walker: &Walker<'_>,
     ledger: &Ledger,
     routes: &[usize],
     entries: &[Entry],
     stacks: &mut Stacks,
-) -> Vec<Cause> {
+) -> Vec<(Cause, Nanos)> {
+    let typical =
+        |members: &[&Entry]| members.iter().filter(|it| it.is_typical).map(|it| it.time).sum();
+    let compares = entries.iter().any(|entry| entry.is_typical);
     let mut groups = IndexMap::<_, Vec<&Entry>>::new();
     for entry in entries {
         // What the kernel does to a thread is one cause wherever it finds the thread.
@@ -78,27 +90,32 @@ fn summarise(
             .filter(|&runs| runs >= MANY_RUNS);
         if members[0].kind != CauseKind::Running || members[0].detail.is_some() {
             let usual = usual(ledger, &members);
-            causes.push(Cause {
-                runs,
-                ..cause(walker, ledger, &members, (usual, usual.stack), Vec::new())
-            });
+            let cause = cause(walker, ledger, &members, (usual, usual.stack), Vec::new());
+            causes.push((Cause { runs, ..cause }, typical(&members)));
             continue;
         }
         let samples: Vec<_> = members.iter().map(|entry| (entry.stack, entry.time)).collect();
         let hot = if runs.is_some() {
             vec![hot::whole(&samples, stacks)]
+        } else if compares && members.iter().all(|it| it.is_typical || it.stack == StackId::EMPTY) {
+            // The slow ones ran too briefly for a sample, so only the sums can be compared.
+            vec![Hot {
+                members: (0..members.len()).collect(),
+                stack: StackId::EMPTY,
+                hottest: Vec::new(),
+            }]
         } else {
-            hot::group(&samples, stacks)
+            let sides: Vec<_> =
+                members.iter().filter(|_| compares).map(|it| it.is_typical).collect();
+            hot::group(&samples, &sides, stacks)
         };
         for hot in hot {
             let part: Vec<_> = hot.members.iter().map(|&index| members[index]).collect();
-            causes.push(Cause {
-                runs,
-                ..cause(walker, ledger, &part, (usual(ledger, &part), hot.stack), hot.hottest)
-            });
+            let cause =
+                cause(walker, ledger, &part, (usual(ledger, &part), hot.stack), hot.hottest);
+            causes.push((Cause { runs, ..cause }, typical(&part)));
         }
     }
-    causes.sort_by_key(|cause| Reverse(cause.time));
     causes
 }
 
@@ -133,6 +150,7 @@ fn cause(
         kind: shown.kind,
         detail: shown.detail,
         idle: hops(&shown.chain).any(|hop| hop.idle),
+        for_other: hops(&shown.chain).any(|hop| hop.for_other),
         inferred: shares.keys().flat_map(hops).any(|hop| hop.inferred),
         timeouts: timeouts.sum(),
         runs: None,

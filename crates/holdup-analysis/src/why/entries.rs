@@ -18,15 +18,17 @@ pub(super) struct Entry {
     pub stack: StackId,
     pub by: Option<Waker>,
     pub by_pid: Option<Pid>,
+    /// It is of the requests that the slow ones are compared with.
+    pub is_typical: bool,
 }
 
 /// For each chain, a number that it shares with the chains through threads of the same names. Those
-/// that start with a wait for new work have other numbers than the rest.
+/// that start with a wait for new work, or with another request, have other numbers than the rest.
 pub(super) fn routes(ledger: &Ledger) -> Vec<usize> {
     let (mut routes, mut known) = (Vec::new(), IndexSet::new());
     for hop in ledger.hops() {
         let parent = hop.parent.map(|parent| routes[parent.0 as usize]);
-        routes.push(known.insert_full((parent, hop.name, hop.idle)).0);
+        routes.push(known.insert_full((parent, hop.name, hop.idle, hop.for_other)).0);
     }
     routes
 }
@@ -81,7 +83,16 @@ fn called(comm: Name) -> Option<Waker> {
 
 impl Entry {
     fn running(chain: ChainId, time: Nanos, stack: StackId) -> Self {
-        Self { chain, time, kind: CauseKind::Running, detail: None, stack, by: None, by_pid: None }
+        Self {
+            chain,
+            time,
+            kind: CauseKind::Running,
+            detail: None,
+            stack,
+            by: None,
+            by_pid: None,
+            is_typical: false,
+        }
     }
 
     fn because(self, reason: Reason, walker: &Walker<'_>, stacks: &Stacks) -> Self {
@@ -105,8 +116,9 @@ impl Entry {
                 let comm = by.map_or_else(|| "[unknown]".into(), |by| roster.name(by).clone());
                 Self { kind: CauseKind::Runnable, by: called(comm), ..self }
             }
-            Reason::Unborn(parent) => {
-                self.outside(walker, parent, roster.thread(parent).last_name(), StackId::EMPTY)
+            Reason::Network => Self { kind: CauseKind::Net, ..self },
+            Reason::Untraced(thread) => {
+                self.outside(walker, thread, roster.thread(thread).last_name(), StackId::EMPTY)
             }
             Reason::Woken(wake) => {
                 Self { detail: walker.details.of_wait(self.stack), ..self }.woken(walker, wake)

@@ -154,6 +154,8 @@ pub struct Cause {
     pub detail: Option<Detail>,
     /// The subject was waiting for new work.
     pub idle: bool,
+    /// The subject was at work on another request than the one that is explained.
+    pub for_other: bool,
     /// A rule, and not a wakeup, led to it or to a part of it.
     pub inferred: bool,
     /// How often the wait timed out.
@@ -172,6 +174,11 @@ pub struct Cause {
 }
 
 impl Cause {
+    /// As in JSON.
+    pub fn detail_name(&self) -> Option<&'static str> {
+        if self.for_other { Some("other_request") } else { self.detail.map(Detail::name) }
+    }
+
     pub fn end(&self) -> &Link {
         self.chain.last().expect("a chain starts with its subject")
     }

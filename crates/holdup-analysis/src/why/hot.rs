@@ -21,14 +21,24 @@ pub(super) struct Hot {
     pub hottest: Vec<(Name, Nanos)>,
 }
 
-/// Each sample is in one group.
-pub(super) fn group(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Vec<Hot> {
+/// Each sample is in one group. Where slow and typical samples are compared, `is_typical` says which
+/// is which, and a function with a good part of the difference is a group too.
+pub(super) fn group(
+    samples: &[(StackId, Nanos)],
+    is_typical: &[bool],
+    stacks: &mut Stacks,
+) -> Vec<Hot> {
     let paths: Vec<_> = samples.iter().map(|sample| own_path(stacks, sample.0)).collect();
     let least = samples.iter().map(|sample| sample.1).sum::<Nanos>().0.div_ceil(SHARE);
     let time = |members: &[usize]| members.iter().map(|&index| samples[index].1).sum::<Nanos>();
     // Deepest first, so that a function keeps only what its callees were too small to claim.
     let mut groups = Vec::new();
     let mut left: Vec<usize> = (0..samples.len()).collect();
+    let excess = |members: &[usize]| -> i128 {
+        let sign = |index: usize| is_typical.get(index).map_or(0, |&it| if it { -1 } else { 1 });
+        members.iter().map(|&index| i128::from(samples[index].1.0) * sign(index)).sum()
+    };
+    let least_excess = Some(excess(&left) / i128::from(SHARE)).filter(|&least| least > 0);
     let mut nodes = FxHashMap::default();
     let prefixes: Vec<Vec<usize>> = paths
         .iter()
@@ -48,7 +58,9 @@ pub(super) fn group(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Vec<Ho
                 sums.entry(prefix).or_default().push(index);
             }
         }
-        sums.retain(|_, members| time(members).0 >= least);
+        sums.retain(|_, members| {
+            time(members).0 >= least || least_excess.is_some_and(|least| excess(members) >= least)
+        });
         left.retain(|&index| prefixes[index].get(depth).is_none_or(|at| !sums.contains_key(at)));
         groups.extend(sums.into_values());
     }
@@ -64,7 +76,7 @@ pub(super) fn group(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Vec<Ho
     };
     let heads: Vec<_> = groups.iter().map(head).collect();
     let is_busy = |&((heaviest, depth), members): &(&(usize, usize), &Vec<usize>)| {
-        paths[*heaviest].len() == *depth && time(members).0 >= least
+        is_typical.is_empty() && paths[*heaviest].len() == *depth && time(members).0 >= least
     };
     let busy: Vec<_> = heads.iter().zip(&groups).filter(is_busy).map(|(&head, _)| head).collect();
     let mut by_function = IndexMap::<_, (usize, usize, Vec<usize>)>::new();
@@ -92,8 +104,10 @@ pub(super) fn whole(samples: &[(StackId, Nanos)], stacks: &mut Stacks) -> Hot {
     let all: Nanos = samples.iter().map(|sample| sample.1).sum();
     let has_most =
         |hot: &Hot| hot.members.iter().map(|&index| samples[index].1).sum::<Nanos>().0 > all.0 / 2;
-    let stack =
-        group(samples, stacks).into_iter().find(has_most).map_or(StackId::EMPTY, |hot| hot.stack);
+    let stack = group(samples, &[], stacks)
+        .into_iter()
+        .find(has_most)
+        .map_or(StackId::EMPTY, |hot| hot.stack);
     Hot {
         members: (0..samples.len()).collect(),
         stack,

@@ -32,6 +32,8 @@ pub(super) struct Hop {
     pub inferred: bool,
     /// The subject is waiting for new work.
     pub idle: bool,
+    /// The subject is a request's thread, and is at work on another request.
+    pub for_other: bool,
 }
 
 /// What a link waited on.
@@ -50,8 +52,10 @@ pub(super) enum Reason {
     Runnable(Option<NameId>),
     /// The wait ended in a way that cannot be followed.
     Woken(WakeId),
-    /// It was yet to be started by a thread that was not traced then.
-    Unborn(ThreadId),
+    /// It was yet to be started, or answered, by a thread that was not traced then.
+    Untraced(ThreadId),
+    /// Its answer came over the network.
+    Network,
     /// Its cgroup's quota is used up.
     Throttled,
     /// Nothing came but the end of the time that it was willing to wait.

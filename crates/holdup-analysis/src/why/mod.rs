@@ -22,6 +22,7 @@ mod ownership;
 mod periods;
 mod profile;
 mod python;
+mod requests;
 mod stalls;
 mod subject;
 #[cfg(test)]
@@ -41,6 +42,7 @@ use holdup_model::{Nanos, StackId, Stacks};
 use ledger::Ledger;
 pub use ownership::Owner;
 pub use periods::{Charged, Periods};
+pub use requests::{Compared, Group, Request, RequestQuery, Requests};
 use rustc_hash::FxHashSet;
 use stalls::Stalls;
 pub use subject::WhyError;
@@ -60,6 +62,8 @@ pub enum Focus {
     Busy,
     /// From when a timer was due until its thread ran.
     Late,
+    /// A server's requests. Only a trigger takes this; `Schedule::requests` explains them.
+    Requests(RequestQuery),
 }
 
 impl Focus {
@@ -204,6 +208,16 @@ impl Schedule {
     fn explain(&self, walker: &Walker<'_>, id: ThreadId, span: Span, stacks: &mut Stacks) -> Stall {
         let mut ledger = Ledger::default();
         walker.walk(id, &FxHashSet::default(), span, &mut ledger);
+        self.stall(walker, (id, span), &ledger, stacks)
+    }
+
+    fn stall(
+        &self,
+        walker: &Walker<'_>,
+        (id, span): (ThreadId, Span),
+        ledger: &Ledger,
+        stacks: &mut Stacks,
+    ) -> Stall {
         let comm = |id, time| self.roster.name(self.roster.thread(id).name_at(time)).clone();
         let overlapping = self.irqs_off.iter().filter(|off| off.span.overlap(span).is_some());
         let mut irqs_off: Vec<_> = overlapping
@@ -219,7 +233,7 @@ impl Schedule {
             comm: comm(id, span.start),
             tid: self.roster.thread(id).tid,
             span,
-            causes: causes::of(walker, &ledger, stacks),
+            causes: causes::of(walker, ledger, stacks),
             irqs_off,
         }
     }

@@ -11,11 +11,18 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::Why;
 use super::ledger::{Ledger, On};
 use super::walk::Walker;
-use crate::sched::{Origin, Schedule, Span, State};
+use crate::sched::{Origin, Schedule, Span, State, ThreadId};
+
+/// What a timeline is about.
+pub(super) struct Shown {
+    pub windows: Vec<Span>,
+    pub subjects: Vec<ThreadId>,
+    pub path: Vec<(ThreadId, Span)>,
+    /// The subjects' time.
+    pub total: Nanos,
+}
 
 impl Schedule {
-    /// The subjects' tracks come first, then those with a tenth of the critical path, then the
-    /// others on it, then the rest.
     pub fn timeline(&self, why: &Why, stacks: &Stacks) -> Timeline {
         let walker = Walker::new(self, &why.query.focus, stacks);
         let mut ledger = Ledger::default();
@@ -23,22 +30,32 @@ impl Schedule {
         for (id, spans) in &why.subjects {
             spans.iter().for_each(|&span| walker.walk(*id, &Default::default(), span, &mut ledger));
         }
+        let subjects = why.subjects.iter().map(|subject| subject.0).collect();
+        let path = ledger.path.unwrap_or_default();
+        self.tracks(&walker, Shown { windows: vec![why.span], subjects, path, total: why.total() })
+    }
+
+    /// The subjects' tracks come first, then those with a tenth of the critical path, then the
+    /// others on it, then the rest.
+    pub(super) fn tracks(
+        &self,
+        walker: &Walker<'_>,
+        Shown { windows, subjects, path, total }: Shown,
+    ) -> Timeline {
+        let windows: Vec<_> =
+            merged(windows).into_iter().map(|Mark { start, end }| Span { start, end }).collect();
         let mut paths = FxHashMap::<_, Vec<Span>>::default();
-        for (id, span) in ledger.path.take().unwrap_or_default() {
+        for (id, span) in path {
             paths.entry(id).or_default().push(span);
         }
-        let is_shown = |&id: &_| self.during(id, why.span).next().is_some();
+        let is_shown =
+            |&id: &_| windows.iter().any(|&window| self.during(id, window).next().is_some());
         let mut shown: Vec<_> = self.roster.ids().filter(is_shown).collect();
         shown.sort_by_cached_key(|id| {
             let on_path =
                 paths.get(id).map(|path| path.iter().map(|span| span.length()).sum::<Nanos>());
-            let major = on_path.filter(|time| time.0 >= why.total().0 / 10);
-            (
-                !why.subjects.iter().any(|subject| subject.0 == *id),
-                Reverse(major),
-                on_path.is_none(),
-                *id,
-            )
+            let major = on_path.filter(|time| time.0 >= total.0 / 10);
+            (!subjects.contains(id), Reverse(major), on_path.is_none(), *id)
         });
         let rows: FxHashMap<_, _> = shown.iter().copied().zip(0..).collect();
 
@@ -47,10 +64,13 @@ impl Schedule {
         let (mut tracks, mut arrows) = (Vec::new(), Vec::new());
         for (&id, to) in shown.iter().zip(0..) {
             let mut slices = Vec::new();
-            let mut samples = self.samples(id, why.span.start).peekable();
-            for (whole, segment) in self.whole_during(id, why.span) {
-                let Some(Span { start, end }) = whole.overlap(why.span) else { continue };
-                let inside = std::iter::from_fn(|| samples.next_if(|sample| sample.0 <= end));
+            let parts = windows.iter().flat_map(|&window| {
+                self.whole_during(id, window).filter_map(move |(whole, segment)| {
+                    Some((whole, whole.overlap(window)?, segment))
+                })
+            });
+            for (whole, Span { start, end }, segment) in parts {
+                let inside = self.samples(id, start).take_while(|sample| sample.0 <= end);
                 let sampled = commonest(inside.map(|sample| sample.1));
                 let (tone, stack, wake) = match segment.state {
                     _ if segment.suspect => (Tone::Alert, StackId::EMPTY, None),
@@ -87,7 +107,7 @@ impl Schedule {
                 path: merged(paths.remove(&id).unwrap_or_default()),
             });
             if let Some((parent, time)) = thread.birth
-                && (why.span.start..why.span.end).contains(&time)
+                && windows.iter().any(|window| (window.start..window.end).contains(&time))
             {
                 arrows.extend(rows.get(&parent).map(|&from| Arrow { time, from, to }));
             }

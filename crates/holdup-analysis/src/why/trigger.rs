@@ -5,7 +5,8 @@
 use std::collections::VecDeque;
 
 use holdup_model::{
-    Event, EventKind, Name, Nanos, ObjectKind, Sink, StackId, Stacks, TaskState, Tid, Timestamp,
+    Act, Event, EventKind, Name, Nanos, ObjectKind, Sink, StackId, Stacks, TaskState, Tid,
+    Timestamp,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -13,7 +14,7 @@ use super::frames::{self, Marked};
 use super::idle::{Places, Wait, WaitFrames, WaitSort};
 use super::subject::names_match;
 use super::{Focus, Query};
-use crate::sched::{Part, Phase, State, ThreadId, ThreadStates};
+use crate::sched::{Exchanges, Part, Phase, State, ThreadId, ThreadStates};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fired {
@@ -37,6 +38,9 @@ pub struct Trigger {
     stalled_since: FxHashMap<Tid, (Timestamp, Name)>,
     /// The stalls that were too long and have ended, oldest first.
     ended: VecDeque<Fired>,
+    exchanges: Exchanges<()>,
+    /// Who last read from a client. A request without a reply goes by that thread.
+    reader: Option<(Tid, Name)>,
     /// Whether any thread was ever seen to stall, however briefly.
     pub has_matched: bool,
 }
@@ -53,6 +57,8 @@ impl Trigger {
             stalled_since: FxHashMap::default(),
             ended: VecDeque::new(),
             loops: FxHashSet::default(),
+            exchanges: Exchanges::default(),
+            reader: None,
             has_matched: false,
         }
     }
@@ -86,7 +92,48 @@ impl Trigger {
                 at: now,
             })
         };
-        self.stalled_since.iter().filter_map(overdue)
+        let oldest = self.exchanges.unanswered().map(|request| request.1).min();
+        let unanswered = oldest.zip(self.reader.clone());
+        let unanswered =
+            unanswered.and_then(|(since, (tid, comm))| overdue((&tid, &(since, comm))));
+        self.stalled_since.iter().filter_map(overdue).chain(unanswered)
+    }
+
+    /// A request counts as soon as a write makes it too long.
+    fn observe_requests(&mut self, event: &Event, id: ThreadId) {
+        let Focus::Requests(query) = &self.query.focus else { return };
+        self.exchanges.begin(event.time);
+        match &event.kind {
+            EventKind::Lost { .. } => self.exchanges.note_loss(),
+            EventKind::Switch { state: TaskState::Dead, .. } => {
+                self.exchanges.note_death(event.tid)
+            }
+            EventKind::Traffic(traffic)
+                if traffic.act.is_on_accepted() && query.takes(traffic.port) =>
+            {
+                let before = self.exchanges.so_far(&traffic.socket);
+                let has_fired = before.is_some_and(|span| span.length() > self.query.min);
+                self.exchanges.add(event.time, (event.tid, ()), traffic);
+                self.exchanges.ended.clear();
+                let roster = &self.states.tracker.roster;
+                let comm = || roster.name(roster.thread(id).last_name()).clone();
+                if !matches!(traffic.act, Act::Wrote { .. }) {
+                    self.reader.take_if(|reader| reader.0 != event.tid);
+                    self.reader.get_or_insert_with(|| (event.tid, comm()));
+                } else if let Some(span) = self.exchanges.so_far(&traffic.socket) {
+                    self.has_matched = true;
+                    if span.length() > self.query.min && !has_fired {
+                        self.ended.push_back(Fired {
+                            comm: comm(),
+                            tid: event.tid,
+                            length: span.length(),
+                            at: event.time,
+                        });
+                    }
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Without a name, a focus or a subject of the trace's own, any thread will do.
@@ -136,7 +183,7 @@ impl Trigger {
                 }
                 false
             }
-            (_, Focus::Busy | Focus::Late) => return,
+            (_, Focus::Busy | Focus::Late | Focus::Requests(_)) => return,
         };
         self.observe(id, open.since, stalled);
     }
@@ -204,9 +251,10 @@ impl Sink for Trigger {
                 self.under.update(stacks, |location| frames::calls(location, function))
             }
             Focus::Busy => self.frames.update(stacks),
-            Focus::All | Focus::Late => {}
+            Focus::All | Focus::Late | Focus::Requests(_) => {}
         }
         let thread = self.states.track(event);
+        self.observe_requests(event, thread);
         (0..self.states.tracker.ended.len()).for_each(|index| self.observe_stretch(index, stacks));
         match event.kind {
             EventKind::Lost { .. } => self.stalled_since.clear(),

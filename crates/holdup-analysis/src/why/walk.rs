@@ -23,9 +23,11 @@ const STEPS_AT_ONCE: usize = 256;
 
 /// Time that `waiters` spent on `thread`. It lies within the time that the thread was traced.
 #[derive(Clone, Copy)]
-struct Step {
+pub(super) struct Step {
     thread: ThreadId,
     span: Span,
+    /// The thread is the subject, and is at work on another request than the one that is explained.
+    for_other: bool,
     waiters: Option<ChainId>,
     /// Each thread of the chain is the child of the one before. Only then may a wait be passed to
     /// a job that did not end it, since that step alone does not lead back in time.
@@ -33,6 +35,13 @@ struct Step {
     /// The chain has come through a socket, so it is one request among any number.
     is_request: bool,
     as_loop: AsLoop,
+}
+
+impl Step {
+    pub fn of_subject(thread: ThreadId, span: Span, for_other: bool) -> Self {
+        let as_loop = AsLoop::Nothing;
+        Self { thread, span, for_other, waiters: None, descends: true, is_request: false, as_loop }
+    }
 }
 
 /// What is still to be made of the thread being an event loop.
@@ -78,8 +87,8 @@ pub(super) struct Walker<'a> {
 }
 
 /// One subject's walk.
-struct Walk<'a> {
-    walker: &'a Walker<'a>,
+pub(super) struct Walk<'a> {
+    pub walker: &'a Walker<'a>,
     /// Where the subject waits for new work.
     idle: &'a FxHashSet<StackId>,
     ledger: &'a mut Ledger,
@@ -118,21 +127,11 @@ impl<'a> Walker<'a> {
         span: Span,
         ledger: &mut Ledger,
     ) {
-        let first = Step {
-            thread: subject,
-            span,
-            waiters: None,
-            descends: true,
-            is_request: false,
-            as_loop: AsLoop::Nothing,
-        };
-        let mut walk = Walk { walker: self, idle, ledger, steps: vec![first] };
-        while let Some(step) = walk.steps.pop() {
-            match step.as_loop {
-                AsLoop::Plan(reply) => walk.event_loop(step, reply),
-                _ => walk.segments(&step),
-            }
-        }
+        self.begin(idle, ledger).take(Step::of_subject(subject, span, false));
+    }
+
+    pub fn begin<'w>(&'w self, idle: &'w FxHashSet<StackId>, ledger: &'w mut Ledger) -> Walk<'w> {
+        Walk { walker: self, idle, ledger, steps: Vec::new() }
     }
 
     /// For a blocked segment that reaches to the end of `span`, and that `wake` ended.
@@ -192,6 +191,34 @@ impl<'a> Walker<'a> {
 }
 
 impl Walk<'_> {
+    pub fn take(&mut self, step: Step) {
+        self.steps.push(step);
+        self.finish_steps();
+    }
+
+    fn finish_steps(&mut self) {
+        while let Some(step) = self.steps.pop() {
+            match step.as_loop {
+                AsLoop::Plan(reply) => self.event_loop(step, reply),
+                _ => self.segments(&step),
+            }
+        }
+    }
+
+    /// Gives a part of the subject's time to what a rule says that it waited for, whatever it did meanwhile.
+    pub fn infer(&mut self, thread: ThreadId, span: Span, hop: Hop, reason: Reason) {
+        let chain = self.ledger.extend(hop, thread);
+        let waiter = Waiter { chain, thread, descends: false, is_request: true };
+        match reason {
+            Reason::Woken(wake) => self.pass_on(waiter, span, wake, span.end),
+            Reason::Untraced(other) => {
+                self.follow(waiter, span, (reason, Some(other)), AsLoop::Nothing)
+            }
+            _ => self.ledger.charge(chain, reason, thread, span),
+        }
+        self.finish_steps();
+    }
+
     fn segments(&mut self, step: &Step) {
         let earlier = self.steps.len();
         for (whole, segment) in self.walker.schedule.whole_during(step.thread, step.span) {
@@ -215,8 +242,9 @@ impl Walk<'_> {
             on: segment.object.map(On::Object),
             command: segment.command,
             unborn: false,
-            inferred: false,
+            inferred: step.for_other,
             idle: false,
+            for_other: step.for_other,
         }
     }
 
@@ -276,13 +304,14 @@ impl Walk<'_> {
         if let Some(by) = walker.collections.collector(&walker.frames.java, pid, (whole, stack)) {
             let parent = Some(self.ledger.extend(Hop { on: None, ..hop }, thread));
             let name = walker.schedule.roster.thread(by).last_name();
-            let hop = Hop { parent, name, stack: StackId::EMPTY, on: None, ..hop };
+            let hop =
+                Hop { parent, name, stack: StackId::EMPTY, on: None, for_other: false, ..hop };
             self.charge(hop, Reason::Collecting, by, span);
             return span.end;
         }
         let mut ending = walker.ending(thread, whole, segment, wake);
         hop.idle = step.waiters.is_none() && walker.is_idle(self.idle, thread, whole, segment);
-        hop.inferred = ending.is_sliced
+        hop.inferred |= ending.is_sliced
             && ending.wake != wake
             && !walker.origin(ending.wake).is_timer()
             && !matches!(walker.origin(ending.wake), Origin::Pending)
@@ -317,7 +346,8 @@ impl Walk<'_> {
             if let Some(thread) = step.descends.then(keeper).flatten() {
                 let waiters = Some(self.ledger.extend(Hop { inferred: true, ..hop }, step.thread));
                 let as_loop = AsLoop::Nothing;
-                self.steps.push(Step { thread, span, waiters, descends: false, as_loop, ..*step });
+                let step = Step { descends: false, for_other: false, ..*step };
+                self.steps.push(Step { thread, span, waiters, as_loop, ..step });
                 return span.end;
             }
             let chain = self.charge(hop, Reason::TimedOut, thread, span);
@@ -411,19 +441,29 @@ impl Walk<'_> {
     }
 
     /// The wakeup came at `time`.
-    fn pass_on(&mut self, mut waiter: Waiter, mut span: Span, wake: WakeId, time: Timestamp) {
-        let schedule = self.walker.schedule;
-        let mut reason = Reason::Woken(wake);
-        let mut next = match *self.walker.origin(wake) {
+    fn pass_on(&mut self, waiter: Waiter, span: Span, wake: WakeId, time: Timestamp) {
+        let next = match *self.walker.origin(wake) {
             Origin::Thread { thread, .. } => Some(thread),
             _ => None,
         };
-        let mut as_loop = match *schedule.roster.wake(wake) {
+        let as_loop = match *self.walker.schedule.roster.wake(wake) {
             Wake::By { intake, .. } if waiter.is_request && intake != Intake::Unknown => {
                 AsLoop::Plan(Reply { time, intake })
             }
             _ => AsLoop::Nothing,
         };
+        self.follow(waiter, span, (Reason::Woken(wake), next), as_loop);
+    }
+
+    /// Passes the span to the `next` thread as far as that was traced, and charges the rest for the `reason`.
+    fn follow(
+        &mut self,
+        mut waiter: Waiter,
+        mut span: Span,
+        (mut reason, mut next): (Reason, Option<ThreadId>),
+        mut as_loop: AsLoop,
+    ) {
+        let schedule = self.walker.schedule;
         while let Some(thread) = next.take() {
             let Some(life) = schedule.life(thread) else { break };
             let known = schedule.roster.thread(thread);
@@ -434,6 +474,7 @@ impl Walk<'_> {
                 self.steps.push(Step {
                     thread,
                     span: part,
+                    for_other: false,
                     waiters: Some(chain),
                     descends,
                     is_request,
@@ -455,6 +496,7 @@ impl Walk<'_> {
                     unborn: true,
                     inferred: false,
                     idle: false,
+                    for_other: false,
                 };
                 waiter = Waiter {
                     chain: self.ledger.extend(hop, thread),
@@ -462,7 +504,7 @@ impl Walk<'_> {
                     descends: false,
                     ..waiter
                 };
-                (reason, next, as_loop) = (Reason::Unborn(parent), Some(parent), AsLoop::Nothing);
+                (reason, next, as_loop) = (Reason::Untraced(parent), Some(parent), AsLoop::Nothing);
             }
         }
         if span.start < span.end {

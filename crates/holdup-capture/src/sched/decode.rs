@@ -133,6 +133,7 @@ impl Decoder {
                 self.push(Tid(head.who.tid), EventKind::Resumed { since });
             }
             wire::RECORD_WAITED_ON => self.waited_on(wire::WaitedOn::ref_from_bytes(record).ok()?),
+            wire::RECORD_TRAFFIC => self.traffic(wire::Traffic::ref_from_bytes(record).ok()?)?,
             wire::RECORD_TIMER_DUE => {
                 let timer = wire::TimerDue::ref_from_bytes(record).ok()?;
                 let (due, behind_timer) =
@@ -145,7 +146,7 @@ impl Decoder {
     }
 
     /// For an event of the thread that is on the CPU.
-    fn push_of(&mut self, who: &Who, kind: EventKind) {
+    pub(super) fn push_of(&mut self, who: &Who, kind: EventKind) {
         let tid = self.introduce(who, None);
         self.push(tid, kind);
     }

@@ -10,6 +10,7 @@ pub(crate) mod holders;
 mod main_thread;
 pub(crate) mod syscalls;
 mod threads;
+mod traffic;
 pub(crate) mod wire;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -39,6 +40,8 @@ pub struct SchedulerOptions {
     pub follow: bool,
     /// Also give an event for each system call that ends.
     pub syscalls: bool,
+    /// Also give events for what is done with connections.
+    pub requests: bool,
     /// Give command lines and titles, which may hold secrets.
     pub commands: bool,
 }
@@ -65,7 +68,9 @@ impl Scheduler {
                 events: true,
                 follow: options.follow,
                 commands: options.commands,
+                unix_sends: false,
             },
+            requests: options.requests,
             calls: &Selection::all(),
             job: Job { events: options.syscalls, cpus: Job::ALL_CPUS, ..Job::default() },
         };
@@ -109,6 +114,7 @@ impl Scheduler {
             period,
             follow: true,
             syscalls: false,
+            requests: false,
             commands: true,
         };
         Self::start(&Target::Threads(Vec::new()), &[], options).map(drop)

@@ -22,6 +22,7 @@ pub const RECORD_WAITED_ON: u32 = 42;
 pub const RECORD_RESUMED: u32 = 43;
 pub const RECORD_THROTTLED: u32 = 44;
 pub const RECORD_TIMER_DUE: u32 = 45;
+pub const RECORD_TRAFFIC: u32 = 48;
 
 pub const WAIT_FILE: u32 = 1;
 pub const WAIT_FUTEX: u32 = 2;
@@ -42,6 +43,7 @@ pub struct Wanted {
     pub events: bool,
     pub follow: bool,
     pub commands: bool,
+    pub unix_sends: bool,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]
@@ -136,6 +138,18 @@ pub struct TimerDue {
     pub due: u64,
     pub behind_timer: u32,
     unused: u32,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct Traffic {
+    pub head: Head,
+    pub file: u64,
+    pub since: u64,
+    pub bytes: u32,
+    pub port: u16,
+    pub act: u8,
+    pub flag: u8,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]

@@ -9,12 +9,14 @@ use holdup_formats::syscalls::Selection;
 use zerocopy::IntoBytes;
 
 use self::syscalls::Job;
-use crate::bpf::{Spec, object_bytes};
+use crate::bpf::{Loader, Spec, object_bytes};
 use crate::engine::{Engine, Hook, Hooks, IRQ_HOOKS};
 use crate::sched::wire::Wanted;
 use crate::{CaptureError, EngineOptions, Target};
 
 const SUMS: u32 = 1 << 15;
+/// As in `bpf/arrivals.h`.
+const ARRIVALS: u32 = 1 << 16;
 
 const SCHEDULER: [Hook; 5] = [
     ("sched_exec", "sched_process_exec"),
@@ -31,6 +33,7 @@ const TRAFFIC: [Hook; 3] = [
 
 pub struct Needs<'a> {
     pub scheduler: Wanted,
+    pub requests: bool,
     /// Which system calls to trace, in the forms that `job` asks for.
     pub calls: &'a Selection,
     pub job: Job,
@@ -40,12 +43,18 @@ pub struct Needs<'a> {
 pub fn load(
     target: &Target,
     options: EngineOptions,
-    Needs { scheduler, calls, job }: Needs<'_>,
+    Needs { mut scheduler, requests, calls, job }: Needs<'_>,
 ) -> Result<Engine, CaptureError> {
+    let bytes = object_bytes!("stream");
+    let sees_all_arrivals = requests && Loader::new(bytes)?.has_tracepoint("sk_data_ready");
+    scheduler.unix_sends = requests && !sees_all_arrivals;
     let spec = Spec {
-        bytes: object_bytes!("stream"),
+        bytes,
         constants: vec![("wanted", scheduler.as_bytes()), ("job", job.as_bytes())],
-        sizes: vec![("sums", if job.sums { SUMS } else { 1 })],
+        sizes: vec![
+            ("sums", if job.sums { SUMS } else { 1 }),
+            ("arrivals", if requests { ARRIVALS } else { 1 }),
+        ],
     };
     let has_calls = job.lines || job.sums || job.events;
     let times_call_waits = job.lines || job.kernel_stacks;
@@ -59,12 +68,15 @@ pub fn load(
             &[("trace_waking", "sched_waking"), ("trace_switch", "sched_switch")],
         ),
         when(has_calls, &[("trace_exit", "sys_exit"), ("trace_enter", "sys_enter")]),
+        when(sees_all_arrivals, &[("requests_data_ready", "sk_data_ready")]),
+        when(scheduler.unix_sends, &[("requests_tcp_probe", "tcp_probe")]),
+        when(requests, &[("requests_exit", "sys_exit"), ("requests_enter", "sys_enter")]),
     ];
     let hooks = Hooks {
         // Linux 5.19 brought it.
         optional: &when(scheduler.events, &[("engine_contention", "contention_begin")]),
         with_calls: &when(
-            options.user_stacks && !has_calls,
+            options.user_stacks && !has_calls && !requests,
             &[("engine_watch_calls", "sys_enter")],
         ),
         without_calls: &when(scheduler.events, &TRAFFIC),

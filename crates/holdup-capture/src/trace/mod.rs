@@ -98,7 +98,8 @@ impl Trace {
             kernel_stacks: options.kernel_stacks,
             ..Job::default()
         };
-        let needs = Needs { scheduler: Default::default(), calls: &options.calls, job };
+        let needs =
+            Needs { scheduler: Default::default(), requests: false, calls: &options.calls, job };
         let engine = stream::load(target, options.engine, needs)?;
         let open_calls = engine.object.map_array("open_calls")?;
         let mut trace = Self {

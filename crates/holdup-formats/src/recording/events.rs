@@ -140,6 +140,9 @@ impl Encoder {
             }
             EventKind::LostCalls { count } => self.head(tag::LOST_CALLS, event).number(*count),
             EventKind::Examined(thread) => self.examined(event, thread, numbered(&thread.stack)),
+            EventKind::Traffic(traffic) => {
+                self.head(tag::TRAFFIC, event).traffic(event.time, traffic)
+            }
             EventKind::End => self.head(tag::END, event),
         };
     }
@@ -262,6 +265,7 @@ impl Decoder<'_> {
                 stack: stack(self.small()?)?,
             })),
             tag::LOST_CALLS => EventKind::LostCalls { count: self.number()? },
+            tag::TRAFFIC => EventKind::Traffic(self.traffic(time)?),
             tag::END => EventKind::End,
             _ => return Err("a record's type is unknown"),
         };

@@ -10,6 +10,7 @@ mod read;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod wire;
 mod write;
 
@@ -19,7 +20,7 @@ pub use read::read;
 pub use write::Writer;
 
 pub const MAGIC: &[u8; 8] = b"HOLDUP\r\n";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The most that a block may hold, packed or unpacked.
 const MAX_BLOCK: usize = 16 << 20;
 
@@ -63,6 +64,7 @@ mod tag {
     pub const TIMER_DUE: u8 = 32;
     pub const ASKED: u8 = 33;
     pub const THROTTLED: u8 = 34;
+    pub const TRAFFIC: u8 = 35;
 
     /// From here on a record starts with its length, so that older readers can skip it.
     pub const EXAMINED: u8 = 128;

@@ -173,8 +173,8 @@ fn damage_names_its_block_and_a_newer_version_is_refused() {
     let mut bytes = written(&one_of_each());
     bytes[34] ^= 1;
     assert!(matches!(events_of(&bytes), Err(ReadError::Damaged { offset: 12, .. })));
-    bytes[8] = 3;
-    assert!(events_of(&bytes).unwrap_err().to_string().contains("version 3"));
+    bytes[8] = 4;
+    assert!(events_of(&bytes).unwrap_err().to_string().contains("version 4"));
 }
 
 #[test]

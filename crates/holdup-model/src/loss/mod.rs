@@ -9,6 +9,7 @@ mod latency;
 mod live;
 mod names;
 mod report;
+mod requests;
 mod why;
 
 pub use file::FileNote;
@@ -17,6 +18,7 @@ pub use latency::LatencyNote;
 pub use live::{GroupLoss, LiveNote, Overrun};
 pub use names::NameNote;
 pub use report::ReportNote;
+pub use requests::RequestNote;
 pub use why::WhyNote;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -50,6 +52,7 @@ pub enum Note {
     Live(LiveNote),
     Name(NameNote),
     Report(ReportNote),
+    Request(RequestNote),
     Why(WhyNote),
 }
 
@@ -70,5 +73,6 @@ notes_from!(
     Live(LiveNote),
     Name(NameNote),
     Report(ReportNote),
+    Request(RequestNote),
     Why(WhyNote)
 );

@@ -27,6 +27,14 @@ pub struct TracingOptions {
     pub recording: Option<(Destination, Keep)>,
 }
 
+impl TracingOptions {
+    /// A server's workers are often its children.
+    pub fn with_requests(mut self) -> Self {
+        (self.scheduler.requests, self.children) = (true, true);
+        self
+    }
+}
+
 /// What a run leaves. The schedule and the recording are there if they were asked for.
 pub struct Traced {
     pub schedule: Option<Schedule>,

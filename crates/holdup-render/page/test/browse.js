@@ -61,6 +61,17 @@ const steps = {
     await page.locator("#still_blocked summary", { hasText: /^idle .* and 19 more/ }).waitFor();
   },
 
+  async requests(page) {
+    assert.match(await page.locator("h1").textContent(), /^41 requests in/);
+    assert.match(await page.locator("#causes summary").first().textContent(), /ms-served slept on a timer in rare_cost/);
+    await changesPicture(page, "timeline", async () => {
+      await page.locator("#lengths .lengths > summary").last().click();
+      await page.locator("#lengths").getByText(/^The longest of these took 4\d\d ms, at .* from 127\.0\.0\.1:/).waitFor();
+    });
+    await changesPicture(page, "timeline", () => page.locator("#worst summary", { hasText: "for another request" }).first().click());
+    await searchesFlame(page, "rare_cost");
+  },
+
   async stacks(page) {
     await page.locator("#stacks td", { hasText: HOSTILE }).first().waitFor();
     await searchesFlame(page, "nap");

@@ -29,7 +29,7 @@ pub(super) struct Folded {
 }
 
 impl Folded {
-    fn of(weighted: Weighted<'_>) -> Self {
+    pub fn of(weighted: Weighted<'_>) -> Self {
         let Weighted { title, stacks, profile, .. } = weighted;
         let names = |row| folded::Folding::default().parts(stacks, row).into_iter().map(|p| p.name);
         let lines = profile.rows.iter().map(|row| (names(row).collect(), row.value)).collect();

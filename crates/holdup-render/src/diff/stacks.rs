@@ -13,7 +13,7 @@ use super::side::Folded;
 use super::{difference, percent, signed};
 use crate::folded::{self, Part};
 use crate::style::{FAINT, STRONG};
-use crate::{FunctionsLayout, flame, json};
+use crate::{FunctionsLayout, Weighted, flame, json};
 
 /// How many stacks the text shows unless the user says otherwise.
 const DEFAULT_TOP: usize = 10;
@@ -22,6 +22,8 @@ const DEFAULT_TOP: usize = 10;
 pub struct StackChanges {
     title: String,
     is_time: bool,
+    /// What the flame graph says of its widths and colours, and its unit, unless it is of two runs.
+    legend: Option<(&'static str, &'static str)>,
     /// A folded line's fields, and its value before and after. The largest change first.
     rows: Vec<(Vec<Name>, [u64; 2])>,
 }
@@ -39,7 +41,18 @@ impl StackChanges {
         let shown = |values: [u64; 2]| [0, 1].map(|side| folded::shown(units[side], values[side]));
         let mut rows: Vec<_> = sums.into_iter().map(|(names, sums)| (names, shown(sums))).collect();
         rows.sort_by_key(|&(_, [before, after])| Reverse(before.abs_diff(after)));
-        Self { title: after.title, is_time: units.contains(&Unit::Nanoseconds), rows }
+        Self { title: after.title, is_time: units.contains(&Unit::Nanoseconds), legend: None, rows }
+    }
+
+    /// The mean of a slow request beside that of a typical one, in nanoseconds. Each has its count.
+    pub(crate) fn of_requests(typical: (Weighted<'_>, u64), slow: (Weighted<'_>, u64)) -> Self {
+        let [typical, slow] = [typical, slow].map(|(weighted, count)| {
+            let mut folded = Folded { unit: Unit::Count, ..Folded::of(weighted) };
+            folded.lines.iter_mut().for_each(|line| line.1 /= count.max(1));
+            folded
+        });
+        let legend = "Width: a slow request. Red: more than in a typical one. Blue: less.";
+        Self { legend: Some((legend, "ns")), ..Self::new(typical, slow) }
     }
 
     fn totals(&self) -> [u64; 2] {
@@ -110,6 +123,10 @@ impl StackChanges {
         ));
         if self.is_time {
             options.count_name = "us".to_owned();
+        }
+        if let Some((legend, unit)) = self.legend {
+            (options.title, options.subtitle) = (self.title.clone(), Some(legend.to_owned()));
+            options.count_name = unit.to_owned();
         }
         flame::draw(&mut options, &lines, out)
     }

@@ -6,6 +6,7 @@ mod latency;
 mod live;
 mod names;
 mod report;
+mod requests;
 mod why;
 
 use holdup_model::{Loss, Note};
@@ -18,6 +19,7 @@ pub fn words(note: &Note) -> String {
         Note::Live(note) => live::words(note),
         Note::Name(note) => names::words(note),
         Note::Report(note) => report::words(note),
+        Note::Request(note) => requests::words(note),
         Note::Why(note) => why::words(note),
     }
 }

@@ -28,6 +28,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("../../page/why.js"),
     include_str!("../../page/hangs.js"),
     include_str!("../../page/latency.js"),
+    include_str!("../../page/requests.js"),
     include_str!("../../page/main.js"),
 ];
 

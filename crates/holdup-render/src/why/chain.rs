@@ -9,7 +9,7 @@ use super::{object, title};
 use crate::style::FAINT;
 
 /// Where a chain's lines start.
-pub(super) const INDENT: usize = 8;
+pub(crate) const INDENT: usize = 8;
 const LINKS: usize = 6;
 
 /// A long chain's two ends, around the number of links that are left out.
@@ -22,14 +22,14 @@ fn ends(length: usize) -> impl Iterator<Item = Result<usize, usize>> {
         .chain((head + hidden..length).map(Ok))
 }
 
-pub(super) fn route(cause: &Cause) -> String {
+pub(crate) fn route(cause: &Cause) -> String {
     let name =
         |link: Result<usize, _>| link.map_or("...".into(), |at| cause.chain[at].comm.to_string());
     ends(cause.chain.len()).map(name).collect::<Vec<_>>().join(" -> ")
 }
 
 /// One line a thread. None where they would only repeat the title.
-pub(super) fn lines(cause: &Cause, stacks: &Stacks) -> Vec<String> {
+pub(crate) fn lines(cause: &Cause, stacks: &Stacks) -> Vec<String> {
     if cause.chain.len() == 1 && cause.end().stack == StackId::EMPTY {
         return Vec::new();
     }

@@ -59,7 +59,7 @@ struct Thread<'a> {
 }
 
 #[derive(Serialize)]
-struct Cause<'a> {
+pub(crate) struct Cause<'a> {
     ns: u64,
     kind: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -113,7 +113,7 @@ struct Link<'a> {
 }
 
 #[derive(Serialize)]
-struct Stall<'a> {
+pub(crate) struct Stall<'a> {
     ns: u64,
     start_ns: u64,
     comm: &'a str,
@@ -190,7 +190,7 @@ pub(crate) fn reason(kind: CauseKind) -> Option<&'static str> {
     }
 }
 
-fn cause<'a>(cause: &'a found::Cause, stacks: &'a Stacks) -> Cause<'a> {
+pub(crate) fn cause<'a>(cause: &'a found::Cause, stacks: &'a Stacks) -> Cause<'a> {
     let link = |(index, link): (usize, &'a found::Link)| Link {
         comm: link.comm.as_str(),
         tid: link.tid.map(|tid| tid.0),
@@ -208,7 +208,7 @@ fn cause<'a>(cause: &'a found::Cause, stacks: &'a Stacks) -> Cause<'a> {
         kind: cause.kind.name(),
         reason: reason(cause.kind),
         summary: title::of(cause, stacks),
-        detail: cause.detail.map(Detail::name),
+        detail: cause.detail_name(),
         idle: cause.idle,
         inferred: cause.inferred,
         timeouts: (cause.detail == Some(Detail::Timeout)).then_some(cause.timeouts),
@@ -235,7 +235,7 @@ fn cause<'a>(cause: &'a found::Cause, stacks: &'a Stacks) -> Cause<'a> {
     }
 }
 
-fn stall<'a>(stall: &'a found::Stall, stacks: &'a Stacks) -> Stall<'a> {
+pub(crate) fn stall<'a>(stall: &'a found::Stall, stacks: &'a Stacks) -> Stall<'a> {
     let section = |off: &'a found::IrqsOff| IrqsOff {
         ns: off.span.length().0,
         start_ns: off.span.start.0,

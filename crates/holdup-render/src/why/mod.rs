@@ -1,12 +1,12 @@
 //! The `why` report.
 
-mod chain;
+pub(crate) mod chain;
 mod hangs;
-mod json;
+pub(crate) mod json;
 mod object;
 mod place;
-mod text;
-mod title;
+pub(crate) mod text;
+pub(crate) mod title;
 
 use std::borrow::Cow;
 use std::io::{self, Write};

@@ -38,19 +38,19 @@ pub(super) fn write(
     threads(why, out)
 }
 
-pub(super) fn percent(part: Nanos, whole: Nanos) -> u64 {
+pub(crate) fn percent(part: Nanos, whole: Nanos) -> u64 {
     let (part, whole) = (u128::from(part.0), u128::from(whole.0).max(1));
     ((part * 100 + whole / 2) / whole) as u64
 }
 
-pub(super) fn share(part: Nanos, whole: Nanos) -> String {
+pub(crate) fn share(part: Nanos, whole: Nanos) -> String {
     match percent(part, whole) {
         0 if part > Nanos::ZERO => "<1%".to_owned(),
         percent => format!("{percent}%"),
     }
 }
 
-pub(super) fn count(number: usize, noun: &str) -> String {
+pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
@@ -70,7 +70,7 @@ pub(super) fn headline(why: &Why) -> String {
         Focus::Within(function) => format!("spent {total} in {}", function.escape_debug()),
         Focus::Busy => format!("worked for {total}"),
         Focus::Late => format!("woke {total} late in all, and {} at worst", why.longest),
-        Focus::All => format!("took {total}"),
+        Focus::All | Focus::Requests(_) => format!("took {total}"),
     };
     if why.query.focus == Focus::Late {
         return format!(
@@ -109,16 +109,21 @@ fn listed(why: &Why, top: Option<usize>) -> Vec<&Cause> {
         .collect()
 }
 
+/// For a cause that ends at a thread which was not traced.
+pub(crate) fn how_to_follow(cause: &Cause, stacks: &Stacks) -> Option<String> {
+    let by = &cause.by.as_ref()?.comm;
+    let pid = cause.by_pid.map_or("it".into(), |pid| pid.to_string());
+    (cause.kind == CauseKind::Outside && cause.detail.is_none() && !is_signalled(cause, stacks))
+        .then(|| format!("To see what {by} did, add {pid} to -p or trace with --follow."))
+}
+
 /// What to try next, where the answer stops short.
 fn advice(why: &Why, stacks: &Stacks) -> Option<String> {
     let others_ran =
         || why.threads.iter().any(|other| !other.is_subject && other.running > Nanos::ZERO);
     let advise = |cause: &Cause| {
         match (cause.kind, percent(cause.time, why.total() - why.idle())) {
-        (CauseKind::Outside, DETAILED..) if cause.detail.is_none() && !is_signalled(cause, stacks) => {
-            let (by, pid) = (&cause.by.as_ref()?.comm, cause.by_pid.map_or("it".into(), |pid| pid.to_string()));
-            Some(format!("To see what {by} did, add {pid} to -p or trace with --follow."))
-        }
+        (CauseKind::Outside, DETAILED..) if let Some(advice) = how_to_follow(cause, stacks) => Some(advice),
         (CauseKind::Outside | CauseKind::Unknown(Unknown::StillBlocked), 90..) if others_ran() => {
             Some("Other threads ran meanwhile. Ask about them with --busy, --thread NAME or --within FUNCTION.".into())
         }

@@ -38,6 +38,7 @@ pub fn of(cause: &Cause, stacks: &Stacks) -> String {
         }
     };
     sentence.extend(cause.runs.map(|runs| format!(", {runs} runs")));
+    sentence.extend(cause.for_other.then_some(", for another request"));
     sentence.extend(cause.inferred.then_some(" (inferred)"));
     if cause.idle { format!("Idle: {sentence}") } else { sentence }
 }

@@ -8,6 +8,7 @@ mod offwake;
 mod print;
 mod record;
 mod report;
+mod requests;
 mod trace;
 mod watch;
 mod why;
@@ -17,6 +18,7 @@ use crate::exit::Outcome;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Why(why::Args),
+    Requests(requests::Args),
     Watch(watch::Args),
     Offwake(offwake::Args),
     Trace(trace::Args),
@@ -34,6 +36,7 @@ impl Command {
         match self {
             Self::Why(args) => why::run(&args),
             Self::Watch(args) => watch::run(&args),
+            Self::Requests(args) => requests::run(&args),
             Self::Offwake(args) => offwake::run(&args),
             Self::Trace(args) => trace::run(&args),
             Self::Irqsoff(args) => irqsoff::run(&args),

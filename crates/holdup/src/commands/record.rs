@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use holdup_analysis::why::{Fired, Query};
+use holdup_analysis::why::{Fired, Focus, Query, RequestQuery};
 use holdup_model::{Nanos, Pid};
 use holdup_pipeline::live::Session;
 use holdup_pipeline::sched::{Keep, Traced, Tracing, TracingOptions};
@@ -20,6 +20,8 @@ const EXAMPLES: &str = "Examples:
   sudo holdup record -o db.holdup -p 1234 --for 30s  a running process
   sudo holdup record -o stall.holdup -p 1234 --last 10s --trigger 200ms --within handle_request
                                                      the ten seconds up to a slow request
+  sudo holdup record -o slow.holdup -p 1234 --requests --last 10s --trigger 200ms
+                                                     the same, without a function's name
   holdup report db.holdup                            read one, without root";
 
 /// Save scheduling, wakeups and samples to a file, for holdup report
@@ -33,6 +35,11 @@ pub struct Args {
     /// Also save each system call: its name, length, error and stack, but not its arguments
     #[arg(long)]
     syscalls: bool,
+
+    /// Also save what holdup report --view requests needs, and trace the target's children. With
+    /// --trigger, a stall is then a request, unless another flag says what it is
+    #[arg(long)]
+    requests: bool,
 
     #[command(flatten)]
     stop: StopArgs,
@@ -61,6 +68,11 @@ pub struct Args {
     #[arg(long, requires = "trigger", conflicts_with = "within", help_heading = "Flight recorder")]
     late: bool,
 
+    /// Only requests to these TCP ports count; 0 stands for unix sockets
+    #[arg(long, value_name = "PORT[,PORT]", value_delimiter = ',', requires_all = ["trigger", "requests"],
+        conflicts_with_all = ["thread", "within", "busy", "late"], help_heading = "Flight recorder")]
+    port: Vec<u16>,
+
     #[command(flatten)]
     target: TargetArgs,
 
@@ -79,6 +91,12 @@ impl Args {
         }
         let (thread, focus) =
             (self.thread.clone(), focus(self.within.as_ref(), self.busy, self.late));
+        let focus = match focus {
+            Focus::All if self.requests && thread.is_none() => {
+                Focus::Requests(RequestQuery { ports: self.port.clone(), slow: None })
+            }
+            focus => focus,
+        };
         Ok(Keep::Last(
             last,
             self.trigger.map(|min| Query { thread, focus, min, ..Query::default() }),
@@ -105,11 +123,16 @@ fn record(
     session: &mut Session,
 ) -> Result<Outcome> {
     let (path, outcome) = (args.output.display(), Outcome::default());
+    let waits_for_request =
+        matches!(recording.1, Keep::Last(_, Some(Query { focus: Focus::Requests(_), .. })));
     let mut options = TracingOptions {
         recording: Some(recording),
         ..args.tracing.options(session.target(), beside)
     };
     options.scheduler.syscalls = args.syscalls;
+    if args.requests {
+        options = options.with_requests();
+    }
     let mut tracing = Tracing::start(session.target(), options)?;
     session.run(&mut tracing)?;
     let Traced { recorded, loss, .. } = tracing.finish();
@@ -117,6 +140,12 @@ fn record(
 
     loss.notes.iter().map(holdup_render::notes::words).for_each(notice);
     match (recorded.stall, args.trigger) {
+        (Some(Fired { comm, tid, length, .. }), _) if waits_for_request => {
+            notice(format_args!("a request to {comm} (tid {tid}) had taken {length}"))
+        }
+        (None, _) if waits_for_request && !recorded.has_matched => notice(
+            "no request was seen, so the trigger could not fire; check the target and --port",
+        ),
         (Some(Fired { comm, tid, length, .. }), _) => {
             notice(format_args!("{comm} (tid {tid}) stalled for {length}"))
         }

@@ -1,13 +1,13 @@
 //! `holdup why`: where a thread's wall time went, and the root cause of each wait.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use holdup_analysis::sched::Span;
 use holdup_analysis::why::WhyError;
 use holdup_model::{Pid, WhyNote};
 use holdup_pipeline::live::Session;
 use holdup_pipeline::sched::{Answers, Keep, Traced, Tracing, TracingOptions};
 
-use crate::exit::{Gate, Outcome, Usage};
+use crate::exit::{Gate, Outcome};
 use crate::live::{self, StopArgs, TargetArgs, TracingArgs};
 use crate::output::{Destination, OutputArgs, Outputs};
 use crate::question::Question;
@@ -51,13 +51,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let (tracee, beside) = args.target.with_others()?;
-    let (outputs, mut recordings) = args.output.open_with_recordings()?;
-    if recordings.len() > 1 {
-        bail!(Usage("give only one .holdup file".into()));
-    }
-    live::run(tracee, args.stop.limit, |session| {
-        trace(args, &outputs, recordings.pop(), beside, session)
-    })
+    let (outputs, recording) = args.output.open_with_recording()?;
+    live::run(tracee, args.stop.limit, |session| trace(args, &outputs, recording, beside, session))
 }
 
 fn trace(

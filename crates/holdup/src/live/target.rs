@@ -39,7 +39,8 @@ impl TargetArgs {
     pub fn tracee(&self) -> Result<Option<Tracee>> {
         if !self.command.is_empty() && !self.pid.is_empty() {
             bail!(Usage(
-                "-p cannot be used with a command here; only why and record trace both".into()
+                "-p cannot be used with a command here; only why, requests and record trace both"
+                    .into()
             ));
         }
         Ok(Some(if !self.command.is_empty() {

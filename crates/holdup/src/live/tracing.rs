@@ -1,4 +1,4 @@
-//! The flags that `why` and `record` share.
+//! The flags that `why`, `requests` and `record` share.
 
 use holdup_capture::sched::SchedulerOptions;
 use holdup_capture::{EngineOptions, Target};
@@ -50,6 +50,7 @@ impl TracingArgs {
             period: 1_000_000_000u64.checked_div(frequency.into()).map(Nanos),
             follow: self.follow,
             syscalls: false,
+            requests: false,
             commands: !self.no_arguments,
         };
         TracingOptions {

@@ -14,6 +14,7 @@ mod outputs;
 mod programs;
 mod record;
 mod released;
+mod requests;
 mod rings;
 mod run;
 mod runtimes;

@@ -3,6 +3,7 @@
 mod chains;
 mod periods;
 mod properties;
+mod requests;
 mod rules;
 
 use std::collections::{HashMap, HashSet};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 use holdup_model::{
     CommandLine, Cpu, Event, EventKind, Gap, Intake, Location, Nanos, ObjectKind, Sink, Space,
-    StackId, Stacks, TaskState, Tid, Timestamp, WaitObject, WakeContext,
+    StackId, Stacks, TaskState, Tid, Timestamp, Traffic, WaitObject, WakeContext,
 };
 
 use super::{Cause, Focus, Query, Trigger, Why, WhyError};
@@ -192,6 +193,11 @@ impl Script {
             ["in", stack] => {
                 let stack = self.stack(stack);
                 self.push(ms, who, EventKind::Sample { stack, period: Nanos(MS) });
+            }
+            [verb, socket, ref at @ ..] if let Some(act) = requests::act(verb, ms, at) => {
+                let key = socket.bytes().last().unwrap().into();
+                let socket = Arc::new(WaitObject { key, ..(*object(socket)).clone() });
+                self.push(ms, who, EventKind::Traffic(Traffic { socket, port: 80, act }));
             }
             ["lost"] => self.push(ms, who, EventKind::Lost { count: 1 }),
             ["end"] => self.push(ms, who, EventKind::End),

@@ -70,7 +70,7 @@ pub fn kinds() -> Vec<(&'static str, u32)> {
         python: RECORD_PYTHON_FRAMES RECORD_PYTHON_CODE;
         sched: RECORD_SWITCH RECORD_WAKING RECORD_FORK RECORD_EXEC RECORD_SAMPLE RECORD_FOUND RECORD_RAN
             RECORD_WAIT_FILE RECORD_SOCKET_ENDS RECORD_COMMAND RECORD_WAITED_ON RECORD_RESUMED
-            RECORD_THROTTLED RECORD_TIMER_DUE;
+            RECORD_THROTTLED RECORD_TIMER_DUE RECORD_TRAFFIC;
         sched_calls: RECORD_CALL_EVENT;
         trace: RECORD_TRACEPOINT RECORD_FAULT RECORD_CALL RECORD_EXEC_ARGUMENTS RECORD_SUM;
     }
@@ -142,7 +142,8 @@ fn registers() -> Twin {
 
 fn of_scheduler() -> Vec<Twin> {
     vec![
-        twin!("wanted", sched::Wanted: events follow commands),
+        twin!("wanted", sched::Wanted: events follow commands unix_sends),
+        twin!("traffic_record", sched::Traffic: head file since bytes port act flag),
         twin!("who", sched::Who: pid tid traced takes_over comm),
         twin!("sched_head", sched::Head: header who user kernel cpu),
         twin!("switch_record", sched::Switch: head next state process_lives quiet wait),

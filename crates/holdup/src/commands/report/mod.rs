@@ -4,6 +4,7 @@ mod diff;
 mod events;
 mod functions;
 mod latency;
+mod requests;
 mod schedule;
 mod stacks;
 mod syscalls;
@@ -19,7 +20,7 @@ use crate::exit::{Gate, Outcome, Usage};
 use crate::function_table::TableArgs;
 use crate::input::{DebugArgs, InputArgs};
 use crate::output::{OutputArgs, Outputs};
-use crate::question::Question;
+use crate::question::{Question, RequestArgs};
 use view::View;
 
 const HELP: &str = "\
@@ -51,7 +52,7 @@ pub struct Args {
 
     /// Show what changed from the first FILE to the second: function tables or stacks, also as
     /// holdup's own JSON. With -o .svg, a differential flame graph
-    #[arg(long, conflicts_with_all = ["fail_over", "thread", "within", "busy", "late", "min", "folded"])]
+    #[arg(long, conflicts_with_all = ["fail_over", "thread", "within", "busy", "late", "min", "folded", "slow", "port"])]
     diff: bool,
 
     #[command(flatten)]
@@ -70,6 +71,9 @@ pub struct Args {
     question: Question,
 
     #[command(flatten)]
+    requests: RequestArgs,
+
+    #[command(flatten)]
     debug: DebugArgs,
 
     #[command(flatten)]
@@ -85,10 +89,12 @@ impl Args {
                 self.question.is_asked(),
                 "--busy, --late, --thread, --within and --min belong",
             ),
+            (View::Requests, self.requests.is_asked(), "--slow and --port belong"),
             (View::Stacks, self.stacks.is_given(), "-f, -d and -e belong"),
             (
                 View::Functions,
-                self.table.is_given() || self.table.top.is_some() && view != View::Why,
+                self.table.is_given()
+                    || self.table.top.is_some() && !matches!(view, View::Why | View::Requests),
                 "--sort, --top and the other flags of a function table belong",
             ),
         ];
@@ -114,11 +120,13 @@ pub fn run(args: &Args) -> Result<Outcome> {
         inputs.extend(Input::open_all(path, args.input.options())?);
     }
     let implied = (args.stacks.folded || args.stacks.event.is_some()).then_some(View::Stacks);
+    let implied = implied.or(args.requests.is_asked().then_some(View::Requests));
     let asked = args.view.or(implied).or(args.question.is_asked().then_some(View::Why));
     let view = asked.or_else(|| View::best_for(&inputs, |_| true)).unwrap_or(View::Events);
     args.check(view)?;
     match view {
         View::Why => why::run(args, inputs, &outputs),
+        View::Requests => requests::run(args, inputs, &outputs),
         View::Functions => functions::run(args, inputs, &outputs),
         View::Latency => latency::run(args, inputs, &outputs),
         View::Stacks => stacks::run(args, inputs, outputs),

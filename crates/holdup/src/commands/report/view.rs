@@ -16,6 +16,8 @@ pub enum View {
     Functions,
     /// Where a thread's wall time went, and the root cause of each wait
     Why,
+    /// What is different about a server's slow requests
+    Requests,
     /// Weighted stacks, with their wakers where the file has them
     Stacks,
     /// Counts and times of system calls
@@ -71,6 +73,7 @@ impl View {
             }
             Self::Functions => "record with the function_graph or the function tracer",
             Self::Why => "record the events sched:sched_switch and sched:sched_waking",
+            Self::Requests => "use holdup record --requests on a server that has clients",
             Self::Stacks => {
                 "record the events sched:sched_switch and sched:sched_waking with stacks, \
                  or samples with perf record -g"

@@ -5,6 +5,7 @@ mod event_loops;
 mod guest;
 mod postgres;
 mod proxy;
+mod requests;
 
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;

@@ -19,13 +19,13 @@ use crate::why::Server;
 /// The server refuses to run as root.
 const NOBODY: u32 = 65534;
 
-struct Postgres {
-    server: Server,
-    folder: TempDir,
+pub struct Postgres {
+    pub server: Server,
+    pub folder: TempDir,
 }
 
 impl Postgres {
-    fn start() -> Option<Self> {
+    pub fn start() -> Option<Self> {
         let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
         let programs = versions
             .map(|version| version.path().join("bin"))

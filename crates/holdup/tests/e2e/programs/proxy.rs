@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use holdup_lab::installed;
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 
 use super::{explain, free_port, leads_with, share, wait_for_port};
 use crate::record::path;
@@ -27,7 +28,25 @@ while True:
     client.close()";
 
 /// Its worker ends only if the master is asked to end it.
-struct Nginx(Server);
+pub struct Nginx(pub Server);
+
+impl Nginx {
+    /// `server` is what goes into its one server block, which listens on the port.
+    pub fn start(folder: &TempDir, server: &str, port: u16) -> Self {
+        let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|sort| format!("{sort}_temp_path {sort};"))
+            .concat();
+        let settings = format!(
+            "daemon off; pid nginx.pid; error_log stderr; events {{}}
+            http {{ access_log off; {temporary} server {{ {server} }} }}"
+        );
+        fs::write(path(folder, "nginx.conf"), settings).unwrap();
+        let flags = ["-e", "stderr", "-p", &path(folder, ""), "-c", "nginx.conf"];
+        let nginx = Self(Server(spawn(Command::new("nginx").args(flags))));
+        wait_for_port(port);
+        nginx
+    }
+}
 
 impl Drop for Nginx {
     fn drop(&mut self) {
@@ -44,24 +63,11 @@ fn a_request_through_nginx_waits_for_the_upstream_and_not_for_another_client() {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     let (upstream, upstream_port) =
         Server::start(&["/usr/bin/python3", "-c", UPSTREAM].map(String::from));
-    let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|sort| format!("{sort}_temp_path {sort};"))
-        .concat();
-    let settings = format!(
-        "daemon off; pid nginx.pid; error_log stderr; events {{}} http {{ access_log off; {temporary}
-        server {{ listen 127.0.0.1:{port}; location /slow {{ proxy_pass http://127.0.0.1:{upstream_port}; }}
-        location / {{ return 200; }} }} }}"
+    let server = format!(
+        "listen 127.0.0.1:{port}; location /slow {{ proxy_pass http://127.0.0.1:{upstream_port}; }}
+        location / {{ return 200; }}"
     );
-    fs::write(path(&folder, "nginx.conf"), settings).unwrap();
-    let nginx = Nginx(Server(spawn(Command::new("nginx").args([
-        "-e",
-        "stderr",
-        "-p",
-        &path(&folder, ""),
-        "-c",
-        "nginx.conf",
-    ]))));
-    wait_for_port(port);
+    let nginx = Nginx::start(&folder, &server, port);
 
     let is_over = AtomicBool::new(false);
     let (pids, url) =

@@ -1,0 +1,210 @@
+// When bytes come into a socket's queue. A request starts then, however long its server takes to read it.
+//
+// Nothing says whose a socket is before it is read, so all that were accepted have their time kept.
+#pragma once
+
+#include "sched.h"
+
+#define ARRIVALS (1 << 16)
+#define SOCK_STREAM 1
+#define SOCK_SEQPACKET 5
+#define S_IFSOCK 0140000
+
+// As holdup_model::Act has them.
+enum act { ACT_ACCEPTED, ACT_READ, ACT_WROTE, ACT_CLOSED, ACT_ASKED, ACT_ANSWERED, ACT_HEARD, ACT_USES_IO_URING };
+
+struct traffic_record {
+	struct sched_head head;
+	u64 file;
+	// The arrival for a read, and the start for a write.
+	u64 since;
+	u32 bytes;
+	u16 port;
+	u8 act, flag;
+};
+RECORD(RECORD_TRAFFIC, FIRST_SCHED_RECORD + 16, struct traffic_record)
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct sock___served {
+	u16 sk_type, sk_protocol;
+	u32 sk_max_ack_backlog;
+	struct sk_buff_head sk_receive_queue;
+	struct socket___owned *sk_socket;
+};
+
+struct tcp_sock___read {
+	u32 copied_seq, rcv_nxt;
+};
+
+struct unix_address___shared {
+	struct {
+		atomic_t refs;
+	} refcnt;
+};
+
+struct sk_buff {
+	char cb[48];
+};
+
+#pragma clang attribute pop
+
+// A collision costs one request its time in the queue, which user space counts.
+struct arrival {
+	u64 key, time;
+	// How much had been read of a TCP stream by then.
+	u32 read_before, unused;
+	// The inode of an upstream's socket, while a traced thread wants to know of its answer.
+	u64 awaited;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct arrival);
+} arrivals SEC(".maps");
+
+// The first members of every kernel's sockets.
+struct connection {
+	u64 addresses;
+	u32 hash;
+	u16 peer_port, own_port, family;
+	u8 state;
+};
+
+enum side { NO_CONNECTION, ACCEPTED, OUTBOUND };
+
+// A connection has its listener's backlog, or its path.
+INLINE enum side side_of(u64 sock_at, struct connection *connection)
+{
+	struct sock___served *sock = (void *)sock_at;
+	if (bpf_probe_read_kernel(connection, sizeof(*connection), sock) || connection->state == TCP_LISTEN)
+		return NO_CONNECTION;
+	if (connection->family == AF_INET || connection->family == AF_INET6) {
+		if (BPF_CORE_READ(sock, sk_protocol) != IPPROTO_TCP)
+			return NO_CONNECTION;
+		return BPF_CORE_READ(sock, sk_max_ack_backlog) ? ACCEPTED : OUTBOUND;
+	}
+	u16 type = BPF_CORE_READ(sock, sk_type);
+	if (connection->family != AF_UNIX || !bpf_core_type_exists(struct unix_sock) || (type != SOCK_STREAM && type != SOCK_SEQPACKET))
+		return NO_CONNECTION;
+	connection->peer_port = connection->own_port = 0;
+	struct unix_address___shared *address = (void *)BPF_CORE_READ((struct unix_sock *)sock_at, addr);
+	return address && BPF_CORE_READ(address, refcnt.refs.counter) > 1 ? ACCEPTED : OUTBOUND;
+}
+
+// The kernel reuses a socket's address at once, but not with the same ports.
+INLINE u64 arrival_key(u64 sock, struct connection *connection)
+{
+	return mix(sock, (u64)connection->peer_port << 16 | connection->own_port);
+}
+
+INLINE struct arrival *arrival_at(u64 key)
+{
+	u32 index = key % ARRIVALS;
+	return bpf_map_lookup_elem(&arrivals, &index);
+}
+
+// 0 unless the file is a socket.
+INLINE u64 sock_of_file(struct file *file)
+{
+	if ((BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT) != S_IFSOCK)
+		return 0;
+	struct socket *socket = BPF_CORE_READ(file, private_data);
+	return (u64)BPF_CORE_READ(socket, sk);
+}
+
+// `details` holds the port, the act and the flag.
+GLOBAL int send_traffic(u64 file, u64 since, u32 bytes, u32 details)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_state *state = followed_running(task);
+	struct shared *shared = tracing();
+	if (!shared)
+		return 0;
+	if (!file) {
+		count_lost_event(shared);
+		return 0;
+	}
+	struct traffic_record *record = reserve(shared, RECORD_TRAFFIC, sizeof(*record), 0, 0);
+	if (!record)
+		return 0;
+	identify(&record->head.who, task, state);
+	record->file = file;
+	record->since = since;
+	record->bytes = bytes;
+	record->port = details;
+	record->act = details >> 16;
+	record->flag = details >> 24;
+	submit(shared, record);
+	return 0;
+}
+
+#define DETAILS(act, port, flag) ((u32)(flag) << 24 | (act) << 16 | (port))
+
+// Loopback traffic arrives in its sender's call. Any other lands on a bystander.
+GLOBAL int is_sent_by_current(u32 peer_port, u32 own_port)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct pt_regs *regs = user_registers(task);
+	struct connection ends;
+	if (!task->mm || traffic_of(call_number(regs)) != SENDS)
+		return false;
+	u64 sock = sock_of_file((void *)file_of_descriptor(task, call_argument(regs, 0)));
+	return sock && side_of(sock, &ends) == ACCEPTED && ends.own_port == __builtin_bswap16(peer_port) &&
+	       ends.peer_port == __builtin_bswap16(own_port);
+}
+
+// The bytes are in a unix socket's queue already if `queued` is 1.
+GLOBAL int note_arrival(u64 sock_at, u32 queued)
+{
+	struct sock___served *sock = (void *)sock_at;
+	struct connection connection;
+	enum side side = side_of(sock_at, &connection);
+	u64 key = arrival_key(sock_at, &connection);
+	struct arrival *arrival = side == NO_CONNECTION ? NULL : arrival_at(key);
+	if (!arrival)
+		return 0;
+	bool is_unix = connection.family == AF_UNIX;
+	if (side == ACCEPTED) {
+		u32 read = is_unix ? 0 : BPF_CORE_READ((struct tcp_sock___read *)sock, copied_seq);
+		bool is_first = is_unix ? BPF_CORE_READ(sock, sk_receive_queue.qlen) == queued :
+					  arrival->key != key || arrival->read_before != read;
+		if (is_first)
+			*arrival = (struct arrival){ key, bpf_ktime_get_ns(), read };
+	} else if (arrival->key == key && arrival->awaited) {
+		struct file *file = BPF_CORE_READ(sock, sk_socket, file);
+		bool is_awaited = arrival->awaited == BPF_CORE_READ(file, f_inode, i_ino);
+		arrival->awaited = 0;
+		if (is_awaited)
+			send_traffic(id_of_file(0, (u64)file), 0, 0,
+				     DETAILS(ACT_ANSWERED, 0, is_unix || is_sent_by_current(connection.peer_port, connection.own_port)));
+	}
+	return 0;
+}
+
+// Linux 6.3 brought it, for sockets of every family.
+HOOK("tp_btf/sk_data_ready", requests_data_ready, u64 *ctx)
+{
+	return tracing() ? note_arrival(number_from((void *)ctx[0]), 1) : 0;
+}
+
+HOOK("tp_btf/tcp_probe", requests_tcp_probe, u64 *ctx)
+{
+	struct tcp_sock___read *sock = (void *)ctx[0];
+	// The packet's first and last sequence numbers.
+	u32 range[2];
+	bpf_core_read(range, sizeof(range), &((struct sk_buff *)ctx[1])->cb);
+	bool has_news = range[0] != range[1] && (s32)(range[1] - BPF_CORE_READ(sock, rcv_nxt)) > 0;
+	return has_news && tracing() ? note_arrival(number_from(sock), 1) : 0;
+}
+
+// Before that kernel, a unix socket's bytes are seen as their sender's call begins.
+GLOBAL int note_unix_send(u32 fd)
+{
+	u64 sock = sock_of_file((void *)file_of_descriptor(bpf_get_current_task_btf(), fd));
+	if (sock && bpf_core_type_exists(struct unix_sock) && BPF_CORE_READ((struct sock_common *)sock, skc_family) == AF_UNIX)
+		note_arrival((u64)BPF_CORE_READ((struct unix_sock *)sock, peer), 0);
+	return 0;
+}

@@ -1,0 +1,31 @@
+//! The records of `bpf/requests.h` as events.
+
+use holdup_model::{Act, EventKind, Tid, Timestamp, Traffic};
+
+use super::decode::Decoder;
+use super::wire;
+
+impl Decoder {
+    /// `None` if the record cannot be decoded, or its socket's description was lost.
+    pub(super) fn traffic(&mut self, record: &wire::Traffic) -> Option<()> {
+        let since = self.relative(Timestamp(record.since));
+        let act = match record.act {
+            0 => Act::Accepted,
+            1 => Act::Read { arrived: (record.since != 0).then_some(since) },
+            2 => Act::Wrote { began: since, bytes: record.bytes, was_preempted: record.flag != 0 },
+            3 => Act::Closed,
+            4 => Act::Asked,
+            5 => Act::Answered,
+            6 => Act::Heard,
+            7 => Act::UsesIoUring,
+            _ => return None,
+        };
+        let traffic = Traffic { socket: self.files.get(record.file)?, port: record.port, act };
+        if act == Act::Answered && record.flag == 0 {
+            self.push(Tid::IDLE, EventKind::Traffic(traffic));
+        } else {
+            self.push_of(&record.head.who, EventKind::Traffic(traffic));
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,173 @@
+// A server with a cost that every request pays and a rare one, and a client of it in another process.
+//
+//   served loop|pool tcp|unix   Two connections. A rare request holds up the other's, which waits in the queue.
+//   served calls tcp|unix       Each pair of system calls in turn. The reply ends only with its second part.
+//   served pipelined tcp        The client sends again before the reply.
+//   served mute tcp             The last request gets no reply.
+//   served ring tcp             The server also enters an io_uring.
+#include "plant.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+
+#define ROUNDS 40
+#define RARE_MS 400
+#define WAYS 5
+
+static const char *mode;
+static int jobs[2];
+
+static int is(const char *wanted)
+{
+	return !strcmp(mode, wanted);
+}
+
+FRAME void common_cost(void)
+{
+	sleep_ms(8);
+	NO_TAIL_CALL();
+}
+
+FRAME void rare_cost(void)
+{
+	sleep_ms(RARE_MS);
+	NO_TAIL_CALL();
+}
+
+FRAME void handle(int fd, char request)
+{
+	common_cost();
+	if (request == 'R')
+		rare_cost();
+	if (request != 'M')
+		CHECK(write(fd, "!", 1) == 1);
+}
+
+static void *worker(void *unused)
+{
+	for (int job[2]; read(jobs[0], job, sizeof job) == sizeof job;)
+		handle(job[0], job[1]);
+	return NULL;
+}
+
+static void serve_in_a_loop(int listener)
+{
+	int epoll = epoll_create1(0), open = 2;
+	for (int i = 0; i < open; i++) {
+		struct epoll_event event = { EPOLLIN, { .fd = accept(listener, NULL, NULL) } };
+		CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, event.data.fd, &event) == 0);
+	}
+	pthread_t thread;
+	CHECK(!is("pool") || (pipe(jobs) == 0 && pthread_create(&thread, NULL, worker, NULL) == 0));
+	if (is("ring"))
+		syscall(SYS_io_uring_enter, -1, 0, 0, 0, NULL, 0);
+	for (struct epoll_event event; open && epoll_wait(epoll, &event, 1, -1) == 1;) {
+		char request;
+		if (read(event.data.fd, &request, 1) != 1)
+			open -= close(event.data.fd) == 0;
+		else if (is("pool"))
+			CHECK(write(jobs[1], (int[]){ event.data.fd, request }, 2 * sizeof(int)) > 0);
+		else
+			handle(event.data.fd, request);
+	}
+}
+
+static void serve_with_every_call(int listener)
+{
+	int fd = accept(listener, NULL, NULL), file = memfd_create("reply", 0), through[2];
+	char byte;
+	struct iovec part = { &byte, 1 };
+	struct mmsghdr message = { { .msg_iov = &part, .msg_iovlen = 1 } };
+	CHECK(write(file, "!", 1) == 1 && pipe(through) == 0);
+	for (int round = 0; round < ROUNDS; round++) {
+		int way = round % WAYS;
+		CHECK((way == 0 ? readv(fd, &part, 1) : way == 1 ? recvmsg(fd, &message.msg_hdr, 0) :
+		       way == 2 ? recvmmsg(fd, &message, 1, 0, NULL) : way == 3 ? recv(fd, &byte, 1, 0) :
+				  splice(fd, NULL, through[1], NULL, 1, 0)) == 1);
+		CHECK(write(fd, "!", 1) == 1);
+		common_cost();
+		CHECK((way == 0 ? writev(fd, &part, 1) : way == 1 ? sendmsg(fd, &message.msg_hdr, 0) :
+		       way == 2 ? sendmmsg(fd, &message, 1, 0) : way == 3 ? sendfile(fd, file, &(off_t){ 0 }, 1) :
+				  splice(through[0], NULL, fd, NULL, 1, 0)) == 1);
+	}
+}
+
+static uint64_t ask(int fd, char request)
+{
+	uint64_t now = now_ns();
+	CHECK(write(fd, &request, 1) == 1);
+	return now;
+}
+
+static void hear(int fd)
+{
+	CHECK(read(fd, &(char){ 0 }, 1) == 1);
+}
+
+static void be_a_client(struct sockaddr *address, socklen_t size)
+{
+	int fds[2];
+	for (int i = 0; i < (is("calls") ? 1 : 2); i++) {
+		CHECK(connect(fds[i] = socket(address->sa_family, SOCK_STREAM, 0), address, size) == 0);
+		setsockopt(fds[i], IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	}
+	for (int round = 0; round < ROUNDS; round++) {
+		int is_rare = round == ROUNDS / 2 && (is("loop") || is("pool"));
+		uint64_t asked = ask(fds[0], is_rare ? 'R' : 'c');
+		if (is_rare) {
+			sleep_ms(RARE_MS / 4);
+			uint64_t queued = ask(fds[1], 'c');
+			hear(fds[0]);
+			truth("rare", now_ns() - asked);
+			hear(fds[1]);
+			truth("queued", now_ns() - queued);
+			continue;
+		}
+		if (is("pipelined"))
+			ask(fds[0], 'c');
+		hear(fds[0]);
+		if (is("pipelined") || is("calls"))
+			hear(fds[0]);
+	}
+	truth("requests", ROUNDS + (is("loop") || is("pool")));
+	if (is("mute")) {
+		ask(fds[1], 'M');
+		CHECK(write(1, "\n", 1) == 1);
+		hear(fds[1]);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	CHECK(argc == 3);
+	mode = argv[1];
+	struct sockaddr_in tcp = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+	struct sockaddr_un local = { AF_UNIX };
+	int is_unix = !strcmp(argv[2], "unix");
+	socklen_t size = is_unix ? 3 + sprintf(local.sun_path + 1, "served-%d", getpid()) : sizeof tcp;
+	struct sockaddr *address = is_unix ? (struct sockaddr *)&local : (struct sockaddr *)&tcp;
+	int listener = socket(address->sa_family, SOCK_STREAM, 0);
+	setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	CHECK(bind(listener, address, size) == 0 && listen(listener, 8) == 0 && getsockname(listener, address, &size) == 0);
+	truth("port", ntohs(tcp.sin_port));
+	if (fork() == 0) {
+		be_a_client(address, size);
+		return 0;
+	}
+	if (is("calls"))
+		serve_with_every_call(listener);
+	else
+		serve_in_a_loop(listener);
+	int status;
+	CHECK(wait(&status) > 0 && status == 0);
+}
