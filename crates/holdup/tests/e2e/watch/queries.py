@@ -11,7 +11,7 @@ import json
 import re
 import sys
 import time
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from pathlib import Path
 
 PAGE = Path(__file__).parents[5] / "docs/fleet.md"
@@ -37,7 +37,7 @@ def views(engine, folder):
 
 
 def queries(deploy):
-    moment = datetime.fromtimestamp(float(deploy), timezone.utc).strftime("%Y-%m-%d %H:%M:%S.%f")
+    moment = datetime.fromtimestamp(float(deploy), UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
     return {name: block(title).replace(DEPLOY, moment) for name, title in QUERIES.items()}
 
 
@@ -127,7 +127,7 @@ def simulate(seed, folder, hosts):
                       WHEN 'plant_sleep' THEN minute >= TIMESTAMPTZ '{DEPLOY}' ELSE true END
             ) TO '{day}/day.parquet' (COMPRESSION zstd)""").fetchall()
         count += written
-    noon = datetime.fromisoformat(DEPLOY).replace(tzinfo=timezone.utc).timestamp()
+    noon = datetime.fromisoformat(DEPLOY).replace(tzinfo=UTC).timestamp()
     size = sum(path.stat().st_size for path in Path(folder).rglob("*.parquet"))
     return {"planted": planted, "deploy": noon, "rows": count, "bytes": size}
 
