@@ -38,29 +38,48 @@ fn serve(command: impl FnOnce(u16) -> Command) -> Result<(Background, u16)> {
     Ok((server, port))
 }
 
-pub fn redis(bench: &Bench) -> Result<()> {
-    let (server, port) = serve(|port| {
+fn start_redis(bench: &Bench) -> Result<(Background, u16)> {
+    serve(|port| {
         let mut redis = pinned(&format!("redis-server --bind 127.0.0.1 --port {port}"));
         redis.args(["--save", ""]).current_dir(bench.file(""));
         redis
-    })?;
-    let load = || {
-        let table = read(&mut pinned(&format!(
-            "redis-benchmark -h 127.0.0.1 -p {port} -t get -n 30000 -c 1 --csv"
-        )))?;
-        let rate = table
-            .lines()
-            .last()
-            .and_then(|row| row.split(',').nth(1)?.trim_matches('"').parse::<f64>().ok());
-        Ok(1e6 / rate.context("redis-benchmark printed no rate")?)
-    };
+    })
+}
+
+/// In microseconds a request.
+fn load_redis(port: u16, requests: u32, clients: u32) -> Result<f64> {
+    let flags = format!("-h 127.0.0.1 -p {port} -t get -n {requests} -c {clients} --csv");
+    let table = read(&mut pinned(&format!("redis-benchmark {flags}")))?;
+    let rate = table
+        .lines()
+        .last()
+        .and_then(|row| row.split(',').nth(1)?.trim_matches('"').parse::<f64>().ok());
+    Ok(1e6 / rate.context("redis-benchmark printed no rate")?)
+}
+
+/// Memory must be the same for both lengths.
+pub fn many_requests(bench: &Bench) -> Result<()> {
+    let (server, port) = start_redis(bench)?;
+    let cases = [("Half a million requests from 20 clients", 500_000), ("Two million", 2_000_000)];
+    cases.into_iter().try_for_each(|(title, requests)| {
+        let tracers = [holdup(bench, "why"), holdup(bench, "requests")];
+        let load = || load_redis(port, requests, 20);
+        compare(bench, [title, "us a request"], server.0.id(), &tracers, &load)
+    })
+}
+
+pub fn redis(bench: &Bench) -> Result<()> {
+    let (server, port) = start_redis(bench)?;
+    let load = || load_redis(port, 30_000, 1);
     let perf_trace = |pid| perf(&format!("trace -m 512M --call-graph dwarf -o /dev/null -p {pid}"));
-    let tracers: [(String, Tracer<'_>); 4] = [
+    let mut tracers: Vec<(String, Tracer<'_>)> = vec![
         ("offcputime -p".into(), Box::new(offcputime)),
         holdup(bench, "offwake"),
         holdup(bench, "why"),
         holdup(bench, "record -o redis.holdup"),
     ];
+    // The other build may lack the command.
+    tracers.extend(bench.against.is_none().then(|| holdup(bench, "requests")));
     let calls: [(String, Tracer<'_>); 2] = [
         ("perf trace --call-graph dwarf".into(), Box::new(perf_trace)),
         holdup(bench, "trace --call-graph dwarf -o /dev/null"),

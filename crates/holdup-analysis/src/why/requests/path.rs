@@ -58,7 +58,7 @@ pub(super) fn walk(
     for (time, step) in schedule.moves(thread, life.start) {
         if time <= life.start {
             last = Some(step);
-        } else if !path.is_own(step) && time < life.end {
+        } else if !path.is_own(step) && time <= life.end {
             others.push((time, step));
         } else {
             let end = time.min(life.end);

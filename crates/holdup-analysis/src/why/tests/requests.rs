@@ -96,11 +96,11 @@ fn a_request_that_the_loop_has_put_aside_does_not_wait_for_the_others() {
         "2 a takes <1; 2 a blocks loop/_ep_poll <2; 10 z wakes a; 10 a takes <2; 30 a answers <2";
     let by_timer =
         format!("{aside}; 30 a blocks loop/_ep_poll; 52 z interrupted a; 52 a answers <1");
-    assert_eq!(explain("a", &by_timer), ["50 timer a loop/_ep_poll"]);
+    assert_eq!(explain("a", &by_timer), ["50 timer a loop/ep_poll"]);
     let by_client = format!(
         "{aside}; 30 a blocks loop/_ep_poll <2; 52 z wakes a; 52 a answers <1; 53 a takes <2"
     );
-    assert_eq!(explain("a", &by_client), ["50 unknown a loop/_ep_poll"]);
+    assert_eq!(explain("a", &by_client), ["50 unknown a loop/ep_poll"]);
 }
 
 #[test]
