@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use holdup_model::{
-    Blocker, CommandLine, Connection, Cpu, EndedCall, Event, EventKind, Evidence, Examined,
+    Act, Blocker, CommandLine, Connection, Cpu, EndedCall, Event, EventKind, Evidence, Examined,
     FileNote, Gap, Holders, Intake, Location, LocationId, Loss, Module, Nanos, ObjectKind, Pid,
-    Space, StackId, Stacks, Symbol, TaskState, Tid, Timestamp, WaitObject, WakeContext,
+    Space, StackId, Stacks, Symbol, TaskState, Tid, Timestamp, Traffic, WaitObject, WakeContext,
 };
 use proptest::prelude::*;
 
@@ -35,6 +35,13 @@ fn event(time: u64, tid: u32, kind: EventKind) -> Event {
 fn one_of_each() -> Vec<Event> {
     let stack = StackId(3);
     let object = |kind, name: &str| Arc::new(WaitObject { kind, key: u64::MAX, name: name.into() });
+    let traffic = |act| {
+        EventKind::Traffic(Traffic {
+            socket: object(ObjectKind::Client, "@a"),
+            port: u16::MAX,
+            act,
+        })
+    };
     let kinds = [
         EventKind::Begin { subject: Some(Tid(5)) },
         EventKind::Named { pid: Some(Pid(0)), comm: "a\n</script>".into() },
@@ -44,6 +51,10 @@ fn one_of_each() -> Vec<Event> {
             object: Some(object(ObjectKind::Lock, "m")),
         },
         EventKind::WaitedOn { object: object(ObjectKind::Socket, "[::1]:80") },
+        traffic(Act::Read { arrived: None }),
+        traffic(Act::Read { arrived: Some(Timestamp(7)) }),
+        traffic(Act::Wrote { began: Timestamp(7), bytes: u32::MAX, was_preempted: true }),
+        traffic(Act::UsesIoUring),
         EventKind::Resumed { since: Timestamp(7) },
         EventKind::Command(CommandLine { text: "cc -c a.c".into(), cut: true }),
         EventKind::Switch {

@@ -58,7 +58,10 @@ fn every_version_agrees_with_its_own_traceback() {
             let traceback: Value = serde_json::from_str(&line).unwrap();
             let report =
                 holdup(&["offwake", "--json", "--for", "150ms", "-p", &server.pid()]).ok().json();
-            let stacks = list(&report, "stacks").iter().map(|it| &it["stack"]);
+            let rows = list(&report, "stacks");
+            let whole = sum(rows.iter().filter(|it| is_whole(&it["stack"])), "value");
+            assert!(whole * 100 >= sum(rows, "value") * 99, "{python} {nap}: {report}");
+            let stacks = rows.iter().map(|it| &it["stack"]);
             let stacks: Vec<_> = stacks.filter(|it| passes_through(it, &["休む"])).collect();
             assert!(!stacks.is_empty(), "{python} {nap}: {report}");
             for stack in stacks {

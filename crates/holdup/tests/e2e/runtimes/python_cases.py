@@ -112,7 +112,7 @@ def churn():
     for number in range(300):
         names = {"time": time}
         source = f"def made_{number:03}():\n time.sleep(0.001)"
-        exec(compile(source, f"<{number:03}>", "exec"), names)
+        exec(compile(source, f"<{number:03}>", "exec"), names)  # noqa: S102
         for _ in range(3):
             names[f"made_{number:03}"]()
         names.clear()
