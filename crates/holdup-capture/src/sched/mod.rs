@@ -107,14 +107,14 @@ impl Scheduler {
     }
 
     /// Whether the kernel takes the hooks. They trace nothing.
-    pub fn probe() -> Result<(), CaptureError> {
+    pub fn probe(requests: bool) -> Result<(), CaptureError> {
         let period = Some(Nanos::from_millis(1_000));
         let options = SchedulerOptions {
             engine: EngineOptions::default(),
             period,
             follow: true,
             syscalls: false,
-            requests: false,
+            requests,
             commands: true,
         };
         Self::start(&Target::Threads(Vec::new()), &[], options).map(drop)

@@ -26,7 +26,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let stacks =
         |command, probe| diagnose(command, requirements::bpf(), requirements::names(), probe);
     let diagnoses = vec![
-        stacks("why, record", Scheduler::probe as fn() -> _),
+        stacks("why, record", (|| Scheduler::probe(false)) as fn() -> _),
+        stacks("requests", || Scheduler::probe(true)),
         stacks("offwake", Offwake::probe),
         stacks("trace", Trace::probe),
         diagnose("irqsoff (timer)", requirements::bpf(), Vec::new(), Timer::probe),
