@@ -3,6 +3,7 @@
 //   served loop|pool tcp|unix   Two connections. A rare request holds up the other's, which waits in the queue.
 //   served calls tcp|unix       Each pair of system calls in turn. The reply ends only with its second part.
 //   served pipelined tcp        The client sends again before the reply.
+//   served crossing tcp         The client sends again after the write, but before it has all of the reply.
 //   served mute tcp             The last request gets no reply.
 //   served ring tcp             The server also enters an io_uring.
 #include "plant.h"
@@ -23,6 +24,8 @@
 #define ROUNDS 40
 #define RARE_MS 400
 #define WAYS 5
+// More than the client's buffer holds, and less than the server's.
+#define LONG_REPLY 32768
 
 static const char *mode;
 static int jobs[2];
@@ -49,8 +52,9 @@ FRAME void handle(int fd, char request)
 	common_cost();
 	if (request == 'R')
 		rare_cost();
+	static char reply[LONG_REPLY];
 	if (request != 'M')
-		CHECK(write(fd, "!", 1) == 1);
+		CHECK(write(fd, reply, is("crossing") ? LONG_REPLY : 1) > 0);
 }
 
 static void *worker(void *unused)
@@ -114,13 +118,30 @@ static void hear(int fd)
 	CHECK(read(fd, &(char){ 0 }, 1) == 1);
 }
 
+static void cross_replies(int fd)
+{
+	static char reply[LONG_REPLY];
+	ask(fd, 'c');
+	for (int round = 0; round < ROUNDS / 4; round++) {
+		hear(fd);
+		sleep_ms(2);
+		if (round + 1 < ROUNDS / 4)
+			ask(fd, 'c');
+		CHECK(recv(fd, reply, LONG_REPLY - 1, MSG_WAITALL) == LONG_REPLY - 1);
+	}
+}
+
 static void be_a_client(struct sockaddr *address, socklen_t size)
 {
 	int fds[2];
 	for (int i = 0; i < (is("calls") ? 1 : 2); i++) {
-		CHECK(connect(fds[i] = socket(address->sa_family, SOCK_STREAM, 0), address, size) == 0);
+		fds[i] = socket(address->sa_family, SOCK_STREAM, 0);
+		setsockopt(fds[i], SOL_SOCKET, SO_RCVBUF, &(int){ LONG_REPLY / 8 }, sizeof(int));
+		CHECK(connect(fds[i], address, size) == 0);
 		setsockopt(fds[i], IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 	}
+	if (is("crossing"))
+		return cross_replies(fds[0]);
 	for (int round = 0; round < ROUNDS; round++) {
 		int is_rare = round == ROUNDS / 2 && (is("loop") || is("pool"));
 		uint64_t asked = ask(fds[0], is_rare ? 'R' : 'c');
@@ -158,6 +179,7 @@ int main(int argc, char **argv)
 	struct sockaddr *address = is_unix ? (struct sockaddr *)&local : (struct sockaddr *)&tcp;
 	int listener = socket(address->sa_family, SOCK_STREAM, 0);
 	setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	setsockopt(listener, SOL_SOCKET, SO_SNDBUF, &(int){ 4 * LONG_REPLY }, sizeof(int));
 	CHECK(bind(listener, address, size) == 0 && listen(listener, 8) == 0 && getsockname(listener, address, &size) == 0);
 	truth("port", ntohs(tcp.sin_port));
 	if (fork() == 0) {

@@ -34,7 +34,11 @@ struct sock___served {
 };
 
 struct tcp_sock___read {
-	u32 copied_seq, rcv_nxt;
+	u32 copied_seq, rcv_nxt, snd_una, write_seq;
+};
+
+struct tcp_skb_cb {
+	u32 seq, end_seq, ack_seq;
 };
 
 struct unix_address___shared {
@@ -53,7 +57,9 @@ struct sk_buff {
 struct arrival {
 	u64 key, time;
 	// How much had been read of a TCP stream by then.
-	u32 read_before, unused;
+	u32 read_before;
+	// The client sent them before it had all that the server has written.
+	u32 is_crossing;
 	// The inode of an upstream's socket, while a traced thread wants to know of its answer.
 	u64 awaited;
 };
@@ -156,8 +162,8 @@ GLOBAL int is_sent_by_current(u32 peer_port, u32 own_port)
 	       ends.peer_port == __builtin_bswap16(own_port);
 }
 
-// The bytes are in a unix socket's queue already if `queued` is 1.
-GLOBAL int note_arrival(u64 sock_at, u32 queued)
+// The bytes are in a unix socket's queue already if `queued` is 1. For TCP, they acknowledge up to `acknowledged`.
+GLOBAL int note_arrival(u64 sock_at, u32 queued, u32 acknowledged)
 {
 	struct sock___served *sock = (void *)sock_at;
 	struct connection connection;
@@ -171,8 +177,9 @@ GLOBAL int note_arrival(u64 sock_at, u32 queued)
 		u32 read = is_unix ? 0 : BPF_CORE_READ((struct tcp_sock___read *)sock, copied_seq);
 		bool is_first = is_unix ? BPF_CORE_READ(sock, sk_receive_queue.qlen) == queued :
 					  arrival->key != key || arrival->read_before != read;
+		bool is_crossing = !is_unix && acknowledged != BPF_CORE_READ((struct tcp_sock___read *)sock, write_seq);
 		if (is_first)
-			*arrival = (struct arrival){ key, bpf_ktime_get_ns(), read };
+			*arrival = (struct arrival){ key, bpf_ktime_get_ns(), read, is_crossing };
 	} else if (arrival->key == key && arrival->awaited) {
 		struct file *file = BPF_CORE_READ(sock, sk_socket, file);
 		bool is_awaited = arrival->awaited == BPF_CORE_READ(file, f_inode, i_ino);
@@ -187,17 +194,17 @@ GLOBAL int note_arrival(u64 sock_at, u32 queued)
 // Linux 6.3 brought it, for sockets of every family.
 HOOK("tp_btf/sk_data_ready", requests_data_ready, u64 *ctx)
 {
-	return tracing() ? note_arrival(number_from((void *)ctx[0]), 1) : 0;
+	struct tcp_sock___read *sock = (void *)ctx[0];
+	return tracing() ? note_arrival(number_from(sock), 1, BPF_CORE_READ(sock, snd_una)) : 0;
 }
 
 HOOK("tp_btf/tcp_probe", requests_tcp_probe, u64 *ctx)
 {
 	struct tcp_sock___read *sock = (void *)ctx[0];
-	// The packet's first and last sequence numbers.
-	u32 range[2];
-	bpf_core_read(range, sizeof(range), &((struct sk_buff *)ctx[1])->cb);
-	bool has_news = range[0] != range[1] && (s32)(range[1] - BPF_CORE_READ(sock, rcv_nxt)) > 0;
-	return has_news && tracing() ? note_arrival(number_from(sock), 1) : 0;
+	struct tcp_skb_cb *packet = (void *)number_from((void *)ctx[1]) + bpf_core_field_offset(struct sk_buff, cb);
+	u32 end = BPF_CORE_READ(packet, end_seq);
+	bool has_news = end != BPF_CORE_READ(packet, seq) && (s32)(end - BPF_CORE_READ(sock, rcv_nxt)) > 0;
+	return has_news && tracing() ? note_arrival(number_from(sock), 1, BPF_CORE_READ(packet, ack_seq)) : 0;
 }
 
 // Before that kernel, a unix socket's bytes are seen as their sender's call begins.
@@ -205,6 +212,6 @@ GLOBAL int note_unix_send(u32 fd)
 {
 	u64 sock = sock_of_file((void *)file_of_descriptor(bpf_get_current_task_btf(), fd));
 	if (sock && bpf_core_type_exists(struct unix_sock) && BPF_CORE_READ((struct sock_common *)sock, skc_family) == AF_UNIX)
-		note_arrival((u64)BPF_CORE_READ((struct unix_sock *)sock, peer), 0);
+		note_arrival((u64)BPF_CORE_READ((struct unix_sock *)sock, peer), 0, 0);
 	return 0;
 }

@@ -55,7 +55,7 @@ GLOBAL int use_socket(struct request_state *own, u32 fd, enum socket_call call, 
 		own->serves = true;
 		since = arrival->key == key ? arrival->time : 0;
 	}
-	return send_traffic(id_of_file(0, (u64)file), since, 0, DETAILS(act, connection.own_port, 0));
+	return send_traffic(id_of_file(0, (u64)file), since, 0, DETAILS(act, connection.own_port, since && arrival->is_crossing));
 }
 
 // For every system call of every thread, so it returns early.

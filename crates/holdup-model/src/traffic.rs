@@ -18,8 +18,10 @@ pub struct Traffic {
 pub enum Act {
     Accepted,
     /// With the time at which the first of the bytes came into the socket's queue, if that was seen.
+    /// They are crossing if the client sent them before all that was written had reached it.
     Read {
         arrived: Option<Timestamp>,
+        is_crossing: bool,
     },
     /// A write that was preempted, as by the client that it woke, had done its work by then.
     Wrote {

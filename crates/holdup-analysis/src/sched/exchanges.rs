@@ -186,7 +186,7 @@ impl<W: Copy> Exchanges<W> {
             connection.spoil(Flaw::Incomplete);
         }
         match traffic.act {
-            Act::Read { arrived } => {
+            Act::Read { arrived, is_crossing } => {
                 self.last_read.insert(tid, key);
                 connection.is_closed = false;
                 if connection.open.as_ref().is_some_and(|open| open.reply.is_none()) {
@@ -194,7 +194,7 @@ impl<W: Copy> Exchanges<W> {
                 }
                 let start = arrived.unwrap_or(now).min(now);
                 // A TLS client sends its request without waiting for the server's tickets.
-                let overlaps = Some(start) < connection.last_write_began
+                let overlaps = (is_crossing || Some(start) < connection.last_write_began)
                     && !(connection.is_new && connection.exchanges < FIRST_EXCHANGES);
                 if overlaps {
                     connection.spoil(Flaw::Overlaps);

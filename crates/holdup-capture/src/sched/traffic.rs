@@ -11,7 +11,10 @@ impl Decoder {
         let since = self.relative(Timestamp(record.since));
         let act = match record.act {
             0 => Act::Accepted,
-            1 => Act::Read { arrived: (record.since != 0).then_some(since) },
+            1 => Act::Read {
+                arrived: (record.since != 0).then_some(since),
+                is_crossing: record.flag != 0,
+            },
             2 => Act::Wrote { began: since, bytes: record.bytes, was_preempted: record.flag != 0 },
             3 => Act::Closed,
             4 => Act::Asked,

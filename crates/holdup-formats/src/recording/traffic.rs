@@ -9,7 +9,9 @@ impl Encoder {
         let to = self.object(Some(&traffic.socket)).number(traffic.port);
         match traffic.act {
             Act::Accepted => to.number(0u8),
-            Act::Read { arrived } => to.number(1u8).maybe(arrived.map(|time| (now - time).0)),
+            Act::Read { arrived, is_crossing } => {
+                to.number(1u8).maybe(arrived.map(|time| (now - time).0)).number(is_crossing)
+            }
             Act::Wrote { began, bytes, was_preempted } => {
                 to.number(2u8).number((now - began).0).number(bytes).number(was_preempted)
             }
@@ -28,7 +30,10 @@ impl Decoder<'_> {
         let port = self.small()?.try_into().map_err(|_| "a port is too large")?;
         let act = match self.small()? {
             0 => Act::Accepted,
-            1 => Act::Read { arrived: self.number()?.checked_sub(1).map(|ago| now - Nanos(ago)) },
+            1 => Act::Read {
+                arrived: self.number()?.checked_sub(1).map(|ago| now - Nanos(ago)),
+                is_crossing: self.number()? != 0,
+            },
             2 => Act::Wrote {
                 began: now - Nanos(self.number()?),
                 bytes: self.small()?,

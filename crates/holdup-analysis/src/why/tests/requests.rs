@@ -13,7 +13,9 @@ pub fn act(verb: &str, ms: u64, number: &[&str]) -> Option<Act> {
     let number = number.first().and_then(|word| word.parse::<u64>().ok());
     Some(match verb {
         "accepts" => Act::Accepted,
-        "takes" => Act::Read { arrived: Some(Timestamp(number.unwrap_or(ms) * MS)) },
+        "takes" => {
+            Act::Read { arrived: Some(Timestamp(number.unwrap_or(ms) * MS)), is_crossing: false }
+        }
         "answers" => Act::Wrote {
             began: Timestamp(ms * MS),
             bytes: number.unwrap_or(1) as u32,

@@ -101,6 +101,14 @@ fn where_the_rule_fails_there_is_a_note_and_no_figure() {
 }
 
 #[test]
+fn bytes_that_cross_a_reply_on_its_way_are_no_request() {
+    if live() {
+        let report = served("requests", &["--json"], ["crossing", "tcp"]).ok().json();
+        assert!(report["count"] == 0 && has_note(&report, "HTTP/2"), "{report}");
+    }
+}
+
+#[test]
 fn a_request_without_a_reply_fails_the_gate() {
     if live_on_host() {
         let run =
