@@ -19,24 +19,25 @@ if [ -e /bare ]; then
 	mkdir -p /sys /tmp /run
 else
 	root=/host
-	share host /host ro,cache=loose
+	mkdir /beneath
+	share host /beneath ro,cache=loose
+	if [ -e /own-system ]; then share system /host ro,cache=loose; else mount -o bind /beneath /host; fi
 	mount -t proc proc /host/proc
 	mount -t devtmpfs dev /host/dev
 fi
 mount -t sysfs sys "$root/sys"
 mount -t tracefs tracefs "$root/sys/kernel/tracing"
 mount -t cgroup2 cgroup2 "$root/sys/fs/cgroup"
-mkdir -p "$root/dev/pts" "$root/dev/shm" /beneath
+mkdir -p "$root/dev/pts" "$root/dev/shm"
 mount -t devpts devpts "$root/dev/pts"
 ln -s /proc/self/fd "$root/dev/fd"
 ln -s fd/0 "$root/dev/stdin"
 ln -s fd/1 "$root/dev/stdout"
 ln -s fd/2 "$root/dev/stderr"
-mount -o bind "$root/" /beneath
 for folder in /tmp /run /dev/shm; do mount -t tmpfs tmpfs "$root$folder"; done
 
 if [ -n "$root" ]; then
-	# A checkout under /tmp must show through the new /tmp.
+	# A checkout under /tmp must show through the new /tmp, and any through a system of the guest's own.
 	while read -r folder; do
 		mkdir -p "$root$folder"
 		mount -o bind "/beneath$folder" "$root$folder"

@@ -24,6 +24,7 @@
 #include <linux/seq_file.h>
 #include <linux/timekeeping.h>
 #include <linux/uaccess.h>
+#include <linux/version.h>
 
 #define LONGEST_US (120 * USEC_PER_SEC)
 
@@ -79,8 +80,12 @@ static noinline enum hrtimer_restart plant_in_handler(struct hrtimer *timer)
 static void run_handler(unsigned int us)
 {
 	handler_us = us;
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 13, 0)
 	hrtimer_init(&handler_timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_HARD);
 	handler_timer.function = plant_in_handler;
+#else
+	hrtimer_setup(&handler_timer, plant_in_handler, CLOCK_MONOTONIC, HRTIMER_MODE_REL_HARD);
+#endif
 	hrtimer_start(&handler_timer, ms_to_ktime(5), HRTIMER_MODE_REL_HARD);
 	while (hrtimer_active(&handler_timer))
 		msleep(10);

@@ -17,7 +17,7 @@ pub const MODULE: &str = "/run/holdup_plant.ko";
 
 const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
 
-/// Whether this is either guest.
+/// Whether this is any guest.
 #[must_use]
 pub fn any() -> bool {
     if kernel() != Kernel::Host {
@@ -31,16 +31,16 @@ pub fn any() -> bool {
     }
 }
 
-/// Whether this is the rt guest. The other guest passes over such a test in silence.
+/// Whether this is the rt guest. The others pass over such a test in silence.
 #[must_use]
 pub fn rt() -> bool {
     any() && condition(kernel() == Kernel::Rt)
 }
 
-/// Whether this is the stock guest. The other guest passes over such a test in silence.
+/// Whether the guest has a kernel that Debian built. The others pass over such a test in silence.
 #[must_use]
 pub fn stock() -> bool {
-    any() && condition(kernel() == Kernel::Stock)
+    any() && condition(kernel() != Kernel::Rt)
 }
 
 /// Runs an order such as `irqs 200000` in this thread. Returns lines for [`crate::truth`].

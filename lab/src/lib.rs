@@ -33,15 +33,18 @@ pub fn truth(stderr: &str, key: &str) -> u64 {
 pub enum Kernel {
     /// The developer's own. Tests trace only what they start.
     Host,
+    /// Debian 12's, on either processor.
     Stock,
     Rt,
+    Newest,
 }
 
 pub fn kernel() -> Kernel {
     Mark::DependsOnKernel.leave();
     match env::var("HOLDUP_GUEST").as_deref() {
-        Ok("stock") => Kernel::Stock,
+        Ok("stock" | "arm64") => Kernel::Stock,
         Ok("rt") => Kernel::Rt,
+        Ok("newest") => Kernel::Newest,
         _ => Kernel::Host,
     }
 }
@@ -62,11 +65,11 @@ pub fn need(present: bool, what: &str) -> bool {
     condition(present)
 }
 
-/// For a test whose result no kernel can change. The suite gives it to no guest.
+/// For a test whose result no kernel can change. The suite gives it to no guest of the host's processor.
 #[must_use]
 pub fn on_host() -> bool {
     Mark::HostOnly.leave();
-    condition(kernel() == Kernel::Host)
+    condition(kernel() == Kernel::Host || cfg!(target_arch = "aarch64"))
 }
 
 /// Whether this user may trace. The suite runs a test that asks on every kernel.

@@ -35,7 +35,7 @@ impl Mark {
 }
 
 /// Passes the answer on, and leaves a mark if it makes the test return early.
-pub(crate) fn condition(is_met: bool) -> bool {
+pub fn condition(is_met: bool) -> bool {
     if !is_met {
         Mark::Skipped.leave();
     }

@@ -47,7 +47,9 @@ FRAME void tiny(void)
 // Starts with a push, which the kernel emulates. Most other instructions it single-steps.
 FRAME void pusher(void)
 {
+#ifdef __x86_64__
 	__asm__ volatile("" ::: "rbx");
+#endif
 }
 
 FRAME void descend(long depth)

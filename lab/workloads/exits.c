@@ -110,10 +110,18 @@ FRAME long is_odd(long n)
 	return n ? is_even(n - 1) : 0;
 }
 
+FRAME long landed(void)
+{
+	return 1;
+}
+
 #define ASSEMBLY(name, code) \
 	__asm__(".text; .globl " #name "; .type " #name ", @function; " #name ": " code "; .size " #name ", . - " #name)
 
 long count_down(long n), reads_own_code(void), skips_data(void), starts_locked(volatile int *counter);
+#ifdef __aarch64__
+#include "exits_arm64.h"
+#else
 long starts_with_avx(double number);
 ASSEMBLY(count_down, "dec %rdi; jg count_down; mov %rdi, %rax; ret");
 ASSEMBLY(reads_own_code, "movzbl 1f(%rip), %eax; ret; 1: .byte 0xc3");
@@ -129,11 +137,6 @@ static void assembly(void)
 	starts_locked(&spins);
 	CHECK(reads_own_code() == 0xc3 && skips_data() == 0 && hidden == 0xc3 && spins == before + 1);
 	CHECK(!__builtin_cpu_supports("avx") || starts_with_avx(2) == 1l << 62);
-}
-
-FRAME long landed(void)
-{
-	return 1;
 }
 
 #define CONDITIONS(X) X(o) X(no) X(b) X(ae) X(e) X(ne) X(be) X(a) X(s) X(ns) X(p) X(np) X(l) X(ge) X(le) X(g)
@@ -160,6 +163,11 @@ static void jumps(void)
 	CHECK(by_index(landings, 1) && by_register(landed) && by_variable());
 }
 
+// The loop is entered at its test. The large frame keeps a stale return address from being overwritten.
+ASSEMBLY(repeat, "push %rbx; sub $4096, %rsp; mov %rdi, %rbx; jmp 2f; 1: call escape; dec %rbx;"
+		 "2: test %rbx, %rbx; jg 1b; add $4096, %rsp; pop %rbx; ret");
+#endif
+
 static jmp_buf landing;
 
 FRAME void escape(void)
@@ -168,10 +176,7 @@ FRAME void escape(void)
 		longjmp(landing, 1);
 }
 
-// The loop is entered at its test. The large frame keeps a stale return address from being overwritten.
 void repeat(long count);
-ASSEMBLY(repeat, "push %rbx; sub $4096, %rsp; mov %rdi, %rbx; jmp 2f; 1: call escape; dec %rbx;"
-		 "2: test %rbx, %rbx; jg 1b; add $4096, %rsp; pop %rbx; ret");
 
 static FRAME void loops(void)
 {

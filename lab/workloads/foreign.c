@@ -1,7 +1,7 @@
 // Sleeps in places that a program's own unwind tables do not lead out of.
 // build: foreign
-// build: foreign_debug_frame -fno-asynchronous-unwind-tables
-// build: foreign_no_tables -fno-asynchronous-unwind-tables -g0
+// build: foreign_debug_frame -fno-asynchronous-unwind-tables -fno-unwind-tables
+// build: foreign_no_tables -fno-asynchronous-unwind-tables -fno-unwind-tables -g0
 #include "plant.h"
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -28,10 +28,9 @@ FRAME static void in_coroutine(void)
 	swapcontext(&back, &coroutine);
 }
 
-// The code makes a frame record and calls its argument.
 FRAME static void through_memfd(void)
 {
-	static const char code[] = { 0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3 };
+	static const char code[] = CALLS_SECOND_ARGUMENT;
 	char path[64];
 	int file = memfd_create("doublemapper", 0);
 	CHECK(write(file, code, sizeof code) == sizeof code);
@@ -40,7 +39,7 @@ FRAME static void through_memfd(void)
 	FILE *map = fopen(path, "wx");
 	CHECK(map && fprintf(map, "%lx %zx Shop.Add\n", (long)page, sizeof code) > 0 && !fclose(map));
 	truth("pid", getpid());
-	((void (*)(void (*)(void)))page)(outer);
+	((void (*)(long, void (*)(void)))page)(0, outer);
 	NO_TAIL_CALL();
 }
 

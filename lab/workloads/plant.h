@@ -19,6 +19,13 @@
 #define NO_TAIL_CALL() __asm__ volatile("" ::: "memory")
 #define INLINE static inline __attribute__((always_inline))
 
+// Machine code that makes a frame record and calls its second argument.
+#ifdef __aarch64__
+#define CALLS_SECOND_ARGUMENT "\xfd\x7b\xbf\xa9\xfd\x03\x00\x91\x20\x00\x3f\xd6\xfd\x7b\xc1\xa8\xc0\x03\x5f\xd6"
+#else
+#define CALLS_SECOND_ARGUMENT "\x55\x48\x89\xe5\xff\xd6\x5d\xc3"
+#endif
+
 #define CHECK(condition)            \
 	do {                        \
 		if (!(condition)) { \

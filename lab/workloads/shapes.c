@@ -88,10 +88,9 @@ FRAME static void in_library(const char *path, int times)
 #endif
 }
 
-// push %rbp; mov %rsp, %rbp; call *%rsi; pop %rbp; ret
 FRAME static void through_generated_code(long map_size, int map_comes_late)
 {
-	static const char code[] = { 0x55, 0x48, 0x89, 0xe5, 0xff, 0xd6, 0x5d, 0xc3 };
+	static const char code[] = CALLS_SECOND_ARGUMENT;
 	char path[64];
 	void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	memcpy(page, code, sizeof code);
@@ -123,6 +122,7 @@ static void catch_signals(void)
 	sigaction(SIGUSR2, &(struct sigaction){ .sa_handler = handler, .sa_flags = SA_ONSTACK }, NULL);
 }
 
+#ifdef __x86_64__
 // Flips the trap flag. The compiler's builtins for this leave the pushed word out of the unwind table.
 #define TOGGLE_STEPPING() \
 	__asm__ volatile("pushf; .cfi_adjust_cfa_offset 8; xorq $0x100, (%%rsp); popf; .cfi_adjust_cfa_offset -8" ::: "memory")
@@ -139,6 +139,7 @@ FRAME static void step_through_stubs(void)
 	_fini();
 	TOGGLE_STEPPING();
 }
+#endif
 
 // Runs both programs in turn without address randomisation, optionally all under one pid.
 static void run_twins(char **programs, int same_pid)
@@ -189,8 +190,10 @@ int main(int argc, char **argv)
 		// It lives on without the library while the command runs.
 		in_library(argv[2], REPEATS);
 		CHECK(system(argv[3]) == 0);
+#ifdef __x86_64__
 	} else if (!strcmp(which, "stubs")) {
 		step_through_stubs();
+#endif
 	} else if (!strcmp(which, "inlined")) {
 		inlined_helper();
 	} else if (!strcmp(which, "twins") || !strcmp(which, "twins-one-pid")) {

@@ -96,11 +96,13 @@ int main(int argc, char **argv)
 		with_arguments();
 	} else if (!strcmp(argv[1], "faults")) {
 		touch_pages(10);
+#ifdef __x86_64__
 	} else if (!strcmp(argv[1], "32-bit")) {
 		// 20 is getpid there, and writev here.
 		long result;
 		__asm__ volatile("int $0x80" : "=a"(result) : "a"(20) : "memory", "r8", "r9", "r10", "r11");
 		truth("pid", result);
+#endif
 	} else {
 		wait_for_feeder(!strcmp(argv[1], "restarted"));
 	}

@@ -1,6 +1,7 @@
 //! Where cargo puts what it builds.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -22,7 +23,10 @@ pub struct Artifact {
 
 /// Runs `cargo ARGUMENTS` and returns the programs that it built.
 pub fn artifacts(arguments: &str) -> Result<Vec<Artifact>> {
-    let line = format!("cargo {arguments} --message-format=json-render-diagnostics");
+    artifacts_of(command(&format!("cargo {arguments}")))
+}
+
+pub fn artifacts_of(mut cargo: Command) -> Result<Vec<Artifact>> {
     let artifact = |message: Value| {
         Some(Artifact {
             name: message["target"]["name"].as_str()?.into(),
@@ -31,7 +35,7 @@ pub fn artifacts(arguments: &str) -> Result<Vec<Artifact>> {
             is_test: message["profile"]["test"] == true,
         })
     };
-    let output = read(&mut command(&line))?;
+    let output = read(cargo.arg("--message-format=json-render-diagnostics"))?;
     Ok(output.lines().filter_map(|line| artifact(serde_json::from_str(line).ok()?)).collect())
 }
 

@@ -1,9 +1,12 @@
 //! The project's own chores. Run them with `cargo xtask`.
 
+mod arm64;
 mod bench;
 mod bpf;
+mod cache;
 mod cargo;
 mod conda;
+mod debian;
 mod dist;
 mod fleet;
 mod guest;
@@ -12,6 +15,7 @@ mod shell;
 mod soak;
 mod suite;
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Parser;
@@ -45,11 +49,21 @@ enum Task {
     },
     /// Set up, build, and run the tests on the host and on Debian's kernel in a guest
     Test,
-    /// After `test`: build the PREEMPT_RT kernel, run its tests, and judge all kernels together
+    /// After `test`: build for arm64, and run the tests that the processor can change in a guest
+    TestArm64,
+    /// After `test`: run the tests of kernel features on Debian's newest kernel
+    TestNewest,
+    /// Last of all: build the PREEMPT_RT kernel, run its tests, and judge all kernels together
     TestRt,
     /// What a guest runs to work through its list of tests
     #[command(hide = true)]
     RunTests { list: PathBuf, results: PathBuf },
+    /// What the arm64 guest runs to make that list
+    #[command(hide = true)]
+    ListTests { program: PathBuf, folder: PathBuf, list: PathBuf, parts: Vec<String> },
+    /// Print the folder of the workloads
+    #[command(hide = true)]
+    Workloads,
     /// Run end-to-end tests or a shell command in a guest
     Guest(guest::GuestArgs),
     /// Build the tarball and the .deb, and try their binary in a bare guest
@@ -65,8 +79,14 @@ fn main() -> anyhow::Result<()> {
         Task::Soak { seconds, watch: true } => soak::watch::run(seconds.unwrap_or(1800)),
         Task::Fleet { hosts } => fleet::run_queries(hosts),
         Task::Test => suite::test(),
+        Task::TestArm64 => suite::test_arm64(),
+        Task::TestNewest => suite::test_newest(),
         Task::TestRt => suite::test_rt(),
         Task::RunTests { list, results } => suite::run_list(&list, &results),
+        Task::ListTests { program, folder, list, parts } => {
+            suite::make_list(program, folder, &list, &parts)
+        }
+        Task::Workloads => Ok(writeln!(std::io::stdout(), "{}", holdup_lab::BIN)?),
         Task::Guest(args) => args.run(),
         Task::Dist => dist::build(),
     }

@@ -6,7 +6,7 @@ use crate::shell::{command, read, root, run};
 
 const FOR_TESTS: &[&str] = &[
     // The stock guest, and the planting module.
-    "qemu-system-x86 busybox-static cpio e2fsprogs util-linux xz-utils zstd make gcc-12 libelf-dev",
+    "qemu-system-x86 busybox-static cpio kmod e2fsprogs util-linux xz-utils zstd make gcc-12 libelf-dev",
     // Workloads, and what they are unwound and named with.
     "binutils libcap2-bin libxml2-utils python3 golang-go time",
     "g++ gcc-multilib musl-tools iproute2 libc6-dbg",
@@ -28,6 +28,9 @@ const FOR_THE_REST: &[&str] = &[
     "shellcheck",
 ];
 
+/// The rest of that guest's tools are only unpacked. Those compilers need the last two.
+const FOR_ARM64: &str = "qemu-system-arm binutils-aarch64-linux-gnu libz3-4 libedit2";
+
 const PAGE: &str = "crates/holdup-render/page";
 /// The readers of Perfetto's and Parquet's files, and the linter of the scripts that use them.
 const PYTHON: &str = "duckdb==2.0.1 perfetto==0.59.1 protobuf==7.37.1 ruff==0.17.8";
@@ -39,7 +42,11 @@ pub fn install_everything() -> Result<()> {
 
 /// All of the Debian packages.
 pub fn install() -> Result<()> {
-    install_packages(&[FOR_TESTS, FOR_THE_REST].concat())
+    install_packages(&[FOR_TESTS, FOR_THE_REST, &[FOR_ARM64]].concat())
+}
+
+pub fn install_for_arm64() -> Result<()> {
+    install_packages(&[FOR_ARM64])
 }
 
 /// The tests' Debian packages, and then the page's checkers and the Python packages, inside the checkout.

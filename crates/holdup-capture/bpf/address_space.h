@@ -59,8 +59,8 @@ HOOK("tp_btf/mmap_lock_start_locking", engine_mmap_lock, u64 *ctx)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct pt_regs *regs = user_registers(task);
 	if (!(task->flags & PF_EXITING))
-		watch_mappings(regs, regs->orig_ax);
-	else if (task->mm && ends_address_space(regs->orig_ax))
+		watch_mappings(regs, call_number(regs));
+	else if (task->mm && ends_address_space(call_number(regs)))
 		keep_last_stack(task);
 	return 0;
 }

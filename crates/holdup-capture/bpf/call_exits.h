@@ -5,14 +5,12 @@
 #pragma once
 
 #include "call_table.h"
-#include "call_x86_64.h"
 
 // A probe's hit.
 struct hit {
 	struct stack stack;
 	s64 place;
 	u64 now;
-	// The word at the stack pointer.
 	u32 return_address, ip;
 };
 

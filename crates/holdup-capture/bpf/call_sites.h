@@ -38,7 +38,8 @@ struct site {
 	u16 flags;
 	// How far the probe is behind its function's first byte, and behind the call's return address.
 	u8 behind_entry, behind_call;
-	u8 condition, base, index, scale, is_in_memory, unused[3];
+	u16 condition;
+	u8 base, index, scale, is_in_memory, unused[2];
 };
 
 // By a probe's cookie.

@@ -7,6 +7,11 @@
 #pragma once
 
 #include "call_frames.h"
+#ifdef FOR_ARM64
+#include "call_arm64.h"
+#else
+#include "call_x86_64.h"
+#endif
 
 // A tail call has the place of the call that made it, and is the next link there.
 #define LINK_BITS 4
@@ -88,7 +93,7 @@ INLINE struct call *top_call(struct stack *stack)
 INLINE bool is_overwritten(struct stack *stack, s64 position, struct call *call)
 {
 	u32 word;
-	return !bpf_probe_read_user(&word, sizeof(word), (void *)(stack->base + (position >> LINK_BITS))) &&
+	return RETURN_ADDRESS_SIZE && !bpf_probe_read_user(&word, sizeof(word), (void *)(stack->base + (position >> LINK_BITS))) &&
 	       word != call->return_address;
 }
 

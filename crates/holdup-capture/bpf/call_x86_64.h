@@ -1,9 +1,11 @@
-// What the hooks on exits know about the processor. funcs/bpf/x86_64.rs encodes the operands.
+// What the hooks on exits know about x86-64. funcs/bpf/sites.rs encodes the operands.
 #pragma once
 
 #include "call_sites.h"
 
 #define RETURN_ADDRESS_SIZE 8
+// A return pops its address, and on 32-bit x86 perhaps a word more.
+#define POPPED 8
 #define ALWAYS 16
 #define REGISTERS (sizeof(struct pt_regs) / sizeof(u64))
 
@@ -34,6 +36,14 @@ GLOBAL u64 jump_target(struct site *site)
 	if (site->is_in_memory)
 		bpf_probe_read_user(&target, sizeof(target), (void *)target);
 	return target;
+}
+
+// The low half of the return address, at an entry or an exit.
+INLINE u32 return_address_at(struct pt_regs *regs)
+{
+	u32 address = 0;
+	bpf_probe_read_user(&address, sizeof(address), (void *)regs->sp);
+	return address;
 }
 
 // Go's register ABI keeps the running goroutine here.

@@ -13,8 +13,6 @@ struct task_own {
 #include "call_exits.h"
 
 #define KERNEL_STACK_SIZE (16 * 1024)
-// A return pops its address, and on 32-bit x86 perhaps a word more.
-#define POPPED 8
 
 struct slow_call {
 	struct header header;
@@ -110,12 +108,11 @@ INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, u64 slack, b
 
 // Drops the calls that longjmp or an exception has left. They lie below the stack pointer, or at it
 // unless they have jumped here and still wait for their return probe.
-GLOBAL int drop_left_calls(struct thread *thread, u64 sp)
+GLOBAL int drop_left_calls(struct thread *thread, u64 sp, u32 return_address)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	u64 word = 0, trampoline = BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
-	bpf_probe_read_user(&word, sizeof(word), (void *)sp);
-	u64 limit = sp + ((u32)word != (u32)trampoline);
+	u64 trampoline = BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
+	u64 limit = sp + (return_address != (u32)trampoline);
 	for (int i = 0; i < MAX_DEPTH && thread && thread->depth && FRAME(thread, thread->depth - 1)->sp < limit; i++)
 		abandon(thread, 0);
 	return 0;
@@ -128,7 +125,7 @@ INLINE struct thread *probed_thread(u32 function, u64 cookie)
 	struct thread *thread = entering(function);
 	if (!thread || (cookie >> 32 && cookie >> 32 != thread->ids.pid))
 		return NULL;
-	u64 address_space = address_space_id(bpf_get_current_task_btf()->mm);
+	u64 address_space = lasting_address_space_id(bpf_get_current_task_btf());
 	if (thread->address_space != address_space) {
 		give_up_all(thread, 0, true);
 		abandon_down_to(thread, 0, 0);
@@ -165,7 +162,7 @@ INLINE int pass_site(struct pt_regs *regs, bool stacks)
 	if (site->flags & SITE_GO)
 		find_goroutine(&hit.stack, goroutine_register(regs), sp);
 	hit.place = sp - hit.stack.base;
-	bpf_probe_read_user(&hit.return_address, sizeof(hit.return_address), (void *)sp);
+	hit.return_address = return_address_at(regs);
 
 	bool is_stray = !(site->flags & (SITE_ENTRY | SITE_COUNTS));
 	if (site->flags & SITE_AFTER_CALL && (links = ending_after_call(&hit, site))) {
@@ -202,7 +199,7 @@ int funcs_user_entry(struct pt_regs *regs)
 	if (!thread)
 		return 0;
 	if (thread->depth && FRAME(thread, thread->depth - 1)->sp <= sp)
-		drop_left_calls(thread, sp);
+		drop_left_calls(thread, sp, return_address_at(regs));
 	return open_call(thread, cookie, sp, true);
 }
 

@@ -7,7 +7,6 @@
 #define MAX_EXAMINED (1 << 16)
 #define PF_FORKNOEXEC 0x40
 #define JOBCTL_TRAP_FREEZE (1ul << 23)
-#define ENOSYS 38
 #define PIPEFS_MAGIC 0x50495045
 #define NO_TIMEOUT 0x7fffffffffffffffl
 
@@ -171,8 +170,8 @@ INLINE void examine(struct thread_sight *sight, struct task_struct *task, struct
 	if (task->group_leader->flags & PF_FORKNOEXEC)
 		sight->flags |= THREAD_FORKED;
 	// A call that has its result is over, whatever keeps the thread in the kernel.
-	if (task->mm && regs->ip && !in_32_bit_call(task) && regs->ax == -ENOSYS) {
-		sight->call = regs->orig_ax;
+	if (task->mm && regs->ip && !in_32_bit_call(task) && awaits_result(regs)) {
+		sight->call = call_number(regs);
 		read_arguments(regs, false, sight->arguments);
 	}
 	sight->thread_pointer = thread_pointer(task);

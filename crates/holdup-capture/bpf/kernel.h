@@ -19,7 +19,9 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 // Verified once by itself, not once for every path that reaches it. Its pointers may be null.
 #define GLOBAL __attribute__((noinline))
 
+// The smallest that a page can be. Nothing here depends on pages being no larger.
 #define PAGE_SIZE 4096ul
+#define ENOSYS 38
 #define PF_EXITING 4
 #define PF_KTHREAD 0x00200000
 #define TASK_RUNNING 0
@@ -82,8 +84,12 @@ struct uprobe_task {
 	struct return_instance *return_instances;
 };
 
+// Of each processor's fields, only those are looked up that its object reads.
 typedef struct {
 	u64 ctx_id;
+	struct {
+		s64 counter;
+	} id;
 } mm_context_t;
 
 struct mm_struct {
@@ -98,6 +104,9 @@ struct thread_info {
 
 struct thread_struct {
 	unsigned long fsbase;
+	struct {
+		unsigned long tp_value;
+	} uw;
 };
 
 struct sched_entity {
@@ -123,6 +132,9 @@ struct task_struct {
 	struct pid *thread_pid;
 	unsigned long nvcsw;
 	unsigned long nivcsw;
+	u64 start_time;
+	u64 self_exec_id;
+	int *clear_child_tid;
 	char comm[16];
 	unsigned long sas_ss_sp;
 	unsigned long sas_ss_size;
@@ -143,14 +155,23 @@ struct bpf_iter__task {
 
 #pragma clang attribute pop
 
-#include "x86_64.h"
-
 // One-to-one in each argument, so stacks that differ in a single word never collide.
 INLINE u64 mix(u64 hash, u64 value)
 {
 	hash = (hash ^ value) * 0x9e3779b97f4a7c15ull;
 	return hash ^ (hash >> 32);
 }
+
+INLINE struct pt_regs *user_registers(struct task_struct *task)
+{
+	return (struct pt_regs *)bpf_task_pt_regs(task);
+}
+
+#ifdef FOR_ARM64
+#include "arm64.h"
+#else
+#include "x86_64.h"
+#endif
 
 // For two pointers. The compiler would make `a || b` a bitwise or, which the verifier refuses.
 #define EITHER(a, b) ({ bool either = (a); barrier_var(either); either || (b); })

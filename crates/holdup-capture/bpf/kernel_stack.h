@@ -31,11 +31,18 @@ GLOBAL int follow_irq_stack(struct scratch *scratch)
 	for (int pages = 0; pages < MAX_KERNEL_STACK / PAGE_SIZE && end - scratch->base > MAX_KERNEL_STACK; pages++)
 		if (bpf_probe_read_kernel(&word, 8, (void *)page + pages * PAGE_SIZE + 1))
 			*top = end = page + pages * PAGE_SIZE + 1;
-	if (end - scratch->base > MAX_KERNEL_STACK || bpf_probe_read_kernel(&word, 8, (void *)irq_stack_link(end)))
+	// Its last word holds the stack pointer that it was entered with.
+	if (end - scratch->base > MAX_KERNEL_STACK || bpf_probe_read_kernel(&word, 8, (void *)end - 8))
 		return -1;
 	scratch->kernel.irq_words = (end - scratch->base) / 8;
 	scratch->kernel.link = word;
 	return word % 8 || scratch->regs - word >= MAX_KERNEL_STACK;
+}
+
+INLINE bool is_irq_entry(struct shared *shared, u64 frame)
+{
+	struct code_range *first = &shared->irq_entries[0], *last = &shared->irq_entries[IRQ_ENTRY_RANGES - 1];
+	return frame - first->start < first->size || frame - last->start < last->size;
 }
 
 // Hashes the frames. With `cut`, drops the ones beyond an interrupt's entry, which are a bystander's.
@@ -49,7 +56,7 @@ GLOBAL int hash_kernel_frames(struct scratch *scratch, u64 hash, int cut)
 	for (u32 i = 0; i < MAX_KERNEL_FRAMES && i < record->count; i++) {
 		u64 frame = record->frames[i];
 		hash = mix(hash, frame);
-		if (cut && frame - shared->irq_entry_start < shared->irq_entry_end - shared->irq_entry_start) {
+		if (cut && is_irq_entry(shared, frame)) {
 			record->count = i + 1;
 			record->interrupt = true;
 			break;
@@ -100,7 +107,7 @@ INLINE u64 take_kernel_stack(void *ctx, struct task_state *state, u32 site, bool
 	struct kernel_stack_record *record = &scratch->kernel;
 	u64 name = 0;
 	record->key = 0;
-	if (site != NO_SITE) {
+	if (HAS_KERNEL_MEMOS && site != NO_SITE) {
 		// Through memory, which turns the pointers into numbers.
 		*(volatile u64 *)&scratch->base = (u64)ctx;
 		*(volatile u64 *)&scratch->regs = (u64)user_registers(bpf_get_current_task_btf());

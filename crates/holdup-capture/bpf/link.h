@@ -34,10 +34,12 @@ struct shared {
 	// Changing it makes every memo miss.
 	u64 seed;
 	// The code that interrupts enter the kernel through.
-	u64 irq_entry_start, irq_entry_end;
+	struct code_range {
+		u64 start, size;
+	} irq_entries[2];
 	// Set to save time: every stack counts as lost.
 	u32 shed_stacks;
-	u32 unused[5];
+	u32 unused;
 
 	// The reader sleeps and wants to be woken.
 	u32 armed;
@@ -79,7 +81,8 @@ struct header {
 // Each group of CPUs has a ring. engine/rings/merge.rs says how they become one stream.
 struct ring {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 4096);
+	// The largest that a page can be. User space gives the real size.
+	__uint(max_entries, 65536);
 };
 
 // On its own, so that a machine with one ring needs no look-up.

@@ -211,7 +211,7 @@ GLOBAL int memo_follow(struct scratch *scratch, u64 payload)
 		if ((u64)place >= scratch->window_size && (place = memo_fetch(scratch, step)) < 0)
 			return -1;
 		u64 word = scratch->window[place & (WINDOW_WORDS - 1)], distance = word - base;
-		hash = mix(hash + step, distance < reach ? distance | WITHIN_STACK : word);
+		hash = mix(hash + step, distance < reach ? distance | WITHIN_STACK : word & ADDRESS_BITS);
 	}
 	scratch->hash = hash;
 	return 0;

@@ -245,10 +245,10 @@ GLOBAL int python_search_some(struct python_scratch *s, u64 count)
 	if (!s)
 		return false;
 	struct python_layout *layout = &s->code.runtime.layout;
-	u64 id = thread_pointer(bpf_get_current_task_btf());
+	struct pthread_marks own = pthread_marks(bpf_get_current_task_btf());
 	for (int i = 0; i < PYTHON_THREAD_BATCH && s->thread; i++) {
 		bpf_probe_read_user(s->object, 184, (void *)s->thread);
-		if (PYTHON_FIELD(u64, s->object, layout->thread_id) == id) {
+		if (is_pthread(own, PYTHON_FIELD(u64, s->object, layout->thread_id))) {
 			s->frame = PYTHON_FIELD(u64, s->object, layout->thread_frame);
 			if (layout->has_cframe)
 				s->frame = python_word(s, s->frame + layout->cframe_frame);

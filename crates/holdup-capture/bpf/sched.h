@@ -37,7 +37,6 @@ struct sched_entity___clock {
 struct task_struct___sched {
 	struct sched_entity___clock se;
 	struct signal_struct *signal;
-	int *clear_child_tid;
 };
 
 #pragma clang attribute pop
@@ -122,8 +121,8 @@ INLINE struct task_struct___sched *more_of(struct task_struct *task)
 // glibc has the kernel clear and wake a word in a thread's control block when the thread ends.
 INLINE u64 join_address(struct task_struct *task)
 {
-	u64 address = (u64)BPF_CORE_READ(more_of(task), clear_child_tid);
-	return address - thread_pointer(task) < PAGE_SIZE ? address : 0;
+	u64 address = (u64)BPF_CORE_READ(task, clear_child_tid);
+	return is_in_control_block(task, address) ? address : 0;
 }
 
 // Some kernels skip the hook for some switches. The current thread's CPU time says when it came back.
@@ -172,13 +171,13 @@ GLOBAL int go_to_sleep(struct sched_state *own, u32 state, struct wait *wait)
 	if (!wait)
 		return false;
 	own->multiple.kind = own->object_unread = MULTIPLE_NONE;
-	own->traffic.has_sent |= traffic_of(regs->orig_ax) == SENDS;
-	own->slept_in_fault = (s64)regs->orig_ax < 0;
-	enum waits_on on = waits_on(regs->orig_ax);
+	own->traffic.has_sent |= traffic_of(call_number(regs)) == SENDS;
+	own->slept_in_fault = call_number(regs) < 0;
+	enum waits_on on = waits_on(call_number(regs));
 	if (state & TASK_ASLEEP)
 		take_wait(task, 0, &own->multiple, wait);
 	// A poll or a select without descriptors is a way to sleep.
-	u32 first = regs->di, second = regs->si;
+	u32 first = call_argument(regs, 0), second = call_argument(regs, 1);
 	barrier_var(first);
 	barrier_var(second);
 	bool quiet = !has_sent(&own->traffic) && !(on == ON_POLL && !second) && !(on == ON_SELECT && !first);
@@ -218,7 +217,7 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 		own->switches = prev->nvcsw + prev->nivcsw;
 		note_throttling_start(prev);
 		if (!settings.watches_calls && state != TASK_RUNNING && own->multiple.kind > MULTIPLE_EPOLL)
-			report_polled_file(leaving, user_registers(prev)->orig_ax);
+			report_polled_file(leaving, call_number(user_registers(prev)));
 		if (state != TASK_RUNNING)
 			quiet = go_to_sleep(own, state, &wait);
 		if (wanted.commands)
@@ -337,7 +336,7 @@ HOOK("tp_btf/sched_process_exec", sched_exec, u64 *ctx)
 }
 
 // Its context starts with the registers that the timer interrupted.
-HOOK("perf_event", sched_sample, struct pt_regs *ctx)
+HOOK("perf_event", sched_sample, struct sampled_registers *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct task_state *state = followed_running(task);
@@ -346,7 +345,7 @@ HOOK("perf_event", sched_sample, struct pt_regs *ctx)
 		return 0;
 	if (wanted.commands)
 		check_command(state, bpf_ktime_get_ns());
-	u32 kernel = ctx->cs & 3 ? STACK_NONE : kernel_stack(ctx, state, NO_SITE);
+	u32 kernel = was_in_user_code(ctx) ? STACK_NONE : kernel_stack(ctx, state, NO_SITE);
 	struct sched_head *record = reserve(shared, RECORD_SAMPLE, sizeof(*record), user_stack(state), kernel);
 	if (!record)
 		return 0;

@@ -88,7 +88,7 @@ HOOK("tp_btf/sys_enter", trace_enter, u64 *ctx)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct task_state *state = state_of(task);
 	// A launched command is seen from the exec that starts it, unless that fails.
-	if (!state || !(is_traced(task, state) || (state->mark == TRACED_FROM_EXEC && number == SYS_execve)))
+	if (!state || !(is_traced(task, state) || (state->mark == TRACED_FROM_EXEC && number == __NR_execve)))
 		return 0;
 	struct shared *shared = tracing();
 	struct syscall_state *call = &state->own.call;
@@ -135,7 +135,7 @@ HOOK("tp_btf/sys_exit", trace_exit, u64 *ctx)
 INLINE void syscalls_on_existing(struct shared *shared, struct task_struct *task, struct task_state *state)
 {
 	struct syscall_state *call = &state->own.call;
-	s64 number = user_registers(task)->orig_ax;
+	s64 number = call_number(user_registers(task));
 	// Only a sleeper's registers are sure to be those of a call in progress.
 	if (!task->mm || task->on_cpu || task->__state == TASK_RUNNING || number < 0 || call->entered ||
 	    !user_registers(task)->ip || !begin_call(task, call, number, BEGAN_BEFORE))

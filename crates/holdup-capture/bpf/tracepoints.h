@@ -47,7 +47,7 @@ HOOK("tracepoint", trace_tracepoint, void *ctx)
 }
 
 struct fault_context {
-	struct pt_regs regs;
+	struct sampled_registers sampled;
 	u64 period, address;
 };
 

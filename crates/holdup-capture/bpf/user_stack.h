@@ -2,6 +2,7 @@
 #pragma once
 
 #include "copy.h"
+#include "mapping_calls.h"
 #include "memo.h"
 #include "python.h"
 #include "tasks.h"
@@ -185,7 +186,7 @@ GLOBAL u32 take_user_stack(u32 last_stack)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct pt_regs *regs = user_registers(task);
 	// Inside exec and exit the registers and the memory no longer belong together.
-	if (last_stack != STILL_THERE && ends_address_space(regs->orig_ax) && !in_32_bit_call(task))
+	if (last_stack != STILL_THERE && ends_address_space(call_number(regs)) && !in_32_bit_call(task))
 		return last_stack;
 	struct shared *shared = shared_state();
 	if (!shared || !has_user_stack(task, regs))

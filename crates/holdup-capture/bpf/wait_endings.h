@@ -77,7 +77,7 @@ INLINE void sched_on_call(struct pt_regs *regs, long call)
 		report_polled_file(state, call);
 	enum call_traffic kind = traffic_of(call);
 	if (kind == SENDS || (kind != NO_TRAFFIC && state->own.sched.traffic.intake != INTAKE_UNKNOWN))
-		note_traffic(&state->own.sched.traffic, kind, regs->di, 0);
+		note_traffic(&state->own.sched.traffic, kind, call_argument(regs, 0), 0);
 }
 
 // For the current thread, which a hook has caught reading or sending, if that is what its call does.
@@ -85,12 +85,12 @@ INLINE void caught_in_call(struct task_state *state, enum call_traffic kind, u64
 {
 	struct pt_regs *regs = user_registers(bpf_get_current_task_btf());
 	struct traffic *traffic = &state->own.sched.traffic;
-	if (traffic_of(regs->orig_ax) != kind)
+	if (traffic_of(call_number(regs)) != kind)
 		return;
 	if (kind == SENDS || traffic->intake != INTAKE_UNKNOWN)
-		note_traffic(traffic, kind, regs->di, inode);
+		note_traffic(traffic, kind, call_argument(regs, 0), inode);
 	// The kernel is about to count it.
-	if (kind == READS && is_counted_as_read(regs->orig_ax))
+	if (kind == READS && is_counted_as_read(call_number(regs)))
 		traffic->reads_counted++;
 }
 
@@ -129,8 +129,8 @@ HOOK("tp_btf/writeback_mark_inode_dirty", engine_file_written, u64 *ctx)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct task_state *state = state_of(task);
 	struct pt_regs *regs = user_registers(task);
-	if (state && traffic_of(regs->orig_ax) == SENDS)
-		note_send(&state->own.sched.traffic, regs->di);
+	if (state && traffic_of(call_number(regs)) == SENDS)
+		note_send(&state->own.sched.traffic, call_argument(regs, 0));
 	return 0;
 }
 
@@ -165,10 +165,10 @@ GLOBAL u64 channel_in_use(void)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct pt_regs *regs = user_registers(task);
-	enum call_traffic kind = traffic_of(regs->orig_ax);
+	enum call_traffic kind = traffic_of(call_number(regs));
 	if (!task->mm || (kind != READS && kind != SENDS))
 		return 0;
-	struct file *file = (void *)file_of_descriptor(task, regs->di);
+	struct file *file = (void *)file_of_descriptor(task, call_argument(regs, 0));
 	u64 magic = BPF_CORE_READ(file, f_inode, i_sb, s_magic);
 	return magic == ANON_INODE_MAGIC || (BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT) == S_IFIFO ? (u64)file : 0;
 }
@@ -224,7 +224,7 @@ static long take_mapped_file(struct task_struct *task, struct vm_area_struct *ar
 }
 
 struct major_fault_context {
-	struct pt_regs regs;
+	struct sampled_registers sampled;
 	u64 period, address;
 };
 

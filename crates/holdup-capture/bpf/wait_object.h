@@ -3,7 +3,7 @@
 // The files are looked up here and now, because descriptors are reused. sched/objects.rs is the other half.
 #pragma once
 
-#include "wait_calls_x86_64.h"
+#include "wait_calls.h"
 #include "wait_file.h"
 
 #define POLL_CHUNK 8
@@ -221,13 +221,13 @@ INLINE void take_wait(struct task_struct *task, u64 task_at, struct multiple_wai
 	struct pt_regs *regs = user_registers(task);
 	if (!task->mm || !regs->ip || in_32_bit_call(task))
 		return;
-	u64 first = regs->di, second = regs->si, third = regs->dx;
+	u64 first = call_argument(regs, 0), second = call_argument(regs, 1), third = call_argument(regs, 2);
 	// Keeps the loads apart. The verifier refuses a pointer that is chosen first.
 	barrier_var(first);
 	barrier_var(second);
 	barrier_var(third);
 	s32 fd = -1;
-	enum waits_on on = waits_on(regs->orig_ax);
+	enum waits_on on = waits_on(call_number(regs));
 	switch (on) {
 	case ON_NOTHING:
 		return;
@@ -272,10 +272,10 @@ INLINE void take_wait(struct task_struct *task, u64 task_at, struct multiple_wai
 INLINE u64 take_unread_wait(struct task_struct *task, struct multiple_wait *multiple)
 {
 	struct pt_regs *regs = user_registers(task);
-	u64 first = regs->di, second = regs->si, words[2] = {};
+	u64 first = call_argument(regs, 0), second = call_argument(regs, 1), words[2] = {};
 	barrier_var(first);
 	barrier_var(second);
-	enum waits_on on = waits_on(regs->orig_ax);
+	enum waits_on on = waits_on(call_number(regs));
 	s32 fd = -1;
 	if (on == ON_FIRST_PATH || on == ON_SECOND_PATH) {
 		char path[128] = {};

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use aya_obj::generated::{bpf_attach_type, bpf_cmd};
 use holdup_model::Cpu;
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_event_mmap_page};
+use rustix::param::page_size;
 
 use crate::CaptureError;
 use crate::bpf::{self, Mapped};
 
-const PAGE_WORDS: usize = 4096 / 8;
 const HEAD: usize = std::mem::offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = std::mem::offset_of!(perf_event_mmap_page, data_tail) / 8;
 
@@ -96,9 +96,9 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
-    /// `pages` must be a power of two.
-    pub fn new(event: OwnedFd, pages: usize) -> Result<Self, CaptureError> {
-        let memory = Mapped::new(event.as_fd(), (pages + 1) * PAGE_WORDS * 8);
+    /// `size` is a power of two, and no less than a page.
+    pub fn new(event: OwnedFd, size: usize) -> Result<Self, CaptureError> {
+        let memory = Mapped::new(event.as_fd(), page_size() + size);
         let failure =
             "cannot map a perf ring (kernel.perf_event_mlock_kb and ulimit -l limit that)";
         Ok(Self { memory: memory.map_err(CaptureError::of(failure))?, event, record: Vec::new() })
@@ -106,7 +106,7 @@ impl Ring {
 
     /// Passes on each waiting record's type, `misc` field and body.
     pub fn drain(&mut self, mut each: impl FnMut(u32, u16, &[u8])) {
-        let (control, data) = self.memory.split_at(PAGE_WORDS);
+        let (control, data) = self.memory.split_at(page_size() / 8);
         let word = |at: u64| data[(at / 8) as usize % data.len()].load(Ordering::Relaxed);
         let (head, mut tail) =
             (control[HEAD].load(Ordering::Acquire), control[TAIL].load(Ordering::Relaxed));

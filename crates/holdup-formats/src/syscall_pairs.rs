@@ -1,7 +1,7 @@
 //! System calls from a trace's entry and exit events, or from `perf trace`'s text.
 
 use holdup_model::{
-    Ending, FileNote, Loss, Name, Nanos, StackId, SyscallId, SyscallSum, Tid, Timestamp,
+    Ending, FileNote, Loss, Name, Nanos, Processor, StackId, SyscallId, SyscallSum, Tid, Timestamp,
 };
 use rustc_hash::FxHashMap;
 
@@ -50,15 +50,16 @@ impl<F: FnMut(Name, SyscallSum)> SyscallPairs<F> {
     }
 
     fn numbered(&mut self, number: i64) -> Name {
-        let name =
-            || match (self.machine.as_ref().map_or("x86_64", Name::as_str), number.try_into()) {
-                (machine @ ("x86_64" | "i386" | "i686"), Ok(number)) => {
-                    syscalls::name(SyscallId { number, is_32_bit: machine != "x86_64" })
-                        .into_owned()
-                        .into()
-                }
-                _ => format!("syscall_{number}").into(),
-            };
+        let (processor, is_32_bit) = match self.machine.as_ref().map_or("x86_64", Name::as_str) {
+            "i386" | "i686" => (Some(Processor::X86_64), true),
+            machine => (Processor::named(machine), false),
+        };
+        let name = || match (processor, number.try_into()) {
+            (Some(processor), Ok(number)) => {
+                syscalls::name(SyscallId { number, processor, is_32_bit }).into_owned().into()
+            }
+            _ => format!("syscall_{number}").into(),
+        };
         self.numbers.entry(number).or_insert_with(name).clone()
     }
 

@@ -107,6 +107,7 @@ impl FrameRole {
                 "async_page_fault",
                 "secondary_startup*",
                 "el0t_64_*",
+                "el0t_32_*",
             ],
             Self::IrqDispatch => &[
                 "common_interrupt",
@@ -166,6 +167,7 @@ impl FrameRole {
                 "__do_sys_pause",
                 "__x64_sys_pause",
                 "__ia32_sys_pause",
+                "__arm64_sys_rt_sigsuspend",
                 "__x64_sys_rt_sigsuspend",
             ],
             Self::MemoryLimit => &[

@@ -13,6 +13,7 @@ mod loss;
 mod name;
 mod nearest;
 mod object;
+mod processor;
 mod profile;
 mod runtimes;
 mod stack;
@@ -37,6 +38,7 @@ pub use loss::*;
 pub use name::Name;
 pub use nearest::{list, nearest, stem};
 pub use object::{CommandLine, ObjectKind, WaitObject};
+pub use processor::Processor;
 pub use profile::{Profile, Unit, Waker, WeightedStack};
 pub use runtimes::{JAVA_METHODS, JVM_STUBS, PYTHON_CODE, is_python_interpreter};
 pub use stack::{

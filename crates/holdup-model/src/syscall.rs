@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use crate::{Name, Nanos, Pid, StackId, Tid, Timestamp, WakeContext, Waker};
+use crate::{Name, Nanos, Pid, Processor, StackId, Tid, Timestamp, WakeContext, Waker};
 
-/// A system call's number, which means something only together with its entry.
+/// A system call's number, which means something only together with its processor and its entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SyscallId {
     pub number: u32,
+    pub processor: Processor,
     pub is_32_bit: bool,
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use holdup_analysis::latency::{Sections, place_tick};
+use holdup_capture::hotplug::NewCpus;
 use holdup_capture::latency::{Feed, KernelTracer, Timer, Tracer, every_section};
 use holdup_capture::tracefs::Tracefs;
 use holdup_capture::{CaptureError, perf, requirements};
@@ -49,6 +50,8 @@ pub struct LatencyWatch {
     run: LatencyRun,
     loss: Loss,
     started: Instant,
+    /// Only if the user has not chosen the CPUs.
+    new_cpus: Option<NewCpus>,
 }
 
 impl LatencyWatch {
@@ -71,6 +74,7 @@ impl LatencyWatch {
     }
 
     fn tracer(options: &LatencyOptions, tracefs: &Tracefs, name: Tracer) -> Result<Self> {
+        let new_cpus = options.cpus.is_none().then(NewCpus::from_now);
         let cpus = options.cpus.clone().unwrap_or_else(|| perf::cpus("online"));
         let threshold = options.threshold.unwrap_or(DEFAULT_THRESHOLD);
         let mut loss = Loss::default();
@@ -94,11 +98,13 @@ impl LatencyWatch {
             },
             loss,
             started: Instant::now(),
+            new_cpus,
         })
     }
 
     fn timer(options: &LatencyOptions) -> Result<Self> {
         let mut loss = Loss::default();
+        let new_cpus = options.cpus.is_none().then(NewCpus::from_now);
         let cpus = options.cpus.clone().unwrap_or_else(|| {
             let (cpus, mut spared) = (Timer::default_cpus(), perf::cpus("online"));
             spared.retain(|cpu| !cpus.contains(cpu));
@@ -138,6 +144,7 @@ impl LatencyWatch {
             },
             loss,
             started: Instant::now(),
+            new_cpus,
         })
     }
 
@@ -196,6 +203,7 @@ impl Collector for LatencyWatch {
     }
 
     fn collect(&mut self) -> Result<Option<Stop>> {
+        self.new_cpus.iter_mut().for_each(NewCpus::check_if_due);
         self.take_in(false).map(|()| None)
     }
 
@@ -205,6 +213,10 @@ impl Collector for LatencyWatch {
             Instrument::Timer { timer, .. } => timer.stop(),
             Instrument::Tracer { feed, .. } => feed.as_ref().map(Feed::stop).unwrap_or_default(),
         });
+        if let Some(new_cpus) = &mut self.new_cpus {
+            new_cpus.check();
+            new_cpus.found().for_each(|cpu| self.loss.note(LatencyNote::NewCpuUnwatched { cpu }));
+        }
         self.take_in(true)
     }
 

@@ -30,10 +30,19 @@ pub(crate) struct Binary {
 impl Binary {
     /// `family` is the process and then its ancestors, whose roots serve once it has exited.
     /// It is empty for a trace from a file. The error completes "no names for PATH: ".
-    pub fn find(mapping: &Mapping, family: &[Pid]) -> Result<Self, String> {
+    pub fn find(
+        mapping: &Mapping,
+        family: &[Pid],
+        other_root: Option<&Path>,
+    ) -> Result<Self, String> {
         let path = mapping.plain_path();
-        let roots: Vec<_> =
-            family.iter().map(|&pid| Root::of(pid)).chain([Root::own()]).flatten().collect();
+        let roots: Vec<_> = family
+            .iter()
+            .map(|&pid| Root::of(pid))
+            .chain(other_root.map(Root::at))
+            .chain([Root::own()])
+            .flatten()
+            .collect();
         let elf = if mapping.backing() == Backing::Vdso {
             // The running kernel's, which a file's need not be.
             let expected = |elf: &Elf| {

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
-    Pointer, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    Pointer, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
+use holdup_model::Processor;
 
 use crate::Register;
 use crate::elf::Elf;
@@ -24,8 +25,14 @@ pub(crate) struct Rule {
 
 impl Rule {
     /// The caller's stack pointer is `offset` above `base`.
-    pub fn new(base: Register, offset: i64, saved: Vec<(Register, RegisterRule<usize>)>) -> Self {
-        let cfa = CfaRule::RegisterAndOffset { register: gimli::Register(base.0.into()), offset };
+    pub fn new(
+        processor: Processor,
+        base: Register,
+        offset: i64,
+        saved: Vec<(Register, RegisterRule<usize>)>,
+    ) -> Self {
+        let register = gimli::Register(base.dwarf_number(processor).into());
+        let cfa = CfaRule::RegisterAndOffset { register, offset };
         Self { cfa, saved, signal: false, expressions: Vec::new() }
     }
 
@@ -55,6 +62,7 @@ enum Index {
 pub(crate) struct Cfi {
     frames: Vec<u8>,
     is_debug_frame: bool,
+    processor: Processor,
     bases: BaseAddresses,
     index: Index,
 }
@@ -78,13 +86,13 @@ impl Cfi {
         } else {
             build_index(&EhFrame::new(&frames, LittleEndian), &bases)
         };
-        Some(Self { frames, is_debug_frame: false, bases, index })
+        Some(Self { frames, is_debug_frame: false, processor: elf.processor()?, bases, index })
     }
 
     pub fn debug_frame(elf: &Elf) -> Option<Self> {
         let (frames, bases) = (elf.section(".debug_frame")?, BaseAddresses::default());
         let index = build_index(&DebugFrame::new(&frames, LittleEndian), &bases);
-        Some(Self { frames, is_debug_frame: true, bases, index })
+        Some(Self { frames, is_debug_frame: true, processor: elf.processor()?, bases, index })
     }
 
     /// How many bytes it holds.
@@ -98,10 +106,17 @@ impl Cfi {
 
     /// The rule at an address, and the addresses of the function that it is in.
     pub fn rule(&self, address: u64) -> Option<(Rule, Range<u64>)> {
+        // Only arm64's tables say where return addresses are signed.
+        let vendor =
+            if self.processor == Processor::Arm64 { Vendor::AArch64 } else { Vendor::Default };
         if self.is_debug_frame {
-            self.rule_in(&DebugFrame::new(&self.frames, LittleEndian), address)
+            let mut frames = DebugFrame::new(&self.frames, LittleEndian);
+            frames.set_vendor(vendor);
+            self.rule_in(&frames, address)
         } else {
-            self.rule_in(&EhFrame::new(&self.frames, LittleEndian), address)
+            let mut frames = EhFrame::new(&self.frames, LittleEndian);
+            frames.set_vendor(vendor);
+            self.rule_in(&frames, address)
         }
     }
 
@@ -124,10 +139,19 @@ impl Cfi {
         let entry = frames.fde_from_offset(&self.bases, offset, S::cie_from_offset).ok()?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(frames, &self.bases, &mut context, address).ok()?;
-        let saved: Vec<_> = row
+        let mut saved: Vec<_> = row
             .registers()
-            .filter_map(|(register, rule)| Some((Register::from_dwarf(*register)?, rule.clone())))
+            .filter_map(|(register, rule)| {
+                Some((Register::from_dwarf(self.processor, *register)?, rule.clone()))
+            })
             .collect();
+        if self.processor == Processor::Arm64 {
+            // The return address is in a register until a rule says otherwise.
+            let link = entry.cie().return_address_register();
+            let rule = row.register(link).filter(|rule| *rule != RegisterRule::SameValue);
+            saved.retain(|saved| Some(saved.0) != Register::from_dwarf(self.processor, link));
+            saved.push((Register::IP, rule.unwrap_or(RegisterRule::Register(link))));
+        }
         let of_registers = saved.iter().filter_map(|(_, rule)| match rule {
             RegisterRule::Expression(at) | RegisterRule::ValExpression(at) => Some(at),
             _ => None,

@@ -5,14 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use object::LittleEndian as Le;
-use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, Dyn64, Rela64, STT_GNU_IFUNC, Sym64};
+use object::elf::{
+    DT_NEEDED, DT_RPATH, DT_RUNPATH, Dyn64, R_AARCH64_IRELATIVE, R_AARCH64_RELATIVE,
+    R_X86_64_IRELATIVE, R_X86_64_RELATIVE, Rela64, STT_GNU_IFUNC, Sym64,
+};
 use object::pod::{Pod, slice_from_bytes};
 use object::read::elf::{Dyn, Sym};
 use rustc_hash::FxHashMap;
 
 use crate::elf::Elf;
 use crate::root::open_regular;
-use crate::x86_64::{RELOCATION_BY_RESOLVER, RELOCATION_RELATIVE};
 
 #[derive(Default)]
 pub struct Dynamic {
@@ -104,8 +106,8 @@ impl Dynamic {
         };
         let addend = relocation.r_addend.get(Le) as u64;
         Some(match relocation.r_type(Le, false) {
-            RELOCATION_RELATIVE => Slot::Address(addend),
-            RELOCATION_BY_RESOLVER => Slot::Resolver(addend),
+            R_X86_64_RELATIVE | R_AARCH64_RELATIVE => Slot::Address(addend),
+            R_X86_64_IRELATIVE | R_AARCH64_IRELATIVE => Slot::Resolver(addend),
             _ => {
                 let symbol = self.symbols.get(relocation.r_sym(Le, false) as usize)?;
                 Slot::Symbol(self.string(symbol.st_name(Le).into()))

@@ -5,8 +5,10 @@ use std::fs::{File, Metadata};
 use std::io::Read;
 use std::ops::Range;
 
+use holdup_model::Processor;
 use object::elf::{
-    ELF_NOTE_GNU, FileHeader32, FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_GNU_EH_FRAME, PT_LOAD,
+    ELF_NOTE_GNU, EM_386, EM_AARCH64, EM_X86_64, FileHeader32, FileHeader64, NT_GNU_BUILD_ID, PF_X,
+    PT_GNU_EH_FRAME, PT_LOAD,
 };
 use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
 use object::{CompressionFormat, LittleEndian as Le, ReadCache, ReadRef};
@@ -52,6 +54,7 @@ pub(crate) struct Elf {
 #[derive(Default)]
 struct Headers {
     is_64: bool,
+    processor: Option<Processor>,
     entry: u64,
     /// With whether each is executable.
     segments: Vec<(Span, bool)>,
@@ -79,6 +82,15 @@ impl Elf {
 
     pub fn is_64(&self) -> bool {
         self.headers.is_64
+    }
+
+    /// 32-bit x86 counts as x86-64. `None` for code that cannot be decoded.
+    pub fn processor(&self) -> Option<Processor> {
+        self.headers.processor
+    }
+
+    pub fn is_arm64(&self) -> bool {
+        self.processor() == Some(Processor::Arm64)
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
@@ -210,6 +222,11 @@ impl Headers {
         header.endian().ok()?;
         let mut headers = Self {
             is_64: header.is_type_64(),
+            processor: match header.e_machine(Le) {
+                EM_X86_64 | EM_386 => Some(Processor::X86_64),
+                EM_AARCH64 => Some(Processor::Arm64),
+                _ => None,
+            },
             entry: header.e_entry(Le).into(),
             ..Self::default()
         };

@@ -4,6 +4,7 @@
 //! [`Namer`] names them on another thread, since debug information is too slow to read between events.
 //! Every file here may be hostile: it is read and never mapped, and only if it is a regular file.
 
+mod arm64;
 mod binary;
 mod bytes;
 mod cfi;
@@ -19,6 +20,7 @@ mod mapping;
 mod namer;
 mod names;
 mod perf_map;
+mod processor;
 mod program;
 pub mod python;
 mod root;
@@ -37,8 +39,8 @@ pub use hotspot::{JavaMonitor, unwind_damaged_jvm};
 pub use mapping::{Identity, Mapping};
 pub use namer::{Absorbed, LateName, Namer, NamerThread, StackUpdate};
 pub use names::Names;
+pub use processor::{Register, Registers};
 pub use program::{Function, Program};
 pub use root::proc_folder;
 pub use spaces::{Spaces, Unwound};
 pub use unwind::{Input, Memory, Method, ReturnProbes, Snapshot, UnwindOptions};
-pub use x86_64::{Register, Registers};

@@ -21,11 +21,15 @@ pub(crate) struct Root(OwnedFd);
 
 impl Root {
     pub fn own() -> io::Result<Self> {
-        Ok(Self(open("/", HANDLE, Mode::empty())?))
+        Self::at(Path::new("/"))
+    }
+
+    pub fn at(folder: &Path) -> io::Result<Self> {
+        Ok(Self(open(folder, HANDLE, Mode::empty())?))
     }
 
     pub fn of(pid: Pid) -> io::Result<Self> {
-        Ok(Self(open(proc_folder(pid).join("root"), HANDLE, Mode::empty())?))
+        Self::at(&proc_folder(pid).join("root"))
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {

@@ -75,7 +75,13 @@ impl SymbolTable {
             |symbol: &&S| matches!(symbol.st_type(), STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE);
         let defined =
             symbols.iter().filter(is_code).filter(|s| !s.is_undefined(Le) && !s.is_absolute(Le));
-        self.entries.extend(defined.filter(|symbol| symbol.st_name(Le) != 0).map(|symbol| Entry {
+        // Arm's assemblers mark code with `$x` and data with `$d`.
+        let is_marker = |symbol: &S| {
+            symbol.st_type() == STT_NOTYPE
+                && strings.get(symbol.st_name(Le) as usize) == Some(&b'$')
+        };
+        let named = defined.filter(|symbol| symbol.st_name(Le) != 0 && !is_marker(symbol));
+        self.entries.extend(named.map(|symbol| Entry {
             start: symbol.st_value(Le).into(),
             size: symbol.st_size(Le).into(),
             table: self.strings.len() as u8,

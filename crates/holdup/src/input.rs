@@ -25,6 +25,10 @@ pub struct InputArgs {
     /// Kernel symbols for a perf.data from another machine: a copy of its /proc/kallsyms
     #[arg(long, value_name = "FILE")]
     kallsyms: Option<PathBuf>,
+
+    /// Programs and libraries for such a file: a folder that has them under their paths there
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
 }
 
 fn time(text: &str) -> Result<Timestamp, ParseDurationError> {
@@ -41,6 +45,7 @@ impl InputArgs {
             window: self.window(),
             instance: self.instance.as_deref(),
             kallsyms: self.kallsyms.as_deref(),
+            symfs: self.symfs.as_deref(),
         }
     }
 }

@@ -11,7 +11,7 @@ pub use kernel::Flavour;
 pub use machine::{Ending, Job, quoted};
 
 use crate::shell::{command, run};
-use crate::suite;
+use crate::{arm64, suite};
 
 #[derive(clap::Args)]
 pub struct GuestArgs {
@@ -21,7 +21,7 @@ pub struct GuestArgs {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=16))]
     cpus: u32,
 
-    /// Run the end-to-end tests whose names contain this. May be repeated
+    /// Run the end-to-end tests whose names contain this, or with `!` before it do not. May be repeated
     #[arg(long, value_name = "FILTER")]
     test: Vec<String>,
 
@@ -45,7 +45,10 @@ impl GuestArgs {
             return suite::test_in_guest(self.kernel, self.cpus, &self.test, timeout);
         }
         if !self.no_build {
-            run(&mut command("cargo build --release"))?;
+            match self.kernel {
+                Flavour::Arm64 => drop(arm64::build()?),
+                _ => run(&mut command("cargo build --release"))?,
+            }
         }
         let script = self.shell.join(" ");
         let job = Job { flavour: self.kernel, cpus: self.cpus, script, timeout, bare: None };

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::cargo;
+use crate::cargo::{self, Artifact};
 use crate::shell::read;
 
 pub const END_TO_END: &str = "e2e";
@@ -28,16 +28,21 @@ impl Test {
         let mut built = cargo::artifacts(&format!("test --release --workspace --no-run {flags}"))?;
         built.sort_by_key(|artifact| (artifact.name == END_TO_END, artifact.name.clone()));
         for artifact in built.into_iter().filter(|artifact| artifact.is_test) {
-            let list = read(Command::new(&artifact.program).args(["--list", "--format=terse"]))?;
-            let names = list.lines().filter_map(|line| line.strip_suffix(": test"));
-            tests.extend(names.map(|name| Self {
-                target: artifact.name.clone(),
-                name: name.into(),
-                program: artifact.program.clone(),
-                folder: artifact.package_folder.clone(),
-            }));
+            tests.extend(Self::all_in(&artifact)?);
         }
         Ok(tests)
+    }
+
+    pub fn all_in(artifact: &Artifact) -> Result<Vec<Self>> {
+        let list = read(Command::new(&artifact.program).args(["--list", "--format=terse"]))?;
+        let names = list.lines().filter_map(|line| line.strip_suffix(": test"));
+        let test = |name: &str| Self {
+            target: artifact.name.clone(),
+            name: name.into(),
+            program: artifact.program.clone(),
+            folder: artifact.package_folder.clone(),
+        };
+        Ok(names.map(test).collect())
     }
 
     pub fn is_end_to_end(&self) -> bool {

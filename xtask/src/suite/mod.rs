@@ -3,6 +3,7 @@
 //! The host goes first. A test that traces there, or asks which kernel it is on, goes to the guests
 //! too, so no list has to be kept.
 
+mod choice;
 mod list;
 mod reruns;
 mod runner;
@@ -15,9 +16,10 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cargo::target_folder;
+use crate::cargo::{Artifact, target_folder};
 use crate::guest::{Ending, Flavour, Job, quoted};
-use crate::setup;
+use crate::{arm64, setup};
+use choice::is_chosen;
 use list::{END_TO_END, Test};
 use runner::TestResult;
 use verdict::{Run, Verdict};
@@ -34,6 +36,12 @@ pub fn test() -> Result<()> {
         ensure!(
             tests.iter().any(|test| test.name == *name),
             "reruns.rs lists {name}, which is no test"
+        );
+    }
+    for part in choice::FOR_ARM64.iter().chain(choice::FOR_NEWEST) {
+        ensure!(
+            !chosen(&tests, &[part]).is_empty(),
+            "choice.rs lists {part}, which matches no test"
         );
     }
     let (for_many_cpus, rest): (Vec<_>, Vec<_>) =
@@ -54,10 +62,10 @@ pub fn test() -> Result<()> {
     judge(&verdict, is_ci())
 }
 
-/// Completes what `test` began.
-pub fn test_rt() -> Result<()> {
+/// What `test` has left, if it was run on the programs as they are now.
+fn resume() -> Result<Verdict> {
     let first = "run cargo xtask test first, on the same sources";
-    let mut verdict: Verdict = serde_json::from_slice(&fs::read(saved_verdict()).context(first)?)?;
+    let verdict: Verdict = serde_json::from_slice(&fs::read(saved_verdict()).context(first)?)?;
     setup::install()?;
     let saved = fs::metadata(saved_verdict())?.modified()?;
     let is_older = |test: &Test| {
@@ -66,6 +74,41 @@ pub fn test_rt() -> Result<()> {
             .is_ok_and(|built| built < saved)
     };
     ensure!(Test::build("")? == verdict.tests && verdict.tests.iter().all(is_older), first);
+    Ok(verdict)
+}
+
+fn add_runs(mut verdict: Verdict, runs: impl IntoIterator<Item = Run>) -> Result<()> {
+    verdict.runs.extend(runs);
+    fs::write(saved_verdict(), serde_json::to_vec(&verdict)?)?;
+    judge(&verdict, is_ci())
+}
+
+/// Afterwards the host reads the files that the guest has left for it.
+pub fn test_arm64() -> Result<()> {
+    let verdict = resume()?;
+    let mut run = in_arm64_guest(1, choice::FOR_ARM64, GUEST_TIMEOUT)?;
+    for result in &mut run.results {
+        let same = |test: &&Test| test.is_end_to_end() && test.name == result.test.name;
+        result.test = verdict.tests.iter().find(same).unwrap_or(&result.test).clone();
+    }
+    let host = on_host(&chosen(&verdict.tests, &[choice::READS_OTHER_PROCESSORS_FILES]))?;
+    add_runs(verdict, [run, Run { place: "host, arm64's files".into(), ..host }])
+}
+
+pub fn test_newest() -> Result<()> {
+    let verdict = resume()?;
+    let run =
+        in_guest(Flavour::Newest, 1, &chosen(&verdict.tests, choice::FOR_NEWEST), GUEST_TIMEOUT)?;
+    add_runs(verdict, [run])
+}
+
+fn chosen(tests: &[Test], parts: &[impl AsRef<str>]) -> Vec<Test> {
+    tests.iter().filter(|test| is_chosen(test, parts)).cloned().collect()
+}
+
+/// Completes what `test` began.
+pub fn test_rt() -> Result<()> {
+    let mut verdict = resume()?;
     let tests = std::mem::take(&mut verdict.still_to_come);
     verdict.runs.push(in_guest(Flavour::Rt, 1, &tests, GUEST_TIMEOUT)?);
     judge(&verdict, is_ci())
@@ -78,10 +121,11 @@ pub fn test_in_guest(
     filters: &[String],
     timeout: Duration,
 ) -> Result<()> {
-    let mut tests = Test::build(&format!("--test {END_TO_END}"))?;
-    tests.retain(|test| {
-        filters.is_empty() || filters.iter().any(|filter| test.name.contains(filter))
-    });
+    if flavour == Flavour::Arm64 {
+        let runs = vec![in_arm64_guest(cpus, filters, timeout)?];
+        return judge(&Verdict { runs, ..Verdict::default() }, false);
+    }
+    let mut tests = chosen(&Test::build(&format!("--test {END_TO_END}"))?, filters);
     tests.retain(|test| cpus == MANY_CPUS || !test.needs_sixteen_cpus());
     ensure!(!tests.is_empty(), "no test matches; those in sixteen_cpus need --cpus {MANY_CPUS}");
     judge(
@@ -96,6 +140,20 @@ pub fn run_list(list: &Path, results: &Path) -> Result<()> {
     runner::run(&tests, 1, File::create(results)?)
 }
 
+/// The arm64 guest's side of `in_arm64_guest`.
+pub fn make_list(
+    program: PathBuf,
+    package_folder: PathBuf,
+    list: &Path,
+    parts: &[String],
+) -> Result<()> {
+    let artifact = Artifact { name: END_TO_END.into(), program, package_folder, is_test: true };
+    let mut tests = chosen(&Test::all_in(&artifact)?, parts);
+    tests.retain(|test| !test.needs_sixteen_cpus());
+    ensure!(!tests.is_empty(), "no test matches");
+    Ok(fs::write(list, serde_json::to_vec(&tests)?)?)
+}
+
 fn on_host(tests: &[Test]) -> Result<Run> {
     println!("\n== Tests: host");
     let (started, mut log) = (Instant::now(), Vec::new());
@@ -104,6 +162,33 @@ fn on_host(tests: &[Test]) -> Result<Run> {
 }
 
 fn in_guest(flavour: Flavour, cpus: u32, tests: &[Test], timeout: Duration) -> Result<Run> {
+    run_guest(flavour, cpus, timeout, |list| {
+        fs::write(list, serde_json::to_vec(tests)?)?;
+        Ok("true".into())
+    })
+}
+
+/// Only the guest can ask its program which tests there are.
+fn in_arm64_guest(cpus: u32, parts: &[impl AsRef<str>], timeout: Duration) -> Result<Run> {
+    let Artifact { program, package_folder, .. } = arm64::build()?;
+    let parts: Vec<_> = parts.iter().map(|part| quoted(part.as_ref())).collect();
+    run_guest(Flavour::Arm64, cpus, timeout, |list| {
+        let paths = [&program, &package_folder, list].map(word).join(" ");
+        Ok(format!("xtask list-tests {paths} {}", parts.join(" ")))
+    })
+}
+
+fn word(path: &Path) -> String {
+    quoted(&path.to_string_lossy())
+}
+
+/// `make_list` is given the path for the list of tests, and returns what the guest must do to complete it.
+fn run_guest(
+    flavour: Flavour,
+    cpus: u32,
+    timeout: Duration,
+    make_list: impl FnOnce(&Path) -> Result<String>,
+) -> Result<Run> {
     let many = if cpus > 1 { format!(", {cpus} CPUs") } else { String::new() };
     let place = format!("{} guest{many}", flavour.name());
     println!("\n== Tests: {place}");
@@ -111,12 +196,13 @@ fn in_guest(flavour: Flavour, cpus: u32, tests: &[Test], timeout: Duration) -> R
     fs::create_dir_all(&shared)?;
     let folder = tempfile::tempdir_in(shared)?;
     let (list, log) = (folder.path().join("tests.json"), folder.path().join("results.json"));
-    fs::write(&list, serde_json::to_vec(tests)?)?;
-    let word = |path: &Path| quoted(&path.to_string_lossy());
-    let script = format!("exec xtask run-tests {} {}", word(&list), word(&log));
+    let script =
+        format!("{} && exec xtask run-tests {} {}", make_list(&list)?, word(&list), word(&log));
     let started = Instant::now();
     let ending = Job { flavour, cpus, script, timeout, bare: None }.run()?;
     let results = parse(&fs::read(log).unwrap_or_default());
+    let tests: Vec<Test> =
+        serde_json::from_slice(&fs::read(list).unwrap_or_default()).unwrap_or_default();
     let trouble = match tests.get(results.len()) {
         Some(unfinished) => Some(format!("{ending}, at {unfinished}")),
         None => (ending != Ending::Passed).then(|| ending.to_string()),

@@ -39,6 +39,9 @@ const HELPERS: &[&str] = &[
     "__const_udelay",
     "asm_fred_",
     "fred_entry_",
+    "arch_counter_",
+    "arch_timer_read",
+    "arch_local_irq_",
 ];
 /// On the way out of an interrupt, where interrupts come back on before the code beneath resumes.
 const IRQ_EXITS: &[&str] = &[
@@ -52,7 +55,14 @@ const IRQ_EXITS: &[&str] = &[
     "__irq_exit",
     "sysvec_",
     "common_interrupt",
+    "arm64_preempt_schedule_irq",
+    "do_softirq",
+    "____do_softirq",
+    "call_on_irq_stack",
 ];
+
+/// On arm64 these lie between an interrupt's entry and the code that it interrupted.
+const VECTORS: &[&str] = &["el1h_64_", "el0t_", "__el0_irq_handler"];
 
 /// The latency tracers' own hooks, besides those that are in every tracer's stacks.
 const HOOKS: &[&str] = &[
@@ -104,12 +114,15 @@ pub(crate) fn culprit(stacks: &Stacks, stack: StackId) -> Option<Name> {
 pub(crate) fn interrupted(stacks: &Stacks, stack: StackId) -> Option<StackId> {
     let functions = kernel_functions(stacks, stack);
     let entry = |from: usize| functions[from..].iter().position(is_irq_entry);
-    let mut depth = entry(0)? + 1;
+    let beneath = |entry: usize| {
+        entry + 1 + functions[entry + 1..].iter().take_while(|it| is(it, VECTORS)).count()
+    };
+    let mut depth = beneath(entry(0)?);
     // Another interrupt that was waiting too may have got in first.
     while let Some(next) = entry(depth)
         && functions[depth..depth + next].iter().all(|function| is(function, IRQ_EXITS))
     {
-        depth += next + 1;
+        depth = beneath(depth + next);
     }
     Some(without_innermost(stacks, stack, depth))
 }

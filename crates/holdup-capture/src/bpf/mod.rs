@@ -28,13 +28,15 @@ const CANNOT_LIST: &str = "cannot list the threads";
 
 /// A committed object, built from `bpf/NAME.bpf.c`.
 macro_rules! object_bytes {
-    ($name:literal) => {
-        aya::include_bytes_aligned!(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/bpf/objects/",
-            $name,
-            ".o"
-        ))
+    ($name:literal) => {{
+        #[cfg(target_arch = "x86_64")]
+        let bytes = $crate::bpf::object_bytes!("/bpf/objects/", $name);
+        #[cfg(target_arch = "aarch64")]
+        let bytes = $crate::bpf::object_bytes!("/bpf/objects/arm64/", $name);
+        bytes
+    }};
+    ($folder:literal, $name:literal) => {
+        aya::include_bytes_aligned!(concat!(env!("CARGO_MANIFEST_DIR"), $folder, $name, ".o"))
     };
 }
 pub(crate) use object_bytes;

@@ -16,7 +16,8 @@ use holdup_symbols::KernelSymbols;
 use rustc_hash::FxHashMap;
 
 use super::memo::{Check, REGISTER_STEP};
-use super::{wire, x86_64};
+use super::wire;
+use crate::processor;
 
 /// A stack whose memo still misses after this many copies is left to the kernel's unwinder.
 const MAX_ATTEMPTS: u32 = 4096;
@@ -86,7 +87,7 @@ impl KernelStacks {
         let mut interrupted = false;
         for &frame in &frames[own..] {
             let location = self.symbols.location(frame, !interrupted, stacks);
-            interrupted = self.function(frame).is_some_and(x86_64::is_entered_by_the_processor);
+            interrupted = self.function(frame).is_some_and(processor::is_entered_by_the_processor);
             locations.push(Location { address: self.keep_addresses.then_some(frame), ..location });
         }
         locations.extend(
@@ -119,7 +120,7 @@ impl KernelStacks {
         let frames = &frames[frames.iter().position(|&frame| self.runs_hook(frame))? + 1..];
         // The processor aligns the stack when it enters an exception, so distances across one vary.
         let is_entry =
-            |&frame: &u64| self.function(frame).is_none_or(x86_64::is_entered_by_the_processor);
+            |&frame: &u64| self.function(frame).is_none_or(processor::is_entered_by_the_processor);
         (!frames.split_last()?.1.iter().any(is_entry)).then_some(frames)
     }
 

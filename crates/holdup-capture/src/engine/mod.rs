@@ -25,7 +25,6 @@ mod tickets;
 mod unmapped;
 mod user;
 pub(crate) mod wire;
-mod x86_64;
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -34,7 +33,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use holdup_model::{LiveNote, Loss, Nanos, Overrun, Timestamp};
+use holdup_model::{Cpu, LiveNote, Loss, Nanos, Overrun, Timestamp};
 use holdup_symbols::{Spaces, StackUpdate};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
@@ -55,7 +54,8 @@ pub(crate) use self::setup::{Hook, Hooks, IRQ_HOOKS, also_trace, in_initial_pid_
 use self::sideband::Sideband;
 use self::skips::SkippedHooks;
 use crate::bpf::{Mapped, Object, Spec};
-use crate::{CaptureError, Target, now, requirements};
+use crate::hotplug::NewCpus;
+use crate::{CaptureError, Target, now, perf, processor, requirements};
 
 /// How long ordinary records wait in the ring.
 const TICK: Duration = Duration::from_millis(50);
@@ -80,6 +80,8 @@ pub(crate) struct Engine {
     /// The iterator over the threads, until it has come to its end.
     visit: Option<File>,
     cpus_checked: Timestamp,
+    /// Only for a collector that has perf events on each CPU.
+    new_cpus: Option<NewCpus>,
     lost: LostEvents,
     skips: SkippedHooks,
     loss: Loss,
@@ -102,7 +104,7 @@ impl Engine {
         hooks: Hooks<'_>,
     ) -> Result<Self, CaptureError> {
         let Loaded { mut object, rings, kernel } = setup::load(spec, target, options, hooks)?;
-        let irq_entries = x86_64::irq_entries(&kernel.symbols);
+        let irq_entries = processor::irq_entries(&kernel.symbols);
         let mut spaces = Spaces::live();
         spaces.keep_addresses(options.keep_addresses);
         let processes = options
@@ -128,13 +130,16 @@ impl Engine {
             options,
             visit: None,
             cpus_checked: now(),
+            new_cpus: None,
             lost: LostEvents::default(),
             skips: SkippedHooks::default(),
             loss,
         };
         engine.rings.descriptors().try_for_each(|ring| engine.watch(ring))?;
-        engine.shared().irq_entry_start.store(irq_entries.start, Relaxed);
-        engine.shared().irq_entry_end.store(irq_entries.end, Relaxed);
+        for (shared, range) in engine.shared().irq_entries.iter().zip(irq_entries) {
+            shared.start.store(range.start, Relaxed);
+            shared.size.store(range.end - range.start, Relaxed);
+        }
         engine.watch_sideband()?;
         engine.forget_memos();
         if let Target::Processes(pids) = target {
@@ -174,6 +179,12 @@ impl Engine {
         Ok(started)
     }
 
+    /// The online CPUs. Those that join them later are named in a note.
+    pub fn cpus_for_perf(&mut self) -> Vec<Cpu> {
+        self.new_cpus.get_or_insert_with(NewCpus::from_now);
+        perf::cpus("online")
+    }
+
     /// What to wait for before the next `drain`, and for how long at most.
     pub fn pause(&self) -> (BorrowedFd<'_>, Duration) {
         (self.wakeups.as_fd(), self.pause)
@@ -187,6 +198,7 @@ impl Engine {
     ) -> bool {
         let began = now();
         self.limit_overhead(began);
+        self.new_cpus.iter_mut().for_each(NewCpus::check_if_due);
         let ended = Some(Timestamp(self.shared().ended.load(Relaxed))).filter(|time| time.0 != 0);
         if ended.is_none() {
             self.skips.update_if_due(&self.object, began);
@@ -289,6 +301,7 @@ impl Engine {
         let ended = now();
         self.shared().ended.store(ended.0, SeqCst);
         self.skips.update(&self.object);
+        self.new_cpus.iter_mut().for_each(NewCpus::check);
         self.visit = Some(self.object.open_iterator(setup::VISITOR)?);
         Ok(ended)
     }
@@ -336,6 +349,9 @@ impl Engine {
         loss.merge(self.resolver.loss());
         loss.events += self.lost.total();
         self.rings.note().into_iter().for_each(|note| loss.note(note));
+        for cpu in self.new_cpus.iter().flat_map(NewCpus::found) {
+            loss.note(LiveNote::CpuCameOnline { cpu });
+        }
         if let records @ 1.. = self.lost.undecodable() {
             loss.note(LiveNote::Undecodable { records });
         }

@@ -15,7 +15,7 @@ use crate::CaptureError;
 use crate::perf::{self, Ring};
 
 /// Half of what the kernel lets any user lock for each CPU.
-const PAGES: usize = 64;
+const RING_SIZE: usize = 256 << 10;
 
 pub enum Change {
     Map(Mapping),
@@ -44,7 +44,7 @@ impl Sideband {
             clockid: libc::CLOCK_MONOTONIC,
             ..Default::default()
         };
-        attributes.__bindgen_anon_2.wakeup_watermark = (PAGES * 4096 / 4) as u32;
+        attributes.__bindgen_anon_2.wakeup_watermark = (RING_SIZE / 4) as u32;
         attributes.set_watermark(1);
         attributes.set_mmap(1);
         attributes.set_mmap2(1);
@@ -57,7 +57,7 @@ impl Sideband {
         let cpus = perf::cpus("online");
         let rings = cpus
             .iter()
-            .map(|&cpu| Ring::new(perf::open(attributes, cpu)?, PAGES))
+            .map(|&cpu| Ring::new(perf::open(attributes, cpu)?, RING_SIZE))
             .collect::<Result<_, _>>()?;
         Ok(Self { cpus, rings, queue: VecDeque::new() })
     }

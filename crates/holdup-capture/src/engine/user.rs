@@ -4,13 +4,13 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
-use holdup_model::{Gap, Location, Pid, Space, StackId, Stacks, Timestamp};
+use holdup_model::{Gap, Location, Pid, Processor, Space, StackId, Stacks, Timestamp};
 use holdup_symbols::{Input, Memory, Register, ReturnProbes, Snapshot, UnwindOptions};
 
 use super::memo::{self, Check, REGISTER_STEP, WITHIN_STACK};
 use super::processes::Processes;
 use super::wire::{self, UserStack};
-use super::x86_64::{PtRegs, RED_ZONE};
+use crate::processor::{ADDRESS_BITS, PtRegs, RED_ZONE};
 
 const PAGE: u64 = 4096;
 
@@ -44,6 +44,7 @@ pub fn unwind(
     }
     let pieces = copy.pieces.iter().map(|(address, bytes)| (*address, &bytes[..])).collect();
     let snapshot = Snapshot {
+        processor: Processor::NATIVE,
         registers: record.registers.all(),
         memory: Memory { pieces, cut: record.flags & wire::COPY_CUT != 0 },
         probes: copy.probes,
@@ -88,9 +89,10 @@ fn checks(record: &UserStack, inputs: &[Input]) -> Option<Vec<Check>> {
     }
     // Frame pointers differ from thread to thread, but not their distances.
     for check in &mut checks {
-        if let Some(distance) = check.value.checked_sub(base).filter(|&it| it < record.reach) {
-            check.value = distance | WITHIN_STACK;
-        }
+        check.value = match check.value.checked_sub(base).filter(|&it| it < record.reach) {
+            Some(distance) => distance | WITHIN_STACK,
+            None => check.value & ADDRESS_BITS,
+        };
     }
     Some(checks)
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-pub use super::x86_64::PtRegs;
+pub(crate) use crate::processor::PtRegs;
 
 pub const RECORD_PIECE: u32 = 1;
 pub const RECORD_USER_STACK: u32 = 2;
@@ -53,6 +53,13 @@ pub struct Settings {
     pub unused: [u8; 7],
 }
 
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct CodeRange {
+    pub start: AtomicU64,
+    pub size: AtomicU64,
+}
+
 /// The part before the generations, which only the hooks use.
 #[derive(FromBytes)]
 #[repr(C)]
@@ -60,10 +67,9 @@ pub struct Shared {
     pub started: AtomicU64,
     pub ended: AtomicU64,
     pub seed: AtomicU64,
-    pub irq_entry_start: AtomicU64,
-    pub irq_entry_end: AtomicU64,
+    pub irq_entries: [CodeRange; 2],
     pub shed_stacks: AtomicU32,
-    unused: [u32; 5],
+    unused: u32,
     pub armed: AtomicU32,
     pub last_ticket: AtomicU32,
     pub lost_events: AtomicU64,

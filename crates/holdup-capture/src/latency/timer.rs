@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 use super::Feed;
 use super::wire::{self, Mode};
 use crate::bpf::{Object, Spec, object_bytes};
-use crate::{CaptureError, now, perf, requirements};
+use crate::{CaptureError, now, perf, processor};
 
 const TRACEPOINTS: [&str; 4] =
     ["hrtimer_expire_exit", "irq_handler_exit", "hrtimer_expire_entry", "irq_handler_entry"];
@@ -53,17 +53,19 @@ impl Timer {
     /// Nothing shorter than the period is sure to be seen, and QEMU without hardware help makes
     /// pauses of milliseconds that look like sections.
     pub fn default_threshold(period: Nanos) -> Nanos {
-        let vendor = std::arch::x86_64::__cpuid(0x4000_0000);
-        let vendor = [vendor.ebx, vendor.ecx, vendor.edx].map(u32::to_le_bytes);
-        let is_emulated = vendor.as_flattened() == b"TCGTCGTCGTCG";
-        period.max(if is_emulated { Nanos::from_millis(15) } else { Self::DEFAULT_PERIOD })
+        period.max(if processor::is_emulated() {
+            Nanos::from_millis(15)
+        } else {
+            Self::DEFAULT_PERIOD
+        })
     }
 
     /// Starts the timers at `period`, or at a longer one if the machine cannot keep up with it.
     /// Nothing is reported until [`Timer::watch`].
     pub fn start(period: Nanos, cpus: &[Cpu]) -> Result<Self, CaptureError> {
         let cookie = now().0;
-        let (cookie_bytes, flag) = (cookie.to_ne_bytes(), need_resched_flag().to_ne_bytes());
+        let (cookie_bytes, flag) =
+            (cookie.to_ne_bytes(), processor::need_resched_flag().to_ne_bytes());
         let constants = vec![("cookie", &cookie_bytes[..]), ("need_resched_flag", &flag[..])];
         let feed = Feed::load(object_bytes!("timer"), constants, &TRACEPOINTS, cpus)?;
         feed.set_mode(Mode::Calibrating);
@@ -204,11 +206,4 @@ fn open(period: Nanos, cookie: u64, cpu: Cpu) -> Result<OwnedFd, CaptureError> {
     attributes.set_exclude_kernel(1);
     attributes.set_exclude_user(1);
     perf::open(attributes, cpu)
-}
-
-/// `_TIF_NEED_RESCHED` on x86. It is a macro, so BTF cannot tell. It moved in Linux 6.18, with
-/// "x86: Use generic TIF bits".
-fn need_resched_flag() -> u64 {
-    let is_generic = requirements::version()[..] >= [6, 18][..];
-    if is_generic { 1 << 4 } else { 1 << 3 }
 }

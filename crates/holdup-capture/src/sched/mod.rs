@@ -121,6 +121,7 @@ impl Scheduler {
     }
 
     fn watch_major_faults(&mut self) -> Result<(), CaptureError> {
+        let cpus = self.engine.cpus_for_perf();
         let program = self.engine.object.for_perf("sched_major_fault")?;
         let mut attributes = perf_event_attr {
             type_: PERF_TYPE_SOFTWARE,
@@ -128,7 +129,7 @@ impl Scheduler {
             ..Default::default()
         };
         attributes.sample_period = 1;
-        for cpu in perf::cpus("online") {
+        for cpu in cpus {
             let event = perf::open(attributes, cpu)?;
             self.samplers.extend([perf::attach(&event, program, 0)?, event]);
         }
@@ -136,6 +137,7 @@ impl Scheduler {
     }
 
     fn sample(&mut self, period: Nanos) -> Result<(), CaptureError> {
+        let cpus = self.engine.cpus_for_perf();
         let program = self.engine.object.for_perf("sched_sample")?;
         let mut attributes = perf_event_attr {
             type_: PERF_TYPE_SOFTWARE,
@@ -145,7 +147,7 @@ impl Scheduler {
         attributes.sample_period = period.0;
         attributes.set_exclude_idle(1);
         let spared = perf::spared_cpus();
-        for cpu in perf::cpus("online") {
+        for cpu in cpus {
             if spared.contains(&cpu) {
                 self.loss.note(LiveNote::IsolatedCpusNotSampled);
                 continue;

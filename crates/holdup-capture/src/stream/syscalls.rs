@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use holdup_formats::syscalls::{self, Selection};
-use holdup_model::{Capture, Ending, SyscallId};
+use holdup_model::{Capture, Ending, Processor, SyscallId};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::CaptureError;
@@ -49,7 +49,7 @@ pub struct Plan {
 /// Tells the hooks which calls to trace, and what each one's arguments point to.
 pub(super) fn choose(object: &Object, calls: &Selection) -> Result<(), CaptureError> {
     for (plan, index) in object.map_array::<Plan>("plans")?.iter().zip(0..) {
-        let id = SyscallId { number: index % CALLS, is_32_bit: index >= CALLS };
+        let id = id_of((index % CALLS) | if index >= CALLS { IS_32_BIT } else { 0 });
         if calls.has(id) {
             let captures = syscalls::captures(id);
             for (slot, capture) in plan.captures.iter().zip(captures) {
@@ -63,7 +63,11 @@ pub(super) fn choose(object: &Object, calls: &Selection) -> Result<(), CaptureEr
 }
 
 pub fn id_of(number: u32) -> SyscallId {
-    SyscallId { number: number & !IS_32_BIT, is_32_bit: number & IS_32_BIT != 0 }
+    SyscallId {
+        number: number & !IS_32_BIT,
+        processor: Processor::NATIVE,
+        is_32_bit: number & IS_32_BIT != 0,
+    }
 }
 
 pub fn ending(flags: u32, result: i64) -> Ending {

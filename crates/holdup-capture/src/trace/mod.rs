@@ -144,6 +144,7 @@ impl Trace {
             (options.major_faults, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
         ];
         if faults.iter().any(|fault| fault.0) {
+            let online = self.engine.cpus_for_perf();
             let program = self.engine.object.for_perf("trace_fault")?;
             for ((_, config), major) in faults.into_iter().zip(0..).filter(|fault| fault.0.0) {
                 for &cpu in &online {

@@ -1,4 +1,6 @@
 //! The names of flags and constants, without their common prefix, as perf trace prints them.
+//!
+//! The values are this machine's, since only live calls have their arguments decoded.
 
 use std::fmt::Write;
 
@@ -14,8 +16,14 @@ pub struct Set {
     none: &'static str,
 }
 
+/// libc's constants, and one that it has only for x86.
+mod values {
+    pub use libc::*;
+    pub const MAP_32BIT: i32 = 0x40;
+}
+
 macro_rules! names {
-    ($($name:ident)*) => { &[$((stringify!($name), libc::$name as u32 as u64)),*] };
+    ($($name:ident)*) => { &[$((stringify!($name), values::$name as u32 as u64)),*] };
 }
 
 const fn flags(name: &'static str, none: &'static str, flags: Names) -> Set {

@@ -1,4 +1,4 @@
-//! x86-64 system calls: their names, their arguments, and what those mean.
+//! System calls: their names, their arguments, and what those mean.
 
 mod constants;
 mod selection;
@@ -7,20 +7,29 @@ mod values;
 
 use std::borrow::Cow;
 
-use holdup_model::{Capture, SyscallId};
-use syscalls::{Errno, x86, x86_64};
+use holdup_model::{Capture, Processor, SyscallId};
+use syscalls::{Errno, aarch64, arm, x86, x86_64};
 
 pub use self::selection::{Selection, UnknownCall};
 pub use self::values::arguments;
 
 /// `syscall_600` for a number that has no name here.
 pub fn name(id: SyscallId) -> Cow<'static, str> {
+    known_name(id).map_or_else(|| format!("syscall_{}", id.number).into(), Cow::Borrowed)
+}
+
+fn known_name(id: SyscallId) -> Option<&'static str> {
     let number = id.number as usize;
-    let known = match id.is_32_bit {
-        true => x86::Sysno::new(number).map(|call| call.name()),
-        false => x86_64::Sysno::new(number).map(|call| call.name()),
-    };
-    known.map_or_else(|| format!("syscall_{number}").into(), Cow::Borrowed)
+    Some(match (id.processor, id.is_32_bit) {
+        (Processor::X86_64, false) => x86_64::Sysno::new(number)?.name(),
+        (Processor::X86_64, true) => x86::Sysno::new(number)?.name(),
+        (Processor::Arm64, false) => match aarch64::Sysno::new(number)?.name() {
+            // This is what the kernel's tracepoints and strace call it.
+            "fstatat" => "newfstatat",
+            name => name,
+        },
+        (Processor::Arm64, true) => arm::Sysno::new(number)?.name(),
+    })
 }
 
 /// An error's name and what it means.

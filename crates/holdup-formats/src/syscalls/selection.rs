@@ -2,7 +2,7 @@
 
 use holdup_model::SyscallId;
 use rustc_hash::FxHashSet;
-use syscalls::{x86, x86_64};
+use syscalls::{arm, x86, x86_64};
 use wildmatch::WildMatch;
 
 use super::signatures;
@@ -64,6 +64,7 @@ impl Selection {
             let pattern = WildMatch::new(if word == "all" { "*" } else { word });
             names()
                 .chain(x86::Sysno::iter().map(|call| call.name()))
+                .chain(arm::Sysno::iter().map(|call| call.name()))
                 .filter(|name| pattern.matches(name))
                 .collect()
         };

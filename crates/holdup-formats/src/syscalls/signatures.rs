@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use holdup_model::{Capture, SyscallId};
+use holdup_model::{Capture, Processor, SyscallId};
 use syscalls::x86_64::Sysno;
 
 use super::constants::{self, Set};
@@ -107,7 +107,7 @@ fn parse(line: &'static str) -> Option<(Sysno, Signature)> {
     ))
 }
 
-/// By number.
+/// By x86-64's number. arm64 has some of the same calls, and no others.
 pub static ALL: LazyLock<Vec<Option<Signature>>> = LazyLock::new(|| {
     let mut all: Vec<_> = (0..=Sysno::last().id()).map(|_| None).collect();
     for (call, signature) in include_str!("signatures.txt").lines().filter_map(parse) {
@@ -118,8 +118,20 @@ pub static ALL: LazyLock<Vec<Option<Signature>>> = LazyLock::new(|| {
 
 /// 32-bit calls lay their arguments out differently, and have none.
 pub fn of(id: SyscallId) -> Option<&'static Signature> {
-    ALL.get(id.number as usize).filter(|_| !id.is_32_bit)?.as_ref()
+    match id.processor {
+        _ if id.is_32_bit => None,
+        Processor::X86_64 => ALL.get(id.number as usize)?.as_ref(),
+        Processor::Arm64 => match super::known_name(id)? {
+            "clone" => ARM64_CLONE.as_ref(),
+            name => ALL[name.parse::<Sysno>().ok()?.id() as usize].as_ref(),
+        },
+    }
 }
+
+/// Its last two parameters are the other way round.
+static ARM64_CLONE: LazyLock<Option<Signature>> = LazyLock::new(|| {
+    Some(parse("clone p clone_flags:clone newsp:p parent_tidptr:p tls:p child_tidptr:p")?.1)
+});
 
 #[cfg(test)]
 mod tests {

@@ -186,7 +186,7 @@ fn socket_address(bytes: &[u8]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use holdup_model::{Nanos, SyscallId};
+    use holdup_model::{Nanos, Processor, SyscallId};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -199,7 +199,7 @@ mod tests {
         #[test]
         fn any_arguments_and_memory_decode(number in 0..480u32, raw: [u64; 6], bytes in prop::collection::vec(0..12u8, 0..30)) {
             let memory = (0..6).map(|index| (index, Pointee::Bytes { bytes: bytes.clone().into(), cut: false })).collect();
-            let id = SyscallId { number, is_32_bit: false };
+            let id = SyscallId { number, processor: Processor::NATIVE, is_32_bit: false };
             let call = Syscall {
                 id, arguments: raw, ending: Ending::Returned(1), duration: Nanos::ZERO, began_before_trace: false,
                 restarted: false, memory, blocked: None,

@@ -11,6 +11,7 @@ pub enum LatencyNote {
     HooksSkipped { skipped: u64 },
     NoKernelNames { problem: String },
     TimerStopped { cpu: Cpu },
+    NewCpuUnwatched { cpu: Cpu },
     StolenTime { stolen: Nanos },
     LowerBounds { why: String },
     IsolatedCpusSpared { list: String },

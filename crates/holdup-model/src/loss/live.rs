@@ -5,18 +5,49 @@ use crate::{Cpu, Nanos};
 #[derive(Clone, Debug, PartialEq)]
 pub enum LiveNote {
     PidNamespace,
-    UnseenSwitches { switches: u64 },
-    ThreadsWithoutState { threads: u64 },
-    ThreadsUnlisted { error: String },
-    Undecodable { records: u64 },
-    LostByRing { rings: u32, size: u32, groups: Vec<GroupLoss> },
-    NoKernelNames { problem: String },
-    Verified { checked: u64, differed: u64 },
+    UnseenSwitches {
+        switches: u64,
+    },
+    ThreadsWithoutState {
+        threads: u64,
+    },
+    ThreadsUnlisted {
+        error: String,
+    },
+    Undecodable {
+        records: u64,
+    },
+    LostByRing {
+        rings: u32,
+        size: u32,
+        groups: Vec<GroupLoss>,
+    },
+    NoKernelNames {
+        problem: String,
+    },
+    Verified {
+        checked: u64,
+        differed: u64,
+    },
     IsolatedCpusNotSampled,
+    /// Timers and fault counters are per CPU, and this one got none.
+    CpuCameOnline {
+        cpu: Cpu,
+    },
     Calls32Bit,
-    StacksShed { overrun: Overrun },
-    Detached { overrun: Overrun },
-    HookTimes { calls: u64, mean_ns: u64, p99: Nanos, p999: Nanos, worst_ns: u64 },
+    StacksShed {
+        overrun: Overrun,
+    },
+    Detached {
+        overrun: Overrun,
+    },
+    HookTimes {
+        calls: u64,
+        mean_ns: u64,
+        p99: Nanos,
+        p999: Nanos,
+        worst_ns: u64,
+    },
 }
 
 /// The events that a group of CPUs lost, which shares a ring.

@@ -15,6 +15,7 @@ pub enum NameNote {
     UnknownPython { path: Name, what: String },
     UnknownJvm { version: Option<u32> },
     UnreadableJvm,
+    JvmOnArm64,
     OtherProcessor,
     NoKallsyms,
     Goroutines,

@@ -11,10 +11,12 @@ use holdup_symbols::Mapping;
 
 use crate::live::Tracee;
 
-const LIBRARY_FOLDERS: [&str; 6] = [
+const LIBRARY_FOLDERS: [&str; 8] = [
     "/usr/local/lib",
     "/usr/lib/x86_64-linux-gnu",
     "/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/lib/aarch64-linux-gnu",
     "/usr/lib64",
     "/lib64",
     "/usr/lib",

@@ -40,6 +40,8 @@ pub struct InputOptions<'a> {
     pub instance: Option<&'a str>,
     /// A copy of /proc/kallsyms from the machine that a perf.data was recorded on.
     pub kallsyms: Option<&'a Path>,
+    /// A folder that has that machine's programs under their paths there.
+    pub symfs: Option<&'a Path>,
 }
 
 pub struct Input {
@@ -51,6 +53,7 @@ pub struct Input {
     pub progress: Progress,
     stream: Box<dyn BufRead>,
     binary: Option<Binary>,
+    symfs: Option<PathBuf>,
 }
 
 impl Input {
@@ -62,6 +65,9 @@ impl Input {
 
     pub fn open(path: &Path, options: InputOptions<'_>) -> Result<Self> {
         options.window.check()?;
+        if let Some(folder) = options.symfs {
+            ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+        }
         let (name, file): (Name, _) = if path == Path::new("-") {
             (
                 "standard input".into(),
@@ -98,6 +104,7 @@ impl Input {
         Ok(Self {
             name: name.clone(),
             kind,
+            symfs: options.symfs.map(Path::to_owned),
             survey,
             window: options.window,
             progress,
@@ -137,7 +144,7 @@ impl Input {
     ///
     /// The window is the sink's business, since what a thread does in it began before it.
     pub fn events(self, stacks: &mut Stacks, sink: &mut dyn Sink) -> Result<Option<Loss>> {
-        let mut unwinder = PerfUnwinder::new();
+        let mut unwinder = PerfUnwinder::new(self.symfs.clone());
         let mut events = SchedulerEvents::new(stacks, &mut unwinder, sink, &self.survey);
         let mut loss = self.all_records(&mut events)?;
         Ok(events.finish().map(|more| {
@@ -153,7 +160,7 @@ impl Input {
         stacks: &mut Stacks,
         event: Option<&str>,
     ) -> Result<Option<(Weights, Loss)>> {
-        let mut unwinder = PerfUnwinder::new();
+        let mut unwinder = PerfUnwinder::new(self.symfs.clone());
         let mut samples = Samples::new(stacks, &mut unwinder, event);
         let mut loss = self.records(&mut samples)?;
         let weights = samples.finish(&mut loss);

@@ -2,10 +2,11 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use holdup_formats::{Chain, Change, FileId, StackCopy, Unwinder};
 use holdup_model::{
-    Gap, Location, LocationId, Loss, Module, NameNote, Pid, Space, StackId, Stacks,
+    Gap, Location, LocationId, Loss, Module, NameNote, Pid, Processor, Space, StackId, Stacks,
 };
 use holdup_symbols::{Identity, Input, Mapping, Memory, Register, Snapshot, Spaces, UnwindOptions};
 use rustc_hash::FxHashMap;
@@ -35,9 +36,11 @@ pub struct PerfUnwinder {
 }
 
 impl PerfUnwinder {
-    pub fn new() -> Self {
+    pub fn new(symfs: Option<PathBuf>) -> Self {
+        let mut spaces = Spaces::recorded();
+        spaces.look_first_under(symfs);
         Self {
-            spaces: Spaces::recorded(),
+            spaces,
             processes: FxHashMap::default(),
             remembered: 0,
             kernel: FxHashMap::default(),
@@ -52,12 +55,15 @@ impl PerfUnwinder {
     }
 
     fn unwind(&mut self, pid: Pid, copy: &StackCopy<'_>, stacks: &mut Stacks) -> Option<StackId> {
-        if copy.machine != "x86_64" {
+        let Some(processor) = Processor::named(copy.machine) else {
             self.loss.note(NameNote::OtherProcessor);
             return None;
-        }
+        };
         let get = |register: Register| {
-            let number = X86_64[usize::from(register.0)];
+            let number = match processor {
+                Processor::X86_64 => X86_64[usize::from(register.0)],
+                Processor::Arm64 => register.dwarf_number(processor).into(),
+            };
             let index = (copy.mask % (1 << number)).count_ones() as usize;
             copy.registers.get(index).copied().filter(|_| copy.mask >> number & 1 != 0)
         };
@@ -80,7 +86,7 @@ impl PerfUnwinder {
         Some(memos.stack((ip, sp, copy.mask, copy.is_full), reread, || {
             let registers = std::array::from_fn(|number| get(Register(number as u8)));
             let memory = Memory { pieces: vec![(sp, copy.bytes)], cut: copy.is_full };
-            let snapshot = Snapshot { registers, memory, ..Snapshot::default() };
+            let snapshot = Snapshot { processor, registers, memory, ..Snapshot::default() };
             let unwound = self.spaces.unwind(pid, &snapshot, UnwindOptions::default(), stacks);
             self.remembered += 1 + unwound.inputs.len();
             (unwound.stack, unwound.inputs)

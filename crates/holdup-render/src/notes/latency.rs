@@ -24,6 +24,11 @@ pub(super) fn words(note: &LatencyNote) -> String {
              section that ended just then may be missing."
         ),
         LatencyNote::NoKernelNames { problem } => format!("Functions have no names: {problem}."),
+        LatencyNote::NewCpuUnwatched { cpu } => {
+            format!(
+                "CPU {cpu} came online during the run, and may have had sections that are not shown."
+            )
+        }
         LatencyNote::TimerStopped { cpu } => format!(
             "The timer on CPU {cpu} had stopped by the end: the CPU went offline, or is still \
              in a section."

@@ -36,6 +36,10 @@ pub(super) fn words(note: &LiveNote) -> String {
         LiveNote::IsolatedCpusNotSampled => {
             "Isolated and nohz_full CPUs were not sampled, so running there has no stacks.".into()
         }
+        LiveNote::CpuCameOnline { cpu } => format!(
+            "CPU {cpu} came online during the run. Its waits and calls were traced, but it has no \
+             samples of running code and no page faults."
+        ),
         LiveNote::Calls32Bit => {
             "32-bit calls have their own names, but their arguments are not decoded.".into()
         }

@@ -49,8 +49,11 @@ pub(super) fn words(note: &NameNote) -> String {
         NameNote::UnreadableJvm => {
             "A JVM has only its native frames: it had exited, or its memory may not be read.".into()
         }
+        NameNote::JvmOnArm64 => {
+            "A JVM has only its native frames: holdup reads HotSpot's on x86-64 alone.".into()
+        }
         NameNote::OtherProcessor => {
-            "Only the stack copies of 64-bit x86 programs can be unwound.".into()
+            "Only the stack copies of x86-64 and arm64 programs can be unwound.".into()
         }
         NameNote::NoKallsyms => {
             "Kernel frames have no names: this is another kernel, or it hides its addresses \

@@ -5,7 +5,8 @@ use std::iter::successors;
 
 use super::Code;
 use super::instruction::{Flow, Instruction};
-use super::x86_64::{self, Piece};
+use super::piece::Piece;
+use super::x86_64;
 
 /// How far behind a call an instruction that is cheap to probe is looked for.
 const MAX_SKIPPED_INSTRUCTIONS: usize = 8;
@@ -35,7 +36,8 @@ impl Code {
     /// Reads the whole file once, however many functions are asked for.
     pub fn callers(&self, functions: &BTreeSet<u64>) -> BTreeMap<u64, Callers> {
         let mut found = BTreeMap::new();
-        if functions.is_empty() || !self.elf().is_64() {
+        // On arm64 no cheaper instruction than a return is to be had.
+        if functions.is_empty() || !self.elf().is_64() || self.elf().is_arm64() {
             return found;
         }
         let (calls, used_otherwise) = self.references(functions);

@@ -1,7 +1,5 @@
 //! What the search for exits needs to know about an instruction, on any processor.
 
-use crate::Register;
-
 /// Why the exits of a function are not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Doubt {
@@ -33,17 +31,17 @@ pub struct Entry {
 
 /// When a jump is taken, as the processor encodes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Condition(pub u8);
+pub struct Condition(pub u16);
 
 impl Condition {
     pub const ALWAYS: Self = Self(16);
 }
 
-/// `base + index * scale + displacement`, or the word at that address.
+/// `base + index * scale + displacement`, or the word at that address. Registers have DWARF's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Operand {
-    pub base: Option<Register>,
-    pub index: Option<Register>,
+    pub base: Option<u8>,
+    pub index: Option<u8>,
     pub scale: u8,
     pub displacement: i32,
     pub is_in_memory: bool,

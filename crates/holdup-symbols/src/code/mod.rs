@@ -4,8 +4,10 @@
 //! given out only if all the code around it decodes without contradiction, and can be reached.
 //! Addresses are the file's own, as in its symbols.
 
+mod arm64;
 mod callers;
 mod instruction;
+mod piece;
 #[cfg(test)]
 mod tests;
 mod x86_64;
@@ -13,10 +15,12 @@ mod x86_64;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use holdup_model::Processor;
+
 pub use self::callers::{Callers, ReturnSite};
 use self::instruction::Flow;
 pub use self::instruction::{Condition, Doubt, Entry, Operand};
-use self::x86_64::Piece;
+use self::piece::Piece;
 use crate::Program;
 use crate::cfi::Cfi;
 use crate::dynamic::{Dynamic, Slot};
@@ -176,7 +180,9 @@ impl Code {
     /// Whether the unwind table says that there is more on the stack than the return address.
     fn is_inside_frame(&mut self, address: u64) -> bool {
         let rule = self.frames.as_mut().and_then(|frames| frames.rule(address));
-        rule.is_some_and(|(rule, _)| rule.cfa != x86_64::FRAME_AT_ENTRY)
+        let is_arm64 = self.elf().is_arm64();
+        let at_entry = if is_arm64 { arm64::FRAME_AT_ENTRY } else { x86_64::FRAME_AT_ENTRY };
+        rule.is_some_and(|(rule, _)| rule.cfa != at_entry)
     }
 
     /// A cold part that has neither a name nor a frame is followed as a tail call, which works too.
@@ -189,7 +195,10 @@ impl Code {
     fn through_stub(&self, address: u64) -> Option<Destination> {
         let holds = |name| self.elf().section_addresses(name).is_some_and(|s| s.contains(&address));
         [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter().any(holds).then(|| {
-            let slot = x86_64::slot_of_stub(self.elf(), address);
+            let slot = match self.elf().is_arm64() {
+                true => arm64::slot_of_stub(self.elf(), address),
+                false => x86_64::slot_of_stub(self.elf(), address),
+            };
             slot.and_then(|slot| self.through_slot(slot)).unwrap_or(Destination::Unknown)
         })
     }
@@ -205,5 +214,8 @@ impl Code {
 
 /// The first instruction from `start` that can stand for the function's entry.
 pub(crate) fn entry(elf: &Elf, start: u64) -> Option<Entry> {
-    x86_64::entry(elf, start)
+    match elf.processor()? {
+        Processor::X86_64 => x86_64::entry(elf, start),
+        Processor::Arm64 => arm64::entry(elf, start),
+    }
 }

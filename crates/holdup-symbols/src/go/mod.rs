@@ -17,6 +17,8 @@ const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
 /// After the magic number: padding, the unit of addresses and the size of a pointer.
 const X86_64: [u8; 4] = [0, 0, 1, 8];
+const ARM64: [u8; 4] = [0, 0, 4, 8];
+const ADDRESS_UNIT: usize = 6;
 const MAX_NAME: usize = 4096;
 /// More changes of value than the largest generated function has.
 const MAX_RUNS: usize = 1 << 20;
@@ -52,7 +54,7 @@ pub(crate) struct GoTable {
 /// How to leave a Go function from one of its addresses.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum GoFrame {
-    /// The return address is this many bytes above the stack pointer.
+    /// The function has moved the stack pointer down by this many bytes.
     Sized(u64),
     /// The same, but a signal handler made up the call, so the address is exact.
     Injected(u64),
@@ -160,16 +162,17 @@ impl<'a> Function<'a> {
     }
 
     /// What a table of values says of the instruction `into` the function. Such a table is a list
-    /// of runs: a change of the value in zigzag form, and the number of bytes for which it holds.
+    /// of runs: a change of the value in zigzag form, and the number of units for which it holds.
     fn value(self, table: u32, into: u64) -> Option<i32> {
         use gimli::leb128::read::unsigned;
         let runs = self.table.part(VALUES)?.get(table as usize..).filter(|_| table != 0)?;
         let mut runs = crate::cfi::Slice::new(runs, gimli::LittleEndian);
+        let unit = u64::from(*self.table.bytes.get(ADDRESS_UNIT)?);
         let (mut value, mut end) = (-1i32, 0u64);
         for run in 0..MAX_RUNS {
             let change = unsigned(&mut runs).ok().filter(|&change| change != 0 || run == 0)? as u32;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
-            end = end.checked_add(unsigned(&mut runs).ok()?)?;
+            end = end.checked_add(unsigned(&mut runs).ok()?.checked_mul(unit)?)?;
             if into < end {
                 return Some(value);
             }
@@ -185,7 +188,8 @@ fn u32_at(bytes: &[u8], index: usize) -> Option<u32> {
 /// The table's address and bytes. A C linker may have merged it into `.data.rel.ro`.
 fn find(elf: &Elf) -> Option<(u64, Vec<u8>)> {
     let is_header = |word: &[u8; 8]| {
-        matches!(u32_at(word, 0), Some(MAGIC_1_18 | MAGIC_1_20)) && word[4..] == X86_64
+        matches!(u32_at(word, 0), Some(MAGIC_1_18 | MAGIC_1_20))
+            && (word[4..] == X86_64 || word[4..] == ARM64)
     };
     [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"].iter().find_map(|name| {
         let mut bytes = elf.section(name)?;

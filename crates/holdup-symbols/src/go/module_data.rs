@@ -1,7 +1,7 @@
 //! The runtime's description of its own module, which has the addresses that `.gopclntab` counts from.
 
 use object::LittleEndian as Le;
-use object::elf::{R_X86_64_RELATIVE, Rela64};
+use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE, Rela64};
 
 use crate::elf::Elf;
 
@@ -25,10 +25,10 @@ pub(super) fn bases(elf: &Elf, starts: [u64; 2], is_1_18: bool) -> Option<(u64, 
 fn relocated_words(elf: &Elf, section: &str) -> Option<Vec<u64>> {
     let (start, bytes) = (elf.section_addresses(section)?.start, elf.section(section)?);
     let mut words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+    let relative = if elf.is_arm64() { R_AARCH64_RELATIVE } else { R_X86_64_RELATIVE };
     for table in [".rela.dyn", ".rela"].iter().filter_map(|name| elf.section(name)) {
         let relocations = object::pod::slice_from_all_bytes::<Rela64<Le>>(&table).ok()?;
-        for relocation in relocations.iter().filter(|it| it.r_type(Le, false) == R_X86_64_RELATIVE)
-        {
+        for relocation in relocations.iter().filter(|it| it.r_type(Le, false) == relative) {
             let index = relocation.r_offset.get(Le).wrapping_sub(start) / 8;
             if let Some(word) = words.get_mut(index as usize) {
                 *word = relocation.r_addend.get(Le) as u64;

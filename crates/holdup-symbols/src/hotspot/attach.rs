@@ -52,6 +52,9 @@ impl Attachment {
     /// `bias` is what the process adds to the library's addresses. The error says why its Java
     /// frames will be missing.
     pub fn read(pid: Pid, library: &Elf, bias: u64) -> Result<Self, NameNote> {
+        if library.is_arm64() {
+            return Err(NameNote::JvmOnArm64);
+        }
         let exports = exports(library).unwrap_or_default();
         if exports.is_empty() {
             return Err(NameNote::UnknownJvm { version: None });

@@ -73,7 +73,8 @@ impl Known {
         let mut evaluator: Vec<_> =
             symbols.iter().filter(|it| is_part(it.0)).map(|it| it.1.clone()).collect();
         let main = symbols.get(EVALUATOR)?;
-        if elf.section_addresses(".symtab").is_none() {
+        // Compilers for arm64 leave it in one piece.
+        if elf.section_addresses(".symtab").is_none() && !elf.is_arm64() {
             evaluator.extend(cold_part(elf, main));
         }
         Some(Self { runtime, code_type: symbols.get("PyCode_Type")?.start, layout, evaluator })

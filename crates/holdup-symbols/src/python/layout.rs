@@ -1,4 +1,4 @@
-//! Where each version of CPython keeps the fields that are read, on x86-64.
+//! Where each version of CPython keeps the fields that are read, on x86-64 and arm64 alike.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 

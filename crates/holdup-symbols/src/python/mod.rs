@@ -12,7 +12,7 @@ mod tests;
 
 pub use self::code::Code;
 pub use self::layout::Layout;
-pub use self::runtime::{Ending, Frame, Frames, Runtime};
+pub use self::runtime::{Ending, Frame, Frames, Runtime, is_pthread};
 pub use self::splice::Interpreter;
 
 /// A process's memory.

@@ -4,6 +4,7 @@ use std::iter::successors;
 use std::ops::Range;
 use std::sync::Arc;
 
+use holdup_model::Processor;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::layout::{ENTRY_FRAMES, FRAME_OBJECTS, GilPlace};
@@ -55,6 +56,16 @@ impl Frames {
     pub const UNREAD: Self = Self { frames: Vec::new(), ending: Ending::Broken };
 }
 
+/// Whether `id` is the `pthread_t` of a running process's thread. On arm64 the control block that it
+/// points to ends at the thread pointer, and has another size in each C library.
+pub fn is_pthread(thread_pointer: u64, id: u64) -> bool {
+    const LARGEST_CONTROL_BLOCK: u64 = 4096;
+    match Processor::NATIVE {
+        Processor::X86_64 => id == thread_pointer,
+        Processor::Arm64 => thread_pointer.wrapping_sub(id) < LARGEST_CONTROL_BLOCK,
+    }
+}
+
 fn list(first: Option<u64>, next: u32, memory: &impl Peek) -> impl Iterator<Item = u64> {
     successors(first, move |&at| memory.word(at, next)).take_while(|&at| at != 0)
 }
@@ -72,7 +83,7 @@ impl Runtime {
             list(memory.word(interpreter, layout.first_thread), layout.next_thread.into(), memory)
         };
         self.interpreters(memory).flat_map(threads).take(MOST_THREADS).find_map(|thread| {
-            (memory.word(thread, layout.thread_id)? == thread_pointer).then_some(())?;
+            is_pthread(thread_pointer, memory.word(thread, layout.thread_id)?).then_some(())?;
             let mut frame = memory.word(thread, layout.thread_frame)?;
             if layout.has_cframe != 0 {
                 frame = memory.word(frame, layout.cframe_frame)?;
@@ -125,7 +136,7 @@ impl Runtime {
         starts.map(|start| start..start.saturating_add(GIL_SIZE)).collect()
     }
 
-    /// The thread pointer of the thread that has the GIL at `gil`.
+    /// The `pthread_t` of the thread that has the GIL at `gil`.
     pub fn gil_holder(&self, gil: u64, memory: &impl Peek) -> Option<u64> {
         (i32::from_le_bytes(memory.array(gil, GIL_LOCKED)?) == 1).then_some(())?;
         memory.word(memory.word(gil, GIL_LAST_HOLDER)?, self.layout.thread_id)

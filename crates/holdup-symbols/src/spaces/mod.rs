@@ -47,6 +47,11 @@ impl Spaces {
         Self { modules: Modules::new(false), ..Self::live() }
     }
 
+    /// For another machine's trace: a folder that stands for its root.
+    pub fn look_first_under(&mut self, folder: Option<std::path::PathBuf>) {
+        self.modules.other_root = folder;
+    }
+
     /// Gives each location its address in the process.
     pub fn keep_addresses(&mut self, keep: bool) {
         self.keep_addresses = keep;

@@ -39,6 +39,7 @@ enum Key {
 #[derive(Default)]
 pub(super) struct Modules {
     pub live: bool,
+    pub other_root: Option<PathBuf>,
     /// Why some JVMs have no Java frames.
     pub jvm_notes: Loss,
     loaded: FxHashMap<ModuleIndex, Loaded>,
@@ -80,7 +81,8 @@ impl Modules {
             Key::File(path, identity) => {
                 let path = Name::from_bytes(path.as_os_str().as_bytes());
                 let failed_before = known.filter(|index| self.loaded[index].binary().is_none());
-                match (Binary::find(mapping, if self.live { family } else { &[] }), failed_before) {
+                let living = if self.live { family } else { &[] };
+                match (Binary::find(mapping, living, self.other_root.as_deref()), failed_before) {
                     (Ok(binary), _) => self.load_binary(path, binary),
                     (Err(_), _) if mapping.may_be_generated() => {
                         return self.find_by(Key::Jit(family[0]), mapping, family);

@@ -132,7 +132,8 @@ impl Process {
     /// The start of the nearest mapping that ends at or before `address`.
     pub fn mapping_below(&self, address: u64) -> Option<u64> {
         let mapping = &self.regions.range(..address).next_back()?.1.mapping;
-        (mapping.end <= address && mapping.backing() != Backing::Anonymous).then_some(mapping.start)
+        // A file that starts with its code is at first mapped whole, so that can seem to cover its data.
+        (mapping.backing() != Backing::Anonymous).then_some(mapping.start)
     }
 
     /// The module at an address, and the address as that module knows it.

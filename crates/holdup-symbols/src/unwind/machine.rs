@@ -9,7 +9,9 @@ use gimli::{
 
 use super::{Input, Snapshot};
 use crate::Register;
+use crate::arm64::ADDRESS_WIDTHS;
 use crate::cfi::Rule;
+use holdup_model::Processor;
 
 const ENCODING: Encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
 const MAX_OPERATIONS: u32 = 64;
@@ -49,6 +51,10 @@ impl<'a> Machine<'a> {
         machine
     }
 
+    pub fn processor(&self) -> Processor {
+        self.snapshot.processor
+    }
+
     pub fn set(&mut self, register: Register, value: Value) {
         self.values[usize::from(register.0)] = value;
     }
@@ -85,12 +91,18 @@ impl<'a> Machine<'a> {
     /// The program counter of the frame just reached, with a return probe's change undone.
     pub fn return_address(&mut self) -> Result<u64, Stop> {
         let place = self.values[usize::from(Register::IP.0)];
-        let address = self.get(Register::IP)?;
+        let mut address = self.get(Register::IP)?;
+        let slot = match (self.processor(), place) {
+            // Here the kernel knows a call by the stack pointer at its entry.
+            (Processor::Arm64, _) => {
+                address %= 1 << ADDRESS_WIDTHS[0];
+                Some(self.get(Register::SP)?)
+            }
+            (_, Value::Slot(at)) => Some(at),
+            _ => None,
+        };
         let probes = &self.snapshot.probes;
-        let original = probes
-            .replaced
-            .iter()
-            .find(|&&(slot, _)| matches!(place, Value::Slot(at) if at == slot));
+        let original = probes.replaced.iter().find(|replaced| Some(replaced.0) == slot);
         Ok(original
             .filter(|_| address == probes.trampoline)
             .map_or(address, |&(_, original)| original))
@@ -107,14 +119,14 @@ impl<'a> Machine<'a> {
         }
         let cfa = match rule.cfa {
             CfaRule::RegisterAndOffset { register, offset } => {
-                self.get(known(register)?)?.wrapping_add_signed(offset)
+                self.get(self.known(register)?)?.wrapping_add_signed(offset)
             }
             CfaRule::Expression(expression) => self.evaluate(rule, expression, None)?,
         };
         let mut caller: [Value; Register::COUNT] =
             std::array::from_fn(|number| match Register(number as u8) {
                 Register::SP => Value::Known(cfa),
-                register if register.survives_calls() => self.values[number],
+                register if register.survives_calls(self.processor()) => self.values[number],
                 _ => Value::Unknown,
             });
         for (register, how) in &rule.saved {
@@ -122,9 +134,9 @@ impl<'a> Machine<'a> {
                 RegisterRule::SameValue => self.values[usize::from(register.0)],
                 RegisterRule::Offset(offset) => Value::Slot(cfa.wrapping_add_signed(offset)),
                 RegisterRule::ValOffset(offset) => Value::Known(cfa.wrapping_add_signed(offset)),
-                RegisterRule::Register(other) => {
-                    known(other).map_or(Value::Unknown, |other| self.values[usize::from(other.0)])
-                }
+                RegisterRule::Register(other) => self
+                    .known(other)
+                    .map_or(Value::Unknown, |other| self.values[usize::from(other.0)]),
                 RegisterRule::Expression(at) => {
                     self.evaluate(rule, at, Some(cfa)).map_or(Value::Unknown, Value::Slot)
                 }
@@ -155,7 +167,7 @@ impl<'a> Machine<'a> {
             state = match state {
                 Ok(EvaluationResult::Complete) => break,
                 Ok(EvaluationResult::RequiresRegister { register, .. }) => evaluation
-                    .resume_with_register(gimli::Value::Generic(self.get(known(register)?)?)),
+                    .resume_with_register(gimli::Value::Generic(self.get(self.known(register)?)?)),
                 Ok(EvaluationResult::RequiresMemory { address, size: 8, .. }) => {
                     evaluation.resume_with_memory(gimli::Value::Generic(self.load(address)?))
                 }
@@ -167,8 +179,8 @@ impl<'a> Machine<'a> {
             _ => Err(Stop::NoWayUp),
         }
     }
-}
 
-fn known(register: gimli::Register) -> Result<Register, Stop> {
-    Register::from_dwarf(register).ok_or(Stop::NoWayUp)
+    fn known(&self, register: gimli::Register) -> Result<Register, Stop> {
+        Register::from_dwarf(self.processor(), register).ok_or(Stop::NoWayUp)
+    }
 }

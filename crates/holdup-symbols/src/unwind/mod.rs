@@ -4,13 +4,14 @@
 //! crossed by its frame pointers. A stack counts as whole only if it ends in a frame that says it
 //! has no caller, and no step on the way can have skipped one.
 
+mod arm64;
 mod hotspot;
 mod machine;
 mod table;
 #[cfg(test)]
 mod tests;
 
-use holdup_model::Gap;
+use holdup_model::{Gap, Processor};
 
 use self::hotspot::JavaFrames;
 use self::machine::{Machine, Stop, Value};
@@ -19,7 +20,7 @@ use self::table::Way;
 use crate::cfi::Rule;
 use crate::elf::Elf;
 use crate::hotspot::SharedJvm;
-use crate::x86_64::{self, Register, Registers};
+use crate::processor::{self, Register, Registers};
 
 /// The pieces of a thread's memory that were copied.
 #[derive(Default)]
@@ -40,6 +41,7 @@ pub struct ReturnProbes {
 
 #[derive(Default)]
 pub struct Snapshot<'a> {
+    pub processor: Processor,
     pub registers: Registers,
     pub memory: Memory<'a>,
     pub probes: ReturnProbes,
@@ -138,6 +140,8 @@ struct Walker<'a, S> {
     initial_sp: Option<u64>,
     /// Whether the frame pointer came from a frame record, so that zero means the chain's end.
     in_chain: bool,
+    /// A frame record has led here, and on this processor that does not tell the stack pointer.
+    sp_is_too_low: bool,
     may_have_skipped: bool,
     java: JavaFrames,
 }
@@ -154,6 +158,7 @@ pub(crate) fn walk(
         method: options.method,
         initial_sp: snapshot.initial_sp,
         in_chain: false,
+        sp_is_too_low: false,
         may_have_skipped: false,
         java: JavaFrames::default(),
     };
@@ -193,7 +198,7 @@ impl<S: AddressSpace> Walker<'_, S> {
             if let Step::Outermost | Step::CoroutineExit = step {
                 return Ok(());
             }
-            let address = self.machine.return_address()?;
+            let address = self.return_address()?;
             let guessed = matches!(step, Step::GuessedCaller | Step::SomeCaller);
             self.may_have_skipped |= matches!(step, Step::SomeCaller);
             // Runtimes that make their own stacks end them with a zero.
@@ -213,16 +218,28 @@ impl<S: AddressSpace> Walker<'_, S> {
         }
     }
 
+    fn is_arm64(&self) -> bool {
+        self.machine.processor() == Processor::Arm64
+    }
+
+    fn return_address(&mut self) -> Result<u64, Stop> {
+        let address = self.machine.return_address()?;
+        Ok(if self.is_arm64() { self.without_signature(address) } else { address })
+    }
+
     fn step(&mut self, frame: Frame) -> Result<Step, Stop> {
         let back = u64::from(frame.is_return_address);
+        let own = self.machine.processor();
+        // Only the code says whether a function has saved the link register yet.
+        let method =
+            if self.is_arm64() && !frame.is_return_address { Method::Tables } else { self.method };
         let code = self.space.code(frame.address.wrapping_sub(back)).ok_or(Stop::NoWayUp)?;
         let address = code.address.wrapping_add(back);
-        let way = match (code.elf, code.table, self.method) {
+        let way = match (code.elf, code.table, method) {
+            (Some(elf), ..) if elf.processor() != Some(own) => return Err(Stop::NoWayUp),
             (Some(elf), Some(table), Method::Tables) => table.way(elf, Frame { address, ..frame }),
             (.., Method::Tables) if code.unreadable => return Err(Stop::NoWayUp),
-            (Some(elf), ..) if elf.code(address) == Some(x86_64::SIGNAL_RETURN) => {
-                Way::SignalReturn
-            }
+            (Some(elf), ..) if processor::is_signal_return(elf, address) => Way::SignalReturn,
             (None, _, Method::Tables) => return self.leave_generated_code(frame),
             _ => return self.follow_frame_pointer(frame, Step::Caller),
         };
@@ -231,18 +248,24 @@ impl<S: AddressSpace> Walker<'_, S> {
 
     fn go(&mut self, way: Way, frame: Frame) -> Result<Step, Stop> {
         match way {
+            Way::Table(rule) if self.sp_is_too_low => self.apply_after_record(&rule, Step::Caller),
             Way::Table(rule) => self.apply(&rule, Step::Caller),
             Way::Guess(_) if self.is_at_initial_sp()? => Ok(Step::Outermost),
+            Way::Guess(rule) if self.sp_is_too_low => {
+                self.apply_after_record(&rule, Step::GuessedCaller)
+            }
             Way::Guess(rule) => self.try_guess(&rule),
             Way::Clone(_) if self.machine.get(Register::AX)? == 0 => Ok(Step::Outermost),
             Way::Clone(way) => self.go(*way, frame),
             Way::FramePointer => self.leave_frame_record(Step::Caller),
             Way::MovedStack => self.leave_frame_record(Step::Caller).or(Err(Stop::OtherStack)),
             Way::Unknown => self.follow_frame_pointer(frame, Step::SomeCaller),
+            // The kernel's frame record leads to the interrupted function's caller.
+            Way::SignalReturn if self.sp_is_too_low => self.leave_frame_record(Step::SomeCaller),
             Way::SignalReturn => {
-                let sp = self.machine.get(Register::SP)?;
+                let (sp, processor) = (self.machine.get(Register::SP)?, self.machine.processor());
                 self.machine
-                    .replace(|register| Value::Slot(sp.wrapping_add(register.in_signal_frame())));
+                    .replace(|it| Value::Slot(sp.wrapping_add(it.in_signal_frame(processor))));
                 Ok(Step::Interrupted)
             }
             Way::OtherStack => Err(Stop::OtherStack),
@@ -252,7 +275,7 @@ impl<S: AddressSpace> Walker<'_, S> {
     }
 
     fn apply(&mut self, rule: &Rule, caller: Step) -> Result<Step, Stop> {
-        self.in_chain = false;
+        (self.in_chain, self.sp_is_too_low) = (false, false);
         Ok(match self.machine.apply(rule)? {
             false => Step::Outermost,
             true if rule.signal => Step::Interrupted,
@@ -264,7 +287,7 @@ impl<S: AddressSpace> Walker<'_, S> {
     fn try_guess(&mut self, rule: &Rule) -> Result<Step, Stop> {
         let before = self.machine.values;
         let step = self.apply(rule, Step::GuessedCaller)?;
-        let caller = self.machine.return_address()?;
+        let caller = self.return_address()?;
         if self.can_be_returned_to(caller) {
             return Ok(step);
         }
@@ -281,6 +304,9 @@ impl<S: AddressSpace> Walker<'_, S> {
     /// Generated code cannot be read, so it is taken to keep frame pointers unless the stack
     /// shows otherwise.
     fn leave_generated_code(&mut self, frame: Frame) -> Result<Step, Stop> {
+        if self.is_arm64() && !frame.is_return_address {
+            return self.leave_generated_leaf(frame);
+        }
         let sp = self.machine.get(Register::SP)?;
         // A return address on top belongs to a function that has made no frame record.
         let is_frameless = !frame.is_return_address
@@ -289,7 +315,7 @@ impl<S: AddressSpace> Walker<'_, S> {
             self.leave_frame_record(if is_frameless { Step::SomeCaller } else { Step::Caller })?;
         if let Step::Caller = step {
             // Compiled code reaches generated code through a pointer, never by a direct call.
-            let caller = self.machine.return_address()?;
+            let caller = self.return_address()?;
             if self.called_before(caller).is_some_and(|callee| self.has_table_at(callee)) {
                 return Ok(Step::SomeCaller);
             }
@@ -314,7 +340,7 @@ impl<S: AddressSpace> Walker<'_, S> {
         };
         let address = address.wrapping_add(1);
         elf.is_none_or(|elf| {
-            x86_64::follows_call(elf, address) || elf.code(address) == Some(x86_64::SIGNAL_RETURN)
+            processor::follows_call(elf, address) || processor::is_signal_return(elf, address)
         })
     }
 
@@ -324,7 +350,7 @@ impl<S: AddressSpace> Walker<'_, S> {
         if self.is_at_initial_sp()? {
             return Ok(Step::Outermost);
         }
-        if !frame.is_return_address && self.is_frameless(frame.address, sp) {
+        if !frame.is_return_address && !self.is_arm64() && self.is_frameless(frame.address, sp) {
             self.machine.set(Register::IP, Value::Slot(sp));
             self.machine.set(Register::SP, Value::Known(sp.wrapping_add(8)));
             return Ok(Step::GuessedCaller);
@@ -340,7 +366,7 @@ impl<S: AddressSpace> Walker<'_, S> {
         if bp < sp || bp % 8 != 0 {
             return Err(Stop::NoWayUp);
         }
-        self.in_chain = true;
+        (self.in_chain, self.sp_is_too_low) = (true, self.is_arm64());
         self.machine.replace(|register| match register {
             Register::BP => Value::Slot(bp),
             Register::IP => Value::Slot(bp.wrapping_add(8)),
@@ -359,7 +385,11 @@ impl<S: AddressSpace> Walker<'_, S> {
 
     /// The target of the direct call that ends at a return address.
     fn called_before(&mut self, address: u64) -> Option<u64> {
-        let code = self.space.code(address.wrapping_sub(5))?;
-        x86_64::call_target(code.elf?.code(code.address)?, address)
+        let code = self.space.code(address.wrapping_sub(1))?;
+        let in_file = code.address.wrapping_add(1);
+        Some(
+            processor::called_before(code.elf?, in_file)?
+                .wrapping_add(address.wrapping_sub(in_file)),
+        )
     }
 }

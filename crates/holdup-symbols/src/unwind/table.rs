@@ -5,13 +5,15 @@
 use std::rc::Rc;
 
 use gimli::RegisterRule;
+use holdup_model::Processor::{Arm64, X86_64};
 use rustc_hash::FxHashMap;
 
 use super::Frame;
 use crate::cfi::{Cfi, Rule};
 use crate::elf::Elf;
 use crate::go::{self, GoFrame, GoTable};
-use crate::x86_64::{self, Layout, Register};
+use crate::x86_64::{self, Layout};
+use crate::{Register, arm64, processor};
 
 #[derive(Clone)]
 pub(super) enum Way {
@@ -79,6 +81,24 @@ impl Table {
 
     fn find(&self, elf: &Elf, frame: Frame) -> Way {
         let Frame { address, is_return_address, .. } = frame;
+        if elf.is_arm64() {
+            // Some kernels give their trampoline a table that restores only two registers.
+            let starts = if is_return_address { &[0][..] } else { &[0, 4, 8] };
+            if starts
+                .iter()
+                .any(|&back| processor::is_signal_return(elf, address.wrapping_sub(back)))
+            {
+                return Way::SignalReturn;
+            }
+            if !is_return_address && arm64::tells_threads_apart(elf, address) {
+                return Way::Clone(self.find_usual(elf, frame).into());
+            }
+        }
+        self.find_usual(elf, frame)
+    }
+
+    fn find_usual(&self, elf: &Elf, frame: Frame) -> Way {
+        let Frame { address, is_return_address, .. } = frame;
         let inside = address.wrapping_sub(is_return_address.into());
         let eh_frame = |address| self.eh_frame.as_ref()?.rule(address);
         let found = match eh_frame(inside) {
@@ -89,12 +109,12 @@ impl Table {
         };
         // musl's `.debug_frame` describes its trampoline and the start of its threads as ordinary
         // functions, so these come first.
-        if elf.code(address) == Some(x86_64::SIGNAL_RETURN) {
+        if processor::is_signal_return(elf, address) {
             return Way::SignalReturn;
         }
         if is_return_address
             && eh_frame(address).is_some_and(|(_, function)| function.start == address)
-            && !x86_64::follows_call(elf, address)
+            && !processor::follows_call(elf, address)
         {
             return Way::CoroutineExit;
         }
@@ -102,7 +122,10 @@ impl Table {
             return Way::Table(rule.into());
         }
         if let Some(frame) = self.go.as_ref().and_then(|go| go.frame(inside, is_return_address)) {
-            return go_way(frame);
+            return if elf.is_arm64() { go_way_on_arm64(frame) } else { go_way(frame) };
+        }
+        if elf.is_arm64() {
+            return self.without_eh_frame(elf, frame);
         }
         if x86_64::starts_thread(elf, address) {
             return Way::Outermost;
@@ -130,6 +153,10 @@ impl Table {
         if self.is_go && self.go.is_none() && frame.is_return_address {
             return Way::FramePointer;
         }
+        if elf.is_arm64() {
+            let rule = arm64::frame_layout(elf, frame.address, frame.is_return_address);
+            return rule.map_or(Way::Unknown, |rule| Way::Guess(rule.into()));
+        }
         match x86_64::frame_layout(elf, frame.address, frame.is_return_address) {
             Some(Layout::FramePointer) => Way::FramePointer,
             Some(Layout::Rule(rule)) => Way::Guess(rule.into()),
@@ -143,7 +170,7 @@ fn go_way(frame: GoFrame) -> Way {
         // Every frame with a size starts with its caller's frame pointer.
         let bp = if size > 0 { RegisterRule::Offset(-16) } else { RegisterRule::SameValue };
         let saved = vec![(Register::IP, RegisterRule::Offset(-8)), (Register::BP, bp)];
-        let mut rule = Rule::new(Register::SP, size as i64 + 8, saved);
+        let mut rule = Rule::new(X86_64, Register::SP, size as i64 + 8, saved);
         rule.signal = signal;
         Way::Table(rule.into())
     };
@@ -152,6 +179,27 @@ fn go_way(frame: GoFrame) -> Way {
         GoFrame::Injected(size) => sized(size, true),
         GoFrame::Moved => Way::MovedStack,
         GoFrame::Switched => Way::OtherStack,
+        GoFrame::Clone => Way::Clone(sized(0, false).into()),
+        GoFrame::Outermost => Way::Outermost,
+    }
+}
+
+/// A frame starts with its return address. A made-up call first pushes the link register.
+fn go_way_on_arm64(frame: GoFrame) -> Way {
+    let sized = |size: u64, is_made_up: bool| {
+        let top = size as i64 + if is_made_up { 16 } else { 0 };
+        let link = RegisterRule::Register(arm64::DWARF_LR);
+        let ip = if size > 0 { RegisterRule::Offset(-top) } else { link };
+        let mut saved = vec![(Register::IP, ip), (Register::BP, RegisterRule::Undefined)];
+        saved.extend(is_made_up.then_some((arm64::LR, RegisterRule::Offset(-16))));
+        let mut rule = Rule::new(Arm64, Register::SP, top, saved);
+        rule.signal = is_made_up;
+        Way::Table(rule.into())
+    };
+    match frame {
+        GoFrame::Sized(size) => sized(size, false),
+        GoFrame::Injected(size) => sized(size, true),
+        GoFrame::Moved | GoFrame::Switched => Way::OtherStack,
         GoFrame::Clone => Way::Clone(sized(0, false).into()),
         GoFrame::Outermost => Way::Outermost,
     }

@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::bytes::Bytes;
+use crate::x86_64;
 
 const SP: u64 = 0x7000;
 const FUNCTION: u64 = 0x100;

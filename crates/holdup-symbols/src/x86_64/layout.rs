@@ -8,6 +8,7 @@
 use std::collections::VecDeque;
 
 use gimli::RegisterRule;
+use holdup_model::Processor::X86_64;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
 use rustc_hash::FxHashSet;
 
@@ -202,7 +203,7 @@ fn has_frame_record(state: &State) -> bool {
 }
 
 fn preserved() -> impl Iterator<Item = Register> {
-    (0..16).map(Register).filter(|register| register.survives_calls())
+    (0..16).map(Register).filter(|register| register.survives_calls(X86_64))
 }
 
 /// From the state at a return, in terms of the registers at the frame's address.
@@ -215,8 +216,9 @@ fn rule_at_return(state: &State) -> Option<Rule> {
     };
     let return_address = rule(state.load(state.get(Register::SP)));
     let saved = preserved().map(|register| (register, rule(state.get(register))));
-    (return_address != RegisterRule::Undefined)
-        .then(|| Rule::new(base, top + 8, saved.chain([(Register::IP, return_address)]).collect()))
+    (return_address != RegisterRule::Undefined).then(|| {
+        Rule::new(X86_64, base, top + 8, saved.chain([(Register::IP, return_address)]).collect())
+    })
 }
 
 /// From the state at the frame's address, in terms of the registers at the function's start.
@@ -231,5 +233,5 @@ fn rule_in_body(state: &State) -> Option<Rule> {
     };
     let saved = preserved().map(|register| (register, rule(register)));
     let saved = saved.chain([(Register::IP, RegisterRule::Offset(-8))]).collect();
-    Some(Rule::new(Register::SP, 8 - height(state)?, saved))
+    Some(Rule::new(X86_64, Register::SP, 8 - height(state)?, saved))
 }

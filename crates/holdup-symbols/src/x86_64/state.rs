@@ -1,5 +1,6 @@
 //! What a run of instructions does to the registers and the stack, in terms of how it found them.
 
+use holdup_model::Processor::X86_64;
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Iced};
 
 use super::Register;
@@ -93,8 +94,9 @@ impl State {
         let in_memory = |operand| instruction.op_kind(operand) == OpKind::Memory;
         match (instruction.mnemonic(), to, from, constant) {
             (Mnemonic::Call, ..) => {
-                let lost =
-                    (0..16).map(Register).filter(|it| !it.survives_calls() && *it != Register::SP);
+                let lost = (0..16)
+                    .map(Register)
+                    .filter(|it| !it.survives_calls(X86_64) && *it != Register::SP);
                 lost.for_each(|register| self.set(register, Value::Unknown));
             }
             (Mnemonic::Push | Mnemonic::Pushfq, pushed, ..) => {

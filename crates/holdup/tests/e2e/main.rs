@@ -11,6 +11,7 @@ mod main_thread;
 mod naming;
 mod offwake;
 mod outputs;
+mod processors;
 mod programs;
 mod record;
 mod released;

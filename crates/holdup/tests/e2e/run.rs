@@ -6,6 +6,8 @@ use serde_json::Value;
 
 pub const HOLDUP: &str = env!("CARGO_BIN_EXE_holdup");
 
+pub const IS_ARM64: bool = cfg!(target_arch = "aarch64");
+
 pub struct Run {
     pub status: Option<i32>,
     pub stdout: String,

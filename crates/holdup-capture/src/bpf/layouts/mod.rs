@@ -21,7 +21,8 @@ fn files(folder: &str) -> impl Iterator<Item = (String, Vec<u8>)> {
 }
 
 fn objects() -> Vec<(String, Btf)> {
-    files(&format!("{FOLDER}/objects")).map(|(name, bytes)| (name, Btf::of(&bytes))).collect()
+    let own = if cfg!(target_arch = "aarch64") { "objects/arm64" } else { "objects" };
+    files(&format!("{FOLDER}/{own}")).map(|(name, bytes)| (name, Btf::of(&bytes))).collect()
 }
 
 struct Comparison<'a> {

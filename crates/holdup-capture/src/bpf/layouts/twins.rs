@@ -92,9 +92,10 @@ fn of_engine() -> Vec<Twin> {
         twin!("header", engine::Header: kind lost time),
         twin!("settings", engine::Settings: cgroup pid_namespace own_pid
             target rings cpus ring_size max_copy follow_children user_stacks verify timed watches_calls),
-        twin!("shared", engine::Shared: started ended seed irq_entry_start irq_entry_end shed_stacks armed last_ticket lost_events
+        twin!("shared", engine::Shared: started ended seed irq_entries shed_stacks armed last_ticket lost_events
             lost_threads unseen_switches)
         .until("unused_too"),
+        twin!("code_range", engine::CodeRange: start size),
         twin!("piece", engine::Piece: header ticket size address).until("bytes"),
         twin!("page_record", engine::Page: header ticket slot address hash).until("words"),
         twin!("probe_record", engine::ReturnProbe: header ticket trampoline slot original),
@@ -122,6 +123,7 @@ fn of_engine() -> Vec<Twin> {
 }
 
 /// The Rust side has an array, and finds a register in it by its DWARF number.
+#[cfg(target_arch = "x86_64")]
 fn registers() -> Twin {
     const BY_NUMBER: &str = "ax dx cx bx si di bp sp r8 r9 r10 r11 r12 r13 r14 r15 ip";
     const NOT_UNWOUND: [(&str, usize); 4] =
@@ -138,6 +140,22 @@ fn registers() -> Twin {
         tail: None,
         is_optional: false,
     }
+}
+
+#[cfg(target_arch = "aarch64")]
+fn registers() -> Twin {
+    let fields = [
+        ("x", 0, 248),
+        ("sp", 31, 8),
+        ("ip", 32, 8),
+        ("flags", 33, 8),
+        ("orig_x0", 34, 8),
+        ("syscallno", 35, 4),
+    ];
+    let field =
+        |(name, word, size): (&str, usize, _)| Field { name: name.into(), offset: 8 * word, size };
+    let size = size_of::<engine::PtRegs>();
+    Twin { name: "pt_regs", size, fields: fields.map(field).into(), tail: None, is_optional: false }
 }
 
 fn of_scheduler() -> Vec<Twin> {

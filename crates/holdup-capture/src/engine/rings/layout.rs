@@ -12,7 +12,6 @@ const MAX_RINGS: u32 = 16;
 /// iterator, which sends all the threads that exist at the start.
 const SMALLEST_SHARE: u32 = 16 << 20;
 const LARGEST_DEFAULT: u32 = 128 << 20;
-const PAGE: u32 = 4096;
 /// For tests and for measuring: so many CPUs share a ring, however small that makes it.
 const FORCE: &str = "HOLDUP_CPUS_PER_RING";
 
@@ -35,12 +34,13 @@ impl Layout {
     }
 
     fn new(cpus: u32, buffer: u32, forced: Option<NonZeroU32>) -> Self {
-        let buffer = buffer.clamp(PAGE, 1 << 30).next_power_of_two();
+        let page = rustix::param::page_size() as u32;
+        let buffer = buffer.clamp(page, 1 << 30).next_power_of_two();
         let rings = match forced {
             Some(cpus_per_ring) => cpus.div_ceil(cpus_per_ring.get()),
             None => groups(cpus).min(buffer / SMALLEST_SHARE).max(1),
         };
-        Self { rings, cpus, size: power_of_two_in((buffer / rings).max(PAGE)) }
+        Self { rings, cpus, size: power_of_two_in((buffer / rings).max(page)) }
     }
 
     /// The CPUs that use a ring. They are neighbours by number, and so mostly in the hardware.
@@ -94,7 +94,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
         #[test]
-        fn every_cpu_has_a_ring_and_the_rings_are_the_buffer(cpus in 1..2000u32, shift in 12..=30u32) {
+        fn every_cpu_has_a_ring_and_the_rings_are_the_buffer(cpus in 1..2000u32, shift in 16..=30u32) {
             let layout = Layout::new(cpus, 1 << shift, None);
             for cpu in 0..cpus {
                 // As `own_group` in bpf/link.h has it.

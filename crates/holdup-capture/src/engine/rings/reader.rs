@@ -13,7 +13,6 @@ use super::merge::{Head, Ring};
 use crate::bpf::Mapped;
 use crate::engine::wire::Header;
 
-const PAGE: usize = 4096;
 const FLAGS: u32 = BPF_RINGBUF_BUSY_BIT | BPF_RINGBUF_DISCARD_BIT;
 
 pub struct RingReader {
@@ -29,10 +28,11 @@ pub struct RingReader {
 impl RingReader {
     /// For a ring that nobody has read yet. Its size is a power of two.
     pub fn new(fd: BorrowedFd<'_>, size: usize) -> io::Result<Self> {
+        let page = rustix::param::page_size();
         Ok(Self {
-            consumer: Mapped::new(fd, PAGE)?,
-            producer: Mapped::read_only(fd, PAGE, PAGE)?,
-            data: Mapped::read_only(fd, 2 * PAGE, 2 * size)?,
+            consumer: Mapped::new(fd, page)?,
+            producer: Mapped::read_only(fd, page, page)?,
+            data: Mapped::read_only(fd, 2 * page, 2 * size)?,
             size,
             position: 0,
         })

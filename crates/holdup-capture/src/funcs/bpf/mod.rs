@@ -10,7 +10,6 @@ mod sums;
 mod uprobes;
 mod user;
 pub(crate) mod wire;
-mod x86_64;
 
 use std::error::Error;
 use std::os::fd::BorrowedFd;

@@ -1,12 +1,14 @@
 //! Probed instructions in the form that `bpf/call_sites.h` describes.
 
 use aya::maps::{Array, MapData};
+use holdup_symbols::Operand;
 use zerocopy::FromZeros;
 
-use super::{wire, x86_64};
+use super::wire;
 use crate::CaptureError;
 use crate::bpf::Object;
 use crate::funcs::{JumpTarget, Owner, Site, SiteExit, Timing, UserFile};
+use crate::processor::PtRegs;
 
 const AFTER_CALL: u16 = 1 << 0;
 const ENTRY: u16 = 1 << 1;
@@ -110,11 +112,20 @@ fn encode(site: &Site, first_id: u32) -> wire::Site {
                 JumpTarget::Followed => 0,
                 JumpTarget::Unknown => TO_UNKNOWN,
                 JumpTarget::Computed(operand) => {
-                    x86_64::encode_operand(operand, &mut encoded);
+                    encode_operand(operand, &mut encoded);
                     TO_UNKNOWN | COMPUTED
                 }
             }
         }
     };
     encoded
+}
+
+/// The hook knows a register by its place in `pt_regs`.
+fn encode_operand(operand: Operand, site: &mut wire::Site) {
+    let place =
+        |register: Option<u8>| register.map_or(u8::MAX, |it| PtRegs::index_of_dwarf(it) as u8);
+    (site.base, site.index, site.scale) =
+        (place(operand.base), place(operand.index), operand.scale);
+    (site.displacement, site.is_in_memory) = (operand.displacement, operand.is_in_memory.into());
 }

@@ -15,11 +15,10 @@ use holdup_symbols::{Identity, Mapping};
 use super::links::Links;
 use super::sites::Sites;
 use super::uprobes::{Anchor, Uprobes};
-use super::x86_64;
 use crate::bpf::Object;
 use crate::funcs::threads::{has_address_space, live_thread, process_of};
 use crate::funcs::{Job, Site, UserFile, cost};
-use crate::{CaptureError, Target};
+use crate::{CaptureError, Target, processor};
 
 /// How many processes can have probes of their own at once.
 pub(super) const MAX_PROCESSES: u32 = 4096;
@@ -163,12 +162,13 @@ impl UserHooks {
         let steps_entry = files.iter().flat_map(|file| &file.functions).any(|f| !f.is_emulated);
         let steps_end =
             files.iter().flat_map(|file| file.sites.values()).any(Site::has_stepped_end);
-        let function: extern "C" fn() = x86_64::yardstick;
+        let function: extern "C" fn() = processor::yardstick;
         let address = function as usize as u64;
         let pid = Pid(std::process::id());
         let code = mappings(pid).into_iter().find(|m| (m.start..m.end).contains(&address))?;
         let (own, start) = (File::open("/proc/self/exe").ok()?, address - code.start + code.offset);
-        let [entry, end] = x86_64::yardstick_offsets(steps_entry, steps_end).map(|at| start + at);
+        let [entry, end] =
+            processor::yardstick_offsets(steps_entry, steps_end).map(|at| start + at);
         let points = match &mut self.sites {
             Some(sites) => sites.add_yardstick(id, entry, end).ok()?,
             None => vec![(entry, id)],

@@ -50,7 +50,7 @@ layouts! {
     struct Death { header: Header, pid: u32, status: u32, comm: [u8; 16] }
     struct Site {
         function: u32, owner: u32, displacement: i32, flags: u16, behind_entry: u8, behind_call: u8,
-        condition: u8, base: u8, index: u8, scale: u8, is_in_memory: u8, unused: [u8; 3],
+        condition: u16, base: u8, index: u8, scale: u8, is_in_memory: u8, unused: [u8; 2],
     }
     struct CallKey { address_space: u64, goroutine: u64, position: i64 }
     struct Call {

@@ -3,10 +3,10 @@
 use holdup_model::{Blocker, Connection, Holders, Pid};
 use rustc_hash::FxHashSet;
 
+use super::calls::Direction;
 use super::look::Files;
 use super::processes;
 use super::wire::{FILE_FIFO, FILE_PIPE, FILE_TCP, FILE_UNIX, FileSight};
-use super::x86_64::Direction;
 
 const ESTABLISHED: u16 = 1;
 const CONNECTING: u16 = 2;

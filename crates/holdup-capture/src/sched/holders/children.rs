@@ -4,9 +4,9 @@ use std::fs;
 
 use holdup_model::{Blocker, Holders, Pid};
 
+use super::calls::Children;
 use super::look::Threads;
 use super::wire::ThreadSight;
-use super::x86_64::Children;
 use super::{Awaited, Finding, processes};
 
 pub fn resolve(waiter: &ThreadSight, wanted: Children, threads: &Threads) -> Finding {

@@ -4,6 +4,7 @@
 //! a second time, between two more looks. A thread that was asleep at all three, with no switch in between,
 //! slept while its holders were read, and so did those of them that had not moved either.
 
+mod calls;
 mod channels;
 mod children;
 mod file_locks;
@@ -16,7 +17,6 @@ mod polls;
 mod python;
 mod resolve;
 pub(crate) mod wire;
-mod x86_64;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -2,11 +2,11 @@
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::calls::Direction;
 use super::file_locks::fdinfo;
 use super::look::Files;
 use super::memory::Memory;
 use super::wire::ThreadSight;
-use super::x86_64::Direction;
 
 const MOST_POLLED: usize = 16;
 /// Listing an epoll's descriptors locks it, so that is left alone in a process with more than this.

@@ -2,12 +2,12 @@
 
 use holdup_model::{Blocker, Evidence, Holders, TaskState, Tid};
 
+use super::calls::{self, Call, Direction};
 use super::file_locks::{FileLock, FileLocks, Sort};
 use super::glibc::FutexWait;
 use super::look::{Files, Threads};
 use super::memory::Memory;
 use super::wire::{self, ThreadSight};
-use super::x86_64::{self, Call, Direction};
 use super::{Awaited, Finding, channels, children, futexes, polls};
 use crate::CaptureError;
 use crate::bpf::Object;
@@ -24,7 +24,7 @@ pub struct Resolver<'a> {
 
 /// The call that a thread is asleep in. Uninterruptible, it waits for something on the way to that.
 fn call_of(thread: &ThreadSight) -> Option<Call> {
-    x86_64::decode(thread.call, thread.arguments)
+    calls::decode(thread.call, thread.arguments)
         .filter(|_| thread.task_state() == TaskState::Sleeping)
 }
 

@@ -18,64 +18,37 @@ use crate::elf::Elf;
 pub(super) const FRAME_AT_ENTRY: CfaRule<usize> =
     CfaRule::RegisterAndOffset { register: gimli::X86_64::RSP, offset: 8 };
 
-/// No compiler makes a function of more bytes.
-const MAX_PIECE: u64 = 4 << 20;
 /// How far into a function its entry's probe may be.
 const MAX_SKIPPED: u64 = 128;
 /// How many instructions apart an address may be made and used, for the two to be connected.
 const NEAR: usize = 10;
-
-/// A function, or one part of it.
-pub(super) struct Piece {
-    pub extent: Range<u64>,
-    pub instructions: Vec<Instruction>,
-    /// The addresses that it takes.
-    pub pointers: Vec<u64>,
-}
 
 fn decode(elf: &Elf, address: u64, bytes: &[u8]) -> Vec<Decoded> {
     let bits = if elf.is_64() { 64 } else { 32 };
     Decoder::with_ip(bits, bytes, address, DecoderOptions::NONE).into_iter().collect()
 }
 
-impl Piece {
-    pub fn decode(elf: &Elf, extent: Range<u64>) -> Result<Self, Doubt> {
-        let size = extent.end - extent.start;
-        let bytes = (size <= MAX_PIECE).then(|| elf.code_from(extent.start, size)).flatten();
-        let bytes = bytes.filter(|bytes| bytes.len() as u64 == size).ok_or(Doubt::Undecodable)?;
-        let all = decode(elf, extent.start, &bytes);
-        check_for_data(&all, &extent)?;
-        let mut instructions = Vec::with_capacity(all.len());
-        for (index, one) in all.iter().enumerate() {
-            instructions.push(Instruction {
-                address: one.ip(),
-                end: one.next_ip(),
-                flow: flow(elf, &all, index, &extent)?,
-                can_be_probed: can_be_probed(one),
-                is_emulated: is_emulated(one),
-                is_quick: is_quick(one),
-            });
-        }
-        // A last call is one that does not return.
-        if let Some(last) = instructions.iter_mut().rfind(|last| last.flow != Flow::Padding)
-            && last.goes_on()
-            && !matches!(last.flow, Flow::Call(_))
-        {
-            last.flow = Flow::Unknown;
-        }
-        let taken = all.iter().filter(|one| one.mnemonic() == Mnemonic::Lea);
-        Ok(Self { extent, instructions, pointers: taken.filter_map(fixed_address).collect() })
+/// The instructions of a piece of code, and the addresses that it takes.
+pub(super) fn decode_piece(
+    elf: &Elf,
+    bytes: &[u8],
+    extent: &Range<u64>,
+) -> Result<(Vec<Instruction>, Vec<u64>), Doubt> {
+    let all = decode(elf, extent.start, bytes);
+    check_for_data(&all, extent)?;
+    let mut instructions = Vec::with_capacity(all.len());
+    for (index, one) in all.iter().enumerate() {
+        instructions.push(Instruction {
+            address: one.ip(),
+            end: one.next_ip(),
+            flow: flow(elf, &all, index, extent)?,
+            can_be_probed: can_be_probed(one),
+            is_emulated: is_emulated(one),
+            is_quick: is_quick(one),
+        });
     }
-
-    pub fn at(&self, address: u64) -> Option<&Instruction> {
-        let index = self.instructions.binary_search_by_key(&address, |one| one.address).ok()?;
-        self.instructions.get(index)
-    }
-
-    pub fn has_indirect_jumps(&self) -> bool {
-        let mut flows = self.instructions.iter().map(|one| &one.flow);
-        flows.any(|flow| matches!(flow, Flow::Table(_) | Flow::Computed { slot: None, .. }))
-    }
+    let taken = all.iter().filter(|one| one.mnemonic() == Mnemonic::Lea);
+    Ok((instructions, taken.filter_map(fixed_address).collect()))
 }
 
 /// The address of a memory operand, or of the array that it indexes, if no base register is in it.
@@ -158,7 +131,7 @@ fn flow(elf: &Elf, all: &[Decoded], index: usize, extent: &Range<u64>) -> Result
         _ if is_direct => Flow::Jump {
             to: if extent.contains(&to) { landing(all, to)? } else { to },
             condition: match one.is_jcc_short_or_near() {
-                true => Condition(one.condition_code() as u8 - 1),
+                true => Condition(one.condition_code() as u16 - 1),
                 false => Condition::ALWAYS,
             },
             may_go_on: one.flow_control() != FlowControl::UnconditionalBranch,
@@ -182,8 +155,8 @@ fn flow(elf: &Elf, all: &[Decoded], index: usize, extent: &Range<u64>) -> Result
 fn operand(jump: &Decoded) -> Operand {
     const DWARF_NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
     let register = |named: Named| match named {
-        Named::RIP => Some(Register::IP),
-        _ => DWARF_NUMBERS.get(named.number()).filter(|_| named.is_gpr()).map(|&n| Register(n)),
+        Named::RIP => Some(Register::IP.0),
+        _ => DWARF_NUMBERS.get(named.number()).filter(|_| named.is_gpr()).copied(),
     };
     let is_in_memory = jump.op0_kind() == OpKind::Memory;
     // The decoder has added the instruction's address, and the hook adds the real one.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Program, cuts, figure, has_note, hits, row};
 use crate::attach::{Attached, Waiting};
-use crate::run::{holdup, live_on_host, passes_through};
+use crate::run::{IS_ARM64, holdup, live_on_host, passes_through};
 
 const NAP: u64 = 2_000_000;
 
@@ -116,9 +116,13 @@ fn the_hook_knows_whether_a_jump_is_taken_and_where_it_leads() {
     let report =
         Program::new("exits").run(&["jumps_*", "through_*", "landed"], &[], &["jumps"]).ok().json();
     let rows = report["functions"].as_array().unwrap();
-    assert!(rows.len() == 20 && rows.iter().all(|row| row["total_ns"].is_u64()), "{report}");
+    let computed = if IS_ARM64 { 1 } else { 3 };
+    assert!(
+        rows.len() == 17 + computed && rows.iter().all(|row| row["total_ns"].is_u64()),
+        "{report}"
+    );
     // Of each condition and its opposite, one holds.
-    assert_eq!((hits(&report, ["landed"]), cuts(&report)), ([8 * 16 + 3], json!({})));
+    assert_eq!((hits(&report, ["landed"]), cuts(&report)), ([8 * 16 + computed as u64], json!({})));
 }
 
 #[test]
@@ -133,6 +137,16 @@ fn a_jump_into_the_callers_loop_is_no_return() {
 fn no_probe_goes_into_data_or_where_the_kernel_would_misread_it() {
     if !live() {
         return;
+    }
+    if IS_ARM64 {
+        // A trap between an exclusive load and its store would make the program spin for ever.
+        let run = Program::new("exits-stripped").run(&["starts_locked"], &[], &["assembly", "3"]);
+        run.refused(1, "cannot probe");
+        let names = ["reads_own_code", "skips_data"];
+        let report =
+            Program::new("exits-stripped").run(&names, &[], &["assembly", "3"]).ok().json();
+        assert_eq!(hits(&report, names), [3; 2]);
+        return assert!(has_note(&report, "reads_own_code (has data among its code)"), "{report}");
     }
     let names = ["reads_own_code", "skips_data", "starts_locked"];
     let globs = [&names[..], &["starts_with_avx"]].concat();

@@ -50,9 +50,11 @@ fn one_function_shows_a_planted_sleep_and_its_callers() {
         return;
     }
     let (report, truths) = profile(&["schedule_hrtimeout", "--callers"]);
+    // Linux 6.1 has no fentry on arm64.
+    let method = if crate::run::IS_ARM64 { "kprobe" } else { "fentry" };
     assert_eq!(
         (&report["method"], figure(&report, "schedule_hrtimeout", "hits")),
-        (&json!("fentry"), 5)
+        (&json!(method), 5)
     );
     // The module's own figure also holds the time that the hooks took to copy the stacks.
     let off_cpu = figure(&report, "schedule_hrtimeout", "off_cpu_ns");

@@ -4,9 +4,11 @@
 use holdup_lab::{live, workload};
 
 use super::{Report, count, offwake_command};
+use crate::run::IS_ARM64;
 
 /// How often `shapes` repeats each sleep.
 const REPEATS: u64 = 20;
+const SIGNAL_RETURN: &str = if IS_ARM64 { "__kernel_rt_sigreturn" } else { "__restore_rt" };
 
 fn assert_counts(command: &[&str], expected: &[(&[&str], u64)]) -> Report {
     let verified = offwake_command(&["--verify-stacks"], command);
@@ -44,7 +46,7 @@ fn equal_depths_alloca_and_signal_frames_are_told_apart() {
             (&["main", "right", "rest"], REPEATS),
             (&["main", "large_outer", "small_inner", "rest"], REPEATS),
             // Half of them on an alternate stack.
-            (&["main", "raises", "raise", "__restore_rt", "handler", "rest"], 2 * REPEATS),
+            (&["main", "raises", "raise", SIGNAL_RETURN, "handler", "rest"], 2 * REPEATS),
         ];
         assert_counts(&[&workload("shapes"), "confusable"], &expected);
     }

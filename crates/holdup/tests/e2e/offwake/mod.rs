@@ -55,7 +55,8 @@ impl Report {
     /// Like `under`, without what nobody planted: preemption, page faults and PREEMPT_RT's sleeping spinlocks.
     #[track_caller]
     fn blocked_under(&self, names: &[&str]) -> Vec<&Value> {
-        let incidental = |name: &&str| ["schedule_rtlock", "asm_exc_page_fault"].contains(name);
+        let incidental =
+            |name: &&str| ["schedule_rtlock", "asm_exc_page_fault", "do_mem_abort"].contains(name);
         let planted = |row: &&Value| {
             waker(row) != "[preempted]" && !functions(&row["stack"]).iter().any(incidental)
         };

@@ -6,7 +6,7 @@ use holdup_lab::{conda_program, installed};
 use serde_json::{Value, json};
 
 use crate::record::path;
-use crate::run::{Run, functions, holdup, live_on_host, passes_through};
+use crate::run::{IS_ARM64, Run, functions, holdup, live_on_host, passes_through};
 use crate::why::{Server, alone, causes, list, number, sum, summaries, tracer};
 
 const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/runtimes/python_cases.py");
@@ -20,6 +20,8 @@ fn debian() -> Option<&'static str> {
 fn versions() -> Vec<String> {
     let Some(debian) = debian() else { return Vec::new() };
     let others = ["3.9", "3.10", "3.12", "3.13", "3.14"].into_iter();
+    // Those are installed for the host alone.
+    let others = others.filter(|_| !IS_ARM64);
     let others = others.filter_map(|it| conda_program(&format!("python-{it}"), "python3"));
     others.chain([debian.to_owned()]).collect()
 }

@@ -54,6 +54,7 @@ fn arguments_are_decoded_and_data_is_not_captured_unless_asked_for() {
     }
     let text = trace(&[], &["arguments"]).stderr;
     let program = workload("syscalls");
+    let high = if crate::run::IS_ARM64 { "0xff" } else { "0x7" };
     let expected = [
         &format!(r#"execve(filename: "{program}", argv: ["{program}", "arguments"], envp: 0x"#),
         r#"openat(dfd: CWD, filename: "/tmp/../dev/null", flags: WRONLY|CREAT|CLOEXEC, mode: 0640) = 3"#,
@@ -62,7 +63,9 @@ fn arguments_are_decoded_and_data_is_not_captured_unless_asked_for() {
         r#"filename: "/no/such\x0a\x1b", flags: RDONLY) = -1 ENOENT (No such file or directory)"#,
         "pipe2(fildes: [3, 4], flags: NONBLOCK) = 0",
         "read(fd: 3<pipe:[",
-        "mmap(addr: 0, len: 12288, prot: READ, flags: PRIVATE|ANONYMOUS, fd: -1, off: 0) = 0x7",
+        &format!(
+            "mmap(addr: 0, len: 12288, prot: READ, flags: PRIVATE|ANONYMOUS, fd: -1, off: 0) = {high}"
+        ),
         "(which_clock: MONOTONIC, flags: 0, rqtp: { .tv_sec: 0, .tv_nsec: 1234567 }",
         ", op: WAKE|PRIVATE_FLAG, val: 3) = 0",
         "socket(family: INET, type: STREAM|CLOEXEC, protocol: 0) = 5",

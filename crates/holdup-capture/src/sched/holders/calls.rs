@@ -1,5 +1,8 @@
 //! What a blocked system call asks for, by its number and arguments.
 
+/// libc lacks this one on arm64.
+const SENDFILE: i64 = if cfg!(target_arch = "aarch64") { 71 } else { 40 };
+
 /// Whether a thread wants to read or to write.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -65,6 +68,9 @@ pub fn decode(number: i32, arguments: [u64; 6]) -> Option<Call> {
     let (fd, is_limit) = (first as u32, |milliseconds: u64| milliseconds as i32 >= 0);
     let transfer = |direction| Call::Transfer { fd, direction };
     let poll = |has_timeout| Call::Poll { array: first, count: second as u32, has_timeout };
+    let select =
+        Call::Select { count: fd, reading: second, writing: third, has_timeout: fifth != 0 };
+    let epoll = Call::Epoll { fd, has_timeout: is_limit(fourth) };
     Some(match number.into() {
         libc::SYS_futex => Call::Futex {
             address: first,
@@ -98,17 +104,18 @@ pub fn decode(number: i32, arguments: [u64; 6]) -> Option<Call> {
         | libc::SYS_sendmsg
         | libc::SYS_sendmmsg
         | libc::SYS_connect
-        | libc::SYS_sendfile => transfer(Direction::Out),
+        | SENDFILE => transfer(Direction::Out),
         libc::SYS_splice => Call::Splice { from: fd, to: third as u32 },
         libc::SYS_tee => Call::Splice { from: fd, to: second as u32 },
+        #[cfg(target_arch = "x86_64")]
         libc::SYS_poll => poll(is_limit(third)),
         libc::SYS_ppoll => poll(third != 0),
-        libc::SYS_select | libc::SYS_pselect6 => {
-            Call::Select { count: fd, reading: second, writing: third, has_timeout: fifth != 0 }
-        }
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
-            Call::Epoll { fd, has_timeout: is_limit(fourth) }
-        }
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_select => select,
+        libc::SYS_pselect6 => select,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_epoll_wait => epoll,
+        libc::SYS_epoll_pwait => epoll,
         libc::SYS_epoll_pwait2 => Call::Epoll { fd, has_timeout: fourth != 0 },
         _ => return None,
     })
