@@ -39,7 +39,7 @@ impl<'a> RequestsReport<'a> {
     fn time_of(&self, group: &'a Group) -> Weighted<'a> {
         let profile = Cow::Borrowed(&group.profile);
         Weighted {
-            title: "Slow requests",
+            title: "Time of slow requests",
             stacks: self.stacks,
             profile,
             folding: Folding::default(),
