@@ -34,6 +34,7 @@ pub const FOR_NEWEST: &[&str] = &[
     "trace::guest",
     "hangs::guest",
     "a_disk_is_the_waker",
+    "the_whole_system_has_no_idle_target",
     "kernel_stacks_are_remembered_although",
     "one_function_shows_a_planted_sleep",
     "a_slow_interrupt_handler",

@@ -85,7 +85,20 @@ impl KernelStacks {
         });
         let mut locations = Vec::new();
         let mut interrupted = false;
-        for &frame in &frames[own..] {
+        let mut kept = frames[own..].to_vec();
+        // The thread may have been interrupted or preempted inside another of the hooks.
+        while let Some(runner) = kept.iter().position(|&frame| self.runs_hook(frame)) {
+            let is_entry = |&frame: &u64| {
+                self.function(frame).is_some_and(processor::is_entered_by_the_processor)
+            };
+            let entry = kept[..runner].iter().rposition(is_entry);
+            let start =
+                entry.map_or_else(|| kept[..runner].iter().position(is_tracer), |at| Some(at + 1));
+            let end =
+                runner + 1 + kept[runner + 1..].iter().take_while(|frame| is_tracer(frame)).count();
+            kept.drain(start.unwrap_or(runner)..end);
+        }
+        for frame in kept {
             let location = self.symbols.location(frame, !interrupted, stacks);
             interrupted = self.function(frame).is_some_and(processor::is_entered_by_the_processor);
             locations.push(Location { address: self.keep_addresses.then_some(frame), ..location });
@@ -179,6 +192,37 @@ mod tests {
                 .map(|check| check.step)
                 .collect(),
         )
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[test]
+    fn a_hook_that_was_interrupted_leaves_no_frames() {
+        let names = [
+            "schedule",
+            "asm_sysvec_apic_timer_interrupt",
+            "copy_from_user",
+            "bpf_trace_run2",
+            "mmap_region",
+        ];
+        let table =
+            names.iter().zip(1..).map(|(name, place)| format!("ffffffff8100{place}000 T {name}\n"));
+        let (distances, attempts) = Default::default();
+        let symbols =
+            KernelSymbols::parse(table.collect::<String>() + "ffffffff81006000 T _etext\n");
+        let kernel = KernelStacks {
+            symbols,
+            keep_addresses: false,
+            trampolines: Vec::new(),
+            distances,
+            attempts,
+        };
+        let mut stacks = Stacks::default();
+        let frames =
+            [4, 1, 1, 1, 1, 1, 2, 3, 4, 5].map(|place| 0xffff_ffff_8100_0010 + place * 0x1000);
+        let stack = kernel.intern(&frames, &mut stacks);
+        let found: Vec<_> =
+            stacks.frames(stack).map(|frame| frame.function().to_string()).collect();
+        assert_eq!(found[..3], [names[4], names[1], names[0]]);
     }
 
     #[test]
