@@ -36,7 +36,7 @@ pub struct Recorded {
 }
 
 enum Store {
-    File { writer: Writer<File>, flushed: Instant },
+    File { writer: Box<Writer<File>>, flushed: Instant },
     Memory(Box<FlightRecorder>),
 }
 
@@ -52,7 +52,9 @@ impl Recorder {
     pub fn new(to: Destination, keep: Keep, origin: Timestamp) -> Result<Self> {
         let header = header(origin);
         let store = match keep {
-            Keep::All => Store::File { writer: create(&to, &header)?, flushed: Instant::now() },
+            Keep::All => {
+                Store::File { writer: Box::new(create(&to, &header)?), flushed: Instant::now() }
+            }
             Keep::Last(length, query) => {
                 Store::Memory(Box::new(FlightRecorder::new(length, query)))
             }
@@ -95,7 +97,7 @@ impl Recorder {
     pub fn finish(self, stacks: &Stacks, loss: &Loss) -> Result<Recorded> {
         let Self { to, header, store, mut recorded } = self;
         let mut writer = match store {
-            Store::File { writer, .. } => writer,
+            Store::File { writer, .. } => *writer,
             Store::Memory(flight) => {
                 let FlightRecorder { window, trigger, fired, .. } = *flight;
                 recorded.stall = fired.map(|(stall, _)| stall);

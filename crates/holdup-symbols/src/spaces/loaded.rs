@@ -10,7 +10,7 @@ use crate::perf_map::MapFile;
 use crate::unwind::{Code, Table};
 
 pub(super) enum Contents {
-    Binary { binary: Arc<Binary>, fingerprint: u64, table: Option<Table> },
+    Binary { binary: Arc<Binary>, fingerprint: u64, table: Option<Box<Table>> },
     Generated(Arc<MapFile>),
     Unreadable,
 }
@@ -68,7 +68,7 @@ impl Loaded {
         let bare = Code { address, elf: None, table: None, unreadable: false };
         match &mut self.contents {
             Contents::Binary { binary, table, .. } => {
-                Code { elf: Some(&binary.elf), table: table.as_mut(), ..bare }
+                Code { elf: Some(&binary.elf), table: table.as_deref_mut(), ..bare }
             }
             Contents::Generated(_) => bare,
             Contents::Unreadable => Code { unreadable: true, ..bare },

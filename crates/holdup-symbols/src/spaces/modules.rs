@@ -107,7 +107,7 @@ impl Modules {
         };
         let read = || binary.elf.is_64().then(|| Table::read(&binary.elf, binary.separate()));
         self.has_go |= go::is_go(&binary.elf);
-        let table = self.spare_tables.take(fingerprint).or_else(read);
+        let table = self.spare_tables.take(fingerprint).or_else(read).map(Box::new);
         let contents = Contents::Binary { binary: Arc::new(binary), fingerprint, table };
         Loaded { path, module, id: None, contents }
     }
@@ -140,7 +140,7 @@ impl Modules {
             self.closed.open.extend(loaded.name_file());
             match loaded.contents {
                 Contents::Binary { fingerprint, table: Some(table), .. } => {
-                    self.spare_tables.keep(fingerprint, table)
+                    self.spare_tables.keep(fingerprint, *table)
                 }
                 Contents::Generated(_) => self.closed.ended_jits.push(loaded.module),
                 _ => {}

@@ -212,7 +212,7 @@ fn a_signal_frame_leads_to_the_very_instruction_that_was_interrupted() {
     let functions = [Some(LEAF), None, Some(LEAF), Some(OUTERMOST)];
     let mut program = Program::new(&functions, &[(at(1), &x86_64::SIGNAL_RETURN)]);
     let mut stack = [7; 32];
-    let saved = |register: Register| 1 + register.in_signal_frame() as usize / 8;
+    let saved = |register: Register| 1 + x86_64::in_signal_frame(register) as usize / 8;
     stack[0] = at(1);
     stack[saved(Register::IP)] = 3 * FUNCTION;
     stack[saved(Register::SP)] = SP + 8 * 30;
