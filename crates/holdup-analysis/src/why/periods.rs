@@ -6,11 +6,12 @@
 
 use std::hash::Hash;
 
-use holdup_model::{Nanos, Stacks, Tid, Timestamp};
+use holdup_model::{Loss, Nanos, Stacks, Tid, Timestamp, WhyNote};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::ledger::Ledger;
+use super::requests::ChargedRequests;
 use super::walk::Walker;
 use super::{Cause, Focus, Query, WhyError, causes, subject};
 use crate::sched::{Schedule, Span, State, ThreadId};
@@ -28,19 +29,43 @@ pub struct Periods {
     /// All time before this has been charged, but for the waits that were put off.
     charged: Timestamp,
     put_off: FxHashMap<Tid, PutOff>,
+    requests: ChargedRequests,
 }
 
 /// The time that one period was charged with.
 pub struct Charged<K> {
     pub groups: Vec<(K, Vec<Cause>)>,
-    /// There were too many chains, objects or command lines, so some lack a part.
-    pub is_shortened: bool,
+    /// What the causes lack.
+    pub loss: Loss,
+}
+
+impl<K> Charged<K> {
+    pub(super) fn of(
+        walker: &Walker<'_>,
+        ledgers: IndexMap<K, Ledger>,
+        stacks: &mut Stacks,
+    ) -> Self {
+        let mut loss = Loss::default();
+        if ledgers.values().any(Ledger::lacks_details) {
+            loss.note(WhyNote::DetailsLeftOut);
+        }
+        if ledgers.values().any(Ledger::is_full) {
+            loss.note(WhyNote::ChainsShortened);
+        }
+        let sum = |(key, ledger)| (key, causes::of(walker, &ledger, stacks));
+        Self { groups: ledgers.into_iter().map(sum).collect(), loss }
+    }
 }
 
 impl Periods {
     /// Without a thread's name in the query, all that have time to keep are subjects.
     pub fn new(query: Query) -> Self {
-        Self { query, charged: Timestamp(0), put_off: FxHashMap::default() }
+        Self {
+            query,
+            charged: Timestamp(0),
+            put_off: FxHashMap::default(),
+            requests: ChargedRequests::default(),
+        }
     }
 
     /// Where the next period starts.
@@ -60,6 +85,10 @@ impl Periods {
         let all = schedule.span().ok_or(WhyError::Empty)?;
         let (start, earlier) = (self.charged, std::mem::take(&mut self.put_off));
         self.charged = all.end;
+        if let Focus::Requests(query) = &self.query.focus {
+            let period = Span { start, end: all.end };
+            return Ok(self.requests.charge(schedule, query, (period, horizon), group, stacks));
+        }
         let (query, tid) = (&self.query, |id| schedule.roster.thread(id).tid);
         let walker = Walker::new(schedule, &query.focus, stacks);
         let is_named =
@@ -102,9 +131,7 @@ impl Periods {
         {
             return Err(subject::no_thread(schedule, wanted));
         }
-        let is_shortened = ledgers.values().any(Ledger::lacks_details);
-        let sum = |(key, ledger)| (key, causes::of(&walker, &ledger, stacks));
-        Ok(Charged { groups: ledgers.into_iter().map(sum).collect(), is_shortened })
+        Ok(Charged::of(&walker, ledgers, stacks))
     }
 }
 

@@ -127,7 +127,7 @@ impl Trigger {
                             comm: comm(),
                             tid: event.tid,
                             length: span.length(),
-                            at: event.time,
+                            at: span.end,
                         });
                     }
                 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use holdup_analysis::sched::Schedule;
 use holdup_analysis::why::RequestQuery;
 use holdup_model::{Loss, Nanos, Stacks};
-use holdup_render::{Report, RequestsReport};
+use holdup_render::{Provenance, Report, RequestsReport};
 
 /// How many of the worst requests every output but the text has.
 const WORST: usize = 20;
@@ -13,7 +13,7 @@ const MOST_WORST: usize = 1000;
 
 /// Returns the longest request, which may be one that has no reply yet.
 pub fn write_requests(
-    schedule: &Schedule,
+    (schedule, provenance): (&Schedule, &Provenance),
     (query, top): (&RequestQuery, Option<usize>),
     stacks: &mut Stacks,
     loss: Loss,
@@ -21,6 +21,6 @@ pub fn write_requests(
 ) -> Result<Nanos> {
     let top = top.map(|top| if top == 0 { usize::MAX } else { top });
     let found = schedule.requests(query, top.unwrap_or(0).clamp(WORST, MOST_WORST), stacks)?;
-    to(&RequestsReport::new(&found, schedule, stacks, loss, top))?;
+    to(&RequestsReport::new(&found, schedule, stacks, loss, top, provenance))?;
     Ok(found.max.max(found.longest_unanswered))
 }

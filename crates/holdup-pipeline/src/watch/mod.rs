@@ -13,6 +13,7 @@ mod outbox;
 mod stalls;
 mod stint;
 mod tables;
+mod verdict;
 mod worker;
 
 use std::path::PathBuf;

@@ -1,46 +1,22 @@
 //! Saves the window around each long stall, and says what caused it.
-//!
-//! The trigger only says where to look. The stalls are those that `why` finds in that window, so the
-//! log agrees with a report of the recording.
 
 use std::io;
 
-use holdup_analysis::why::{Fired, Query, Stall, Trigger};
+use holdup_analysis::why::{Fired, Focus, Query, Trigger};
 use holdup_formats::recording::{Header, Writer};
 use holdup_model::{Event, EventKind, Loss, Nanos, Sink, Stacks, Tid, Timestamp};
-use holdup_render::{cause_in_words, notes};
+use holdup_render::notes;
 use holdup_symbols::Absorbed;
 use rustc_hash::FxHashSet;
 
 use super::WatchOptions;
 use super::tables::Tables;
+use super::verdict::{self, EXPLAINED, Suspect, Verdict};
 use crate::notice;
 use crate::sched::{self, Replayed, Window};
 
 /// How many of a recording's stalls get a line each.
 const LINES: usize = 10;
-/// How many of a window's stalls are explained. Any more are counted on the trigger's word.
-const EXPLAINED: usize = 200;
-
-/// A stall that the trigger has reported.
-struct Suspect {
-    fired: Fired,
-    goes_on: bool,
-    /// It was reported before, while it went on.
-    is_counted: bool,
-}
-
-impl Suspect {
-    fn start(&self) -> Timestamp {
-        self.fired.at - self.fired.length
-    }
-
-    fn is(&self, stall: &Stall) -> bool {
-        stall.tid == self.fired.tid
-            && stall.span.start < self.fired.at
-            && stall.span.end > self.start()
-    }
-}
 
 pub struct Stalls {
     origin: Timestamp,
@@ -84,7 +60,7 @@ impl Stalls {
         self.window.push(event);
         self.trigger.event(event, stacks);
         while let Some(fired) = self.trigger.take_ended() {
-            let began = (fired.tid, fired.at - fired.length);
+            let began = self.identity(&fired);
             let is_counted = self.reported.remove(&began);
             self.add(Suspect { fired, goes_on: false, is_counted });
         }
@@ -95,10 +71,16 @@ impl Stalls {
         self.add_open(now, self.length - Nanos(self.length.0 / 4));
     }
 
+    /// One thread may read a request and another answer it, so only its start says which it is.
+    fn identity(&self, fired: &Fired) -> (Tid, Timestamp) {
+        let is_request = matches!(self.query.focus, Focus::Requests(_));
+        (if is_request { Tid::IDLE } else { fired.tid }, fired.at - fired.length)
+    }
+
     fn add_open(&mut self, now: Timestamp, patience: Nanos) {
         let before = std::mem::take(&mut self.reported);
         for fired in self.trigger.overdue(now, patience).collect::<Vec<_>>() {
-            let began = (fired.tid, fired.at - fired.length);
+            let began = self.identity(&fired);
             self.reported.insert(began);
             if !before.contains(&began) {
                 self.add(Suspect { fired, goes_on: true, is_counted: false });
@@ -136,26 +118,18 @@ impl Stalls {
         let (suspects, start) = (std::mem::take(&mut self.suspects), end - self.length);
         let Replayed { schedule, mut stacks, .. } =
             self.window.schedule(start..end, start, present);
-        let Ok(why) = schedule.why(&self.query, &mut stacks) else { return };
-        // A stall that was reported while it went on, and has ended since, goes by the later report.
-        let suspect_of = |stall| Some((stall, suspects.iter().rfind(|it| it.is(stall))?));
-        let found: Vec<_> = why.stalls.iter().filter_map(suspect_of).collect();
-        let is_new = |stall| suspects.iter().any(|it| it.is(stall) && !it.is_counted);
-        let count = match why.stall_count > EXPLAINED as u64 {
-            true => suspects.iter().filter(|it| !it.is_counted).count(),
-            false if found.is_empty() => return,
-            false => found.iter().filter(|(stall, _)| is_new(stall)).count(),
-        };
+        let Verdict { count, lines } = verdict::of(&suspects, &schedule, &self.query, &mut stacks);
+        if lines.is_empty() {
+            return;
+        }
         let header = Header { host: tables.host().clone(), ..sched::header(self.origin) };
         let time = self.origin + Nanos(end.0);
         let recording = || self.recording(start..end, &header, present, loss);
-        let Some(place) = tables.save_stalls(count as u64, time, recording) else {
+        let Some(place) = tables.save_stalls(count, time, recording) else {
             return;
         };
-        for &(stall, suspect) in found.iter().take(LINES) {
-            notice(format_args!("{}; {place}", in_words(stall, suspect, start, &stacks)));
-        }
-        if let more @ 1.. = count.max(found.len()).saturating_sub(LINES) {
+        lines.iter().take(LINES).for_each(|line| notice(format_args!("{line}; {place}")));
+        if let more @ 1.. = lines.len().max(count as usize).saturating_sub(LINES) {
             notice(format_args!("{more} shorter stalls came with those; {place}"));
         }
     }
@@ -174,17 +148,4 @@ impl Stalls {
         writer.finish()?;
         Ok(bytes)
     }
-}
-
-/// The window begins at `start`.
-fn in_words(stall: &Stall, suspect: &Suspect, start: Timestamp, stacks: &Stacks) -> String {
-    let Stall { comm, tid, span, .. } = stall;
-    let length =
-        if span.start > start { span.length() } else { span.end - suspect.start().min(start) };
-    let verb = if suspect.goes_on { "has been stalled" } else { "stalled" };
-    let cause = stall.causes.first().map(|cause| {
-        let percent = cause.time.0 as f64 * 100.0 / span.length().0 as f64;
-        format!(": {} ({percent:.0}%)", cause_in_words(cause, stacks))
-    });
-    format!("{comm} (tid {tid}) {verb} for {length}{}", cause.unwrap_or_default())
 }

@@ -4,7 +4,7 @@
 //! fresh history, so a period is explained by the same code as a recording, and nothing else lasts.
 
 use holdup_analysis::why::{Periods, WhyError};
-use holdup_model::{Event, EventKind, Loss, Nanos, Timestamp, WhyNote};
+use holdup_model::{Event, EventKind, Loss, Nanos, Timestamp};
 use holdup_symbols::{Absorbed, Namer, StackUpdate};
 
 use super::WatchOptions;
@@ -142,9 +142,7 @@ impl Stint {
                         .iter()
                         .for_each(|cause| tables.period.add(cause, cgroup.as_ref(), &stacks));
                 }
-                if charged.is_shortened {
-                    loss.note(WhyNote::DetailsLeftOut);
-                }
+                loss.merge(charged.loss);
             }
             Err(WhyError::Empty) => {}
             Err(error) => tables.note_once(format!("Nothing matched: {error}.")),

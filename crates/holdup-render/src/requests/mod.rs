@@ -12,7 +12,7 @@ use holdup_analysis::why::{Group, Requests};
 use holdup_model::{Loss, Stacks, Timeline};
 use serde_json::Value;
 
-use crate::{Folding, Report, StackChanges, Weighted};
+use crate::{Folding, Period, Provenance, Report, StackChanges, Weighted};
 
 pub struct RequestsReport<'a> {
     found: &'a Requests,
@@ -22,6 +22,7 @@ pub struct RequestsReport<'a> {
     /// How many causes and requests the text shows, if not as many as fit a screen.
     top: Option<usize>,
     changes: OnceCell<StackChanges>,
+    period: Period,
 }
 
 impl<'a> RequestsReport<'a> {
@@ -31,9 +32,12 @@ impl<'a> RequestsReport<'a> {
         stacks: &'a Stacks,
         mut loss: Loss,
         top: Option<usize>,
+        provenance: &Provenance,
     ) -> Self {
         loss.merge(found.loss.clone());
-        Self { found, schedule, stacks, loss, top, changes: OnceCell::new() }
+        let mut period = Period::of_trace(provenance, found.span, loss.events);
+        found.causes.iter().for_each(|cause| period.add_compared(cause, stacks));
+        Self { found, schedule, stacks, loss, top, period, changes: OnceCell::new() }
     }
 
     fn time_of(&self, group: &'a Group) -> Weighted<'a> {
@@ -72,6 +76,10 @@ impl Report for RequestsReport<'_> {
         let side = |group| (self.time_of(group), group.explained);
         let both = || StackChanges::of_requests(side(&self.found.typical), side(&self.found.slow));
         Some(self.changes.get_or_init(both))
+    }
+
+    fn table(&self) -> Option<&[Period]> {
+        Some(std::slice::from_ref(&self.period))
     }
 
     fn timeline(&self) -> Option<(Timeline, &Stacks)> {

@@ -7,7 +7,7 @@ mod parquet;
 use std::cmp::Reverse;
 
 use holdup_analysis::sched::Span;
-use holdup_analysis::why::{Cause, Detail};
+use holdup_analysis::why::{Cause, Compared, Detail};
 use holdup_model::{Name, Nanos, Stacks};
 use indexmap::IndexMap;
 
@@ -32,8 +32,8 @@ struct Key {
 #[derive(Clone, Copy, Debug, Default)]
 struct Times {
     all: Nanos,
-    /// The means for one slow and one typical request.
-    by_speed: Option<(Nanos, Nanos)>,
+    /// Where `all` is the mean for one slow request: the mean for a typical one.
+    typical: Option<Nanos>,
 }
 
 /// Where and when a trace was taken, as far as it says.
@@ -81,6 +81,13 @@ impl Period {
     /// Causes that agree in every column become one row.
     pub fn add(&mut self, cause: &Cause, cgroup: Option<&Name>, stacks: &Stacks) {
         self.row(cause, cgroup, stacks).all += cause.time;
+    }
+
+    /// Its time is the mean for one slow request, as in the JSON.
+    pub fn add_compared(&mut self, Compared { cause, typical }: &Compared, stacks: &Stacks) {
+        let times = self.row(cause, None, stacks);
+        times.all += cause.time;
+        *times.typical.get_or_insert_default() += *typical;
     }
 
     fn row(&mut self, cause: &Cause, cgroup: Option<&Name>, stacks: &Stacks) -> &mut Times {

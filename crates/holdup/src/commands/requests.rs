@@ -62,12 +62,17 @@ fn trace(
     let mut tracing =
         Tracing::start(session.target(), TracingOptions { explain: true, recording, ..options })?;
     session.run(&mut tracing)?;
+    let provenance = tracing.provenance();
     let Traced { schedule, recorded, mut stacks, loss } = tracing.finish();
     let (schedule, query) = (schedule.context("the run left no schedule")?, args.requests.query());
     args.gate.doubt(&loss);
-    let longest = write_requests(&schedule, (&query, args.top), &mut stacks, loss, |report| {
-        outputs.write(report)
-    })?;
+    let longest = write_requests(
+        (&schedule, &provenance),
+        (&query, args.top),
+        &mut stacks,
+        loss,
+        |report| outputs.write(report),
+    )?;
     recorded.transpose()?;
     Ok(args.gate.judge(longest, Outcome::default()))
 }

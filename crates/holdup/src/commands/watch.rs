@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use holdup_analysis::why::Query;
+use holdup_analysis::why::{Focus, Query, RequestQuery};
 use holdup_model::{Name, Nanos};
 use holdup_pipeline::watch::{Watch, WatchOptions};
 
@@ -85,6 +85,20 @@ pub struct Args {
     #[arg(long, conflicts_with = "within", help_heading = "Subject")]
     late: bool,
 
+    /// Explain the time of a server's requests. Each request is a stall
+    #[arg(long, conflicts_with_all = ["thread", "within", "busy", "late"], help_heading = "Subject")]
+    requests: bool,
+
+    /// Keep only the requests to these TCP ports; 0 stands for unix sockets
+    #[arg(
+        long,
+        value_name = "PORT[,PORT]",
+        value_delimiter = ',',
+        requires = "requests",
+        help_heading = "Subject"
+    )]
+    port: Vec<u16>,
+
     #[command(flatten)]
     target: TargetArgs,
 
@@ -107,7 +121,10 @@ impl Args {
             ));
         }
         let busy = self.busy || self.thread.is_none() && !self.late;
-        let focus = focus(self.within.as_ref(), busy, self.late);
+        let focus = match self.requests {
+            true => Focus::Requests(RequestQuery { ports: self.port.clone(), slow: None }),
+            false => focus(self.within.as_ref(), busy, self.late),
+        };
         Ok(WatchOptions {
             folder: self.dir.clone(),
             keep: self.keep,
@@ -126,7 +143,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let options = args.options()?;
     live::run(args.target.required()?, args.stop.limit, |session| {
         let mut scheduler = args.tracing.options(session.target(), Vec::new()).scheduler;
-        scheduler.commands = args.arguments;
+        (scheduler.commands, scheduler.requests) = (args.arguments, args.requests);
         let mut watch = Watch::start(session.target(), scheduler, options)?;
         session.hide_status();
         let stopped = session.run(&mut watch);

@@ -4,6 +4,7 @@
 
 mod finding;
 mod path;
+mod periods;
 mod ranks;
 mod survey;
 
@@ -13,6 +14,7 @@ pub use finding::{Compared, Group, Request, Requests};
 use holdup_model::{Loss, Nanos, RequestNote, StackId, Stacks, Timeline, WhyNote};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(super) use self::periods::ChargedRequests;
 use self::ranks::rounded;
 use self::survey::Survey;
 use super::entries::{self, Entry};

@@ -16,13 +16,13 @@ pub fn run(args: &Args, inputs: Vec<Input>, outputs: &Outputs) -> Result<Outcome
     ensure!(input.kind == holdup_formats::Kind::Recording, View::Requests.lacking());
     let (mut stacks, mut loss) = (Stacks::default(), Loss::default());
     let mut history = sched::history(args.input.window().span());
-    let host = schedule::read(args, input, &mut stacks, &mut history, &mut loss)?.host;
+    let provenance = schedule::read(args, input, &mut stacks, &mut history, &mut loss)?;
     let schedule = history.finish(&stacks);
     ensure!(schedule.has_traffic(), View::Requests.lacking());
     args.gate.doubt(&loss);
     let asked = (&args.requests.query(), args.table.top);
-    let longest = write_requests(&schedule, asked, &mut stacks, loss, |report| {
-        outputs.write_from(report, &[(host, usize::MAX)])
+    let longest = write_requests((&schedule, &provenance), asked, &mut stacks, loss, |report| {
+        outputs.write_from(report, &[(provenance.host.clone(), usize::MAX)])
     })?;
     Ok(args.gate.judge(longest, Outcome::default()))
 }

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod periods;
+mod requests;
 mod trouble;
 mod unit;
 
