@@ -61,6 +61,10 @@ fn the_manuals_queries_find_the_planted_host_and_the_deploy() {
         (watch(&service, &folder, &flags), service, folder)
     };
     let mut hosts = ["web-1", "web-2", "web-3"].map(start);
+    // The queries compare rates, so the hosts must begin and end together, however slowly they start.
+    hosts.iter().for_each(|host| wait_for_a_whole_period(&host.2));
+    let early: Vec<_> = hosts.iter().flat_map(|host| files(&host.2, "parquet")).collect();
+    early.iter().for_each(|table| fs::remove_file(table).unwrap());
     // Every host pays more for its log than the one with the planted cause does for that.
     let everywhere = |hosts: &mut [(Process, Process, PathBuf)], orders: &[&str]| {
         std::thread::scope(|scope| {
@@ -75,7 +79,11 @@ fn the_manuals_queries_find_the_planted_host_and_the_deploy() {
     let deploy = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64().to_string();
     wait_for_a_whole_period(&hosts[1].2);
     everywhere(&mut hosts, &["sleep 900", "flush 300"]);
-    hosts.iter_mut().for_each(|host| _ = host.0.stop());
+    std::thread::scope(|scope| {
+        for host in &mut hosts {
+            scope.spawn(|| host.0.stop());
+        }
+    });
 
     let answers = script(&["duckdb", all.path().to_str().unwrap(), &deploy]);
     let first = |query: &str| &list(&answers, query)[0];

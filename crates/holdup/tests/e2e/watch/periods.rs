@@ -90,9 +90,16 @@ fn it_ends_with_a_launched_command_and_has_its_status() {
     }
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new(HOLDUP);
-    command.args(["watch", "--max-overhead", "100", "--late", "--dir"]).arg(folder.path());
-    let script = r#"echo sleep 200 | "$0" >/dev/null; exit 7"#;
-    let run = Run::of(command.args(["--", "sh", "-c", script, &workload("service")]));
+    command
+        .args(["watch", "--max-overhead", "100", "--every", "200ms", "--late", "--dir"])
+        .arg(folder.path());
+    // A cgroup can be read only while its process lives, so the command waits for holdup to catch up.
+    let script = r#"echo sleep 200 | "$0" >/dev/null
+        tables() { ls "$1"/*/* 2>/dev/null | wc -l; }
+        before=$(tables "$1"); until [ "$(tables "$1")" -gt $((before + 2)) ]; do sleep 0.1; done
+        exit 7"#;
+    let run =
+        Run::of(command.args(["--", "sh", "-c", script, &workload("service")]).arg(folder.path()));
     assert_eq!(run.status, Some(7), "{}", run.stderr);
     let [late] = ask(folder.path(), ["SELECT comm, cgroup FROM causes WHERE detail = 'late'"]);
     let own = fs::read_to_string("/proc/self/cgroup").unwrap();
