@@ -27,6 +27,10 @@ RECORD(RECORD_TRAFFIC, FIRST_SCHED_RECORD + 16, struct traffic_record)
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct sock___served {
+	struct {
+		u32 skc_hash;
+		u16 skc_dport, skc_num, skc_family;
+	} __sk_common;
 	u16 sk_type, sk_protocol;
 	u32 sk_max_ack_backlog;
 	struct sk_buff_head sk_receive_queue;
@@ -100,10 +104,15 @@ INLINE enum side side_of(u64 sock_at, struct connection *connection)
 	return address && BPF_CORE_READ(address, refcnt.refs.counter) > 1 ? ACCEPTED : OUTBOUND;
 }
 
-// The kernel reuses a socket's address at once, but not with the same ports.
+// The kernel has hashed the connection's addresses. A unix socket goes by its own address.
+INLINE u64 tcp_key(u32 hash, u16 peer_port, u16 own_port)
+{
+	return mix(hash, (u64)own_port << 48 | (u64)peer_port << 32);
+}
+
 INLINE u64 arrival_key(u64 sock, struct connection *connection)
 {
-	return mix(sock, (u64)connection->peer_port << 16 | connection->own_port);
+	return connection->family == AF_UNIX ? mix(sock, 0) : tcp_key(connection->hash, connection->peer_port, connection->own_port);
 }
 
 INLINE struct arrival *arrival_at(u64 key)
@@ -162,56 +171,76 @@ GLOBAL int is_sent_by_current(u32 peer_port, u32 own_port)
 	       ends.peer_port == __builtin_bswap16(own_port);
 }
 
-// The bytes are in a unix socket's queue already if `queued` is 1. For TCP, they acknowledge up to `acknowledged`.
-GLOBAL int note_arrival(u64 sock_at, u32 queued, u32 acknowledged)
+// For a socket that this side connected.
+GLOBAL int note_answer(struct arrival *arrival, u64 sock_at)
 {
-	struct sock___served *sock = (void *)sock_at;
+	struct connection ends;
+	struct file *file = BPF_CORE_READ((struct sock___served *)sock_at, sk_socket, file);
+	if (!arrival)
+		return 0;
+	bool is_awaited = arrival->awaited == BPF_CORE_READ(file, f_inode, i_ino);
+	arrival->awaited = 0;
+	if (!is_awaited || side_of(sock_at, &ends) != OUTBOUND)
+		return 0;
+	bool has_sender = ends.family == AF_UNIX || is_sent_by_current(ends.peer_port, ends.own_port);
+	return send_traffic(id_of_file(0, (u64)file), 0, 0, DETAILS(ACT_ANSWERED, 0, has_sender));
+}
+
+// For every packet with data on the machine, so it reads the socket without calls.
+INLINE int note_tcp_arrival(struct sock___served *sock, struct tcp_sock___read *tcp, u32 acknowledged)
+{
+	u64 key = tcp_key(sock->__sk_common.skc_hash, sock->__sk_common.skc_dport, sock->__sk_common.skc_num);
+	struct arrival *arrival = arrival_at(key);
+	if (!arrival)
+		return 0;
+	if (!sock->sk_max_ack_backlog)
+		return arrival->key == key && arrival->awaited ? note_answer(arrival, number_from(sock)) : 0;
+	if (arrival->key != key || arrival->read_before != tcp->copied_seq)
+		*arrival = (struct arrival){ key, bpf_ktime_get_ns(), tcp->copied_seq, acknowledged != tcp->write_seq };
+	return 0;
+}
+
+// The bytes are in the socket's queue already if `queued` is 1.
+INLINE int note_unix_arrival(u64 sock_at, u32 queued)
+{
 	struct connection connection;
 	enum side side = side_of(sock_at, &connection);
 	u64 key = arrival_key(sock_at, &connection);
 	struct arrival *arrival = side == NO_CONNECTION ? NULL : arrival_at(key);
 	if (!arrival)
 		return 0;
-	bool is_unix = connection.family == AF_UNIX;
-	if (side == ACCEPTED) {
-		u32 read = is_unix ? 0 : BPF_CORE_READ((struct tcp_sock___read *)sock, copied_seq);
-		bool is_first = is_unix ? BPF_CORE_READ(sock, sk_receive_queue.qlen) == queued :
-					  arrival->key != key || arrival->read_before != read;
-		bool is_crossing = !is_unix && acknowledged != BPF_CORE_READ((struct tcp_sock___read *)sock, write_seq);
-		if (is_first)
-			*arrival = (struct arrival){ key, bpf_ktime_get_ns(), read, is_crossing };
-	} else if (arrival->key == key && arrival->awaited) {
-		struct file *file = BPF_CORE_READ(sock, sk_socket, file);
-		bool is_awaited = arrival->awaited == BPF_CORE_READ(file, f_inode, i_ino);
-		arrival->awaited = 0;
-		if (is_awaited)
-			send_traffic(id_of_file(0, (u64)file), 0, 0,
-				     DETAILS(ACT_ANSWERED, 0, is_unix || is_sent_by_current(connection.peer_port, connection.own_port)));
-	}
+	if (side == OUTBOUND)
+		return arrival->key == key && arrival->awaited ? note_answer(arrival, sock_at) : 0;
+	if (BPF_CORE_READ((struct sock___served *)sock_at, sk_receive_queue.qlen) == queued)
+		*arrival = (struct arrival){ key, bpf_ktime_get_ns() };
 	return 0;
 }
 
 // Linux 6.3 brought it, for sockets of every family.
 HOOK("tp_btf/sk_data_ready", requests_data_ready, u64 *ctx)
 {
-	struct tcp_sock___read *sock = (void *)ctx[0];
-	return tracing() ? note_arrival(number_from(sock), 1, BPF_CORE_READ(sock, snd_una)) : 0;
+	struct sock___served *sock = (void *)ctx[0];
+	if (sock->__sk_common.skc_family == AF_UNIX)
+		return note_unix_arrival(number_from(sock), 1);
+	struct tcp_sock___read *tcp = (void *)bpf_skc_to_tcp_sock(sock);
+	return tcp ? note_tcp_arrival(sock, tcp, tcp->snd_una) : 0;
 }
 
 HOOK("tp_btf/tcp_probe", requests_tcp_probe, u64 *ctx)
 {
-	struct tcp_sock___read *sock = (void *)ctx[0];
+	struct tcp_sock___read *tcp = (void *)bpf_skc_to_tcp_sock((void *)ctx[0]);
 	struct tcp_skb_cb *packet = (void *)number_from((void *)ctx[1]) + bpf_core_field_offset(struct sk_buff, cb);
 	u32 end = BPF_CORE_READ(packet, end_seq);
-	bool has_news = end != BPF_CORE_READ(packet, seq) && (s32)(end - BPF_CORE_READ(sock, rcv_nxt)) > 0;
-	return has_news && tracing() ? note_arrival(number_from(sock), 1, BPF_CORE_READ(packet, ack_seq)) : 0;
+	if (!tcp || end == BPF_CORE_READ(packet, seq) || (s32)(end - tcp->rcv_nxt) <= 0)
+		return 0;
+	return note_tcp_arrival((void *)ctx[0], tcp, BPF_CORE_READ(packet, ack_seq));
 }
 
 // Before that kernel, a unix socket's bytes are seen as their sender's call begins.
-GLOBAL int note_unix_send(u32 fd)
+INLINE int note_unix_send(u32 fd)
 {
 	u64 sock = sock_of_file((void *)file_of_descriptor(bpf_get_current_task_btf(), fd));
 	if (sock && bpf_core_type_exists(struct unix_sock) && BPF_CORE_READ((struct sock_common *)sock, skc_family) == AF_UNIX)
-		note_arrival((u64)BPF_CORE_READ((struct unix_sock *)sock, peer), 0, 0);
+		note_unix_arrival((u64)BPF_CORE_READ((struct unix_sock *)sock, peer), 0);
 	return 0;
 }

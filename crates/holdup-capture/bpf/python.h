@@ -119,6 +119,27 @@ INLINE struct python_cached *python_cached(u64 key)
 	return bpf_map_lookup_elem(&python_cache, &index);
 }
 
+// The fingerprint that has been seen under this key for long, and lately, or else zero.
+INLINE u64 python_leased(u64 key, u64 now)
+{
+	struct python_cached *cached = python_cached(key);
+	if (!cached)
+		return 0;
+	u64 fingerprint = cached->lease.fingerprint;
+	return (cached->lease.check ^ fingerprint) == key && now - cached->lease.renewed <= PYTHON_LEASE_NS ? fingerprint : 0;
+}
+
+INLINE void python_renew(u64 key, u64 fingerprint, u64 now)
+{
+	struct python_cached *cached = python_cached(key);
+	if (!cached)
+		return;
+	if (cached->lease.check != (key ^ fingerprint))
+		cached->lease = (struct python_lease){ key ^ fingerprint, fingerprint, now };
+	else if (now > cached->lease.since + PYTHON_SETTLED_NS)
+		cached->lease.renewed = now;
+}
+
 // Zero if it cannot be read.
 INLINE u64 python_word(struct python_scratch *s, u64 address)
 {
@@ -174,13 +195,7 @@ GLOBAL u64 python_fingerprint(struct python_scratch *s, u64 code, u64 key)
 	hash = python_mix_object(s, hash, PYTHON_FIELD(u64, s->object, layout->code_name), true);
 	hash = python_mix_object(s, hash, PYTHON_FIELD(u64, s->object, layout->code_file), true);
 	hash = python_mix_object(s, hash, PYTHON_FIELD(u64, s->object, layout->code_lines), false) | 1;
-	struct python_cached *cached = python_cached(key);
-	if (!cached)
-		return 0;
-	if (cached->lease.check != (key ^ hash))
-		cached->lease = (struct python_lease){ key ^ hash, hash, s->now };
-	else if (s->now > cached->lease.since + PYTHON_SETTLED_NS)
-		cached->lease.renewed = s->now;
+	python_renew(key, hash, s->now);
 	return hash;
 }
 
@@ -197,7 +212,7 @@ INLINE long python_fetch(struct python_scratch *s, u64 frame)
 	return bpf_probe_read_user(s->window, below + s->code.runtime.layout.frame_size, (void *)s->window_at);
 }
 
-// Takes the next few frames.
+// Takes the next few frames. In place of its fingerprint each gets the key of its lease, and the hash is of those.
 GLOBAL int python_walk_some(struct python_scratch *s)
 {
 	if (!s)
@@ -211,31 +226,46 @@ GLOBAL int python_walk_some(struct python_scratch *s)
 			return PYTHON_BROKEN;
 		u8 *bytes = s->window + ((frame - s->window_at) & (PYTHON_WINDOW - 1));
 		// From 3.14 on, the low bits are a tag.
-		u64 code = PYTHON_FIELD(u64, bytes, layout->frame_code) & ~7ull;
-		u32 index = s->record.count % PYTHON_FRAMES;
-		struct python_frame *taken = &s->record.frames[index];
-		*taken = (struct python_frame){ 0, 0, bytes[layout->frame_mark] };
+		u64 code = PYTHON_FIELD(u64, bytes, layout->frame_code) & ~7ull, key = 0;
+		u32 index = s->record.count++ % PYTHON_FRAMES, mark = bytes[layout->frame_mark], position = 0;
 		s->codes[index] = code;
 		s->frame = PYTHON_FIELD(u64, bytes, layout->frame_caller);
-		if (layout->style != PYTHON_ENTRY_FRAMES || taken->mark < PYTHON_OWNED_BY_C) {
-			taken->position = PYTHON_FIELD(u32, bytes, layout->frame_position) -
-					  (layout->style == PYTHON_FRAME_OBJECTS ? 0 : code);
-			u64 key = mix(s->space + (frame << 16) + taken->position, code);
-			struct python_cached *cached = python_cached(key);
-			if (!cached)
-				return PYTHON_BROKEN;
-			taken->fingerprint = cached->lease.fingerprint;
-			// The innermost code is the likeliest to be replaced, and is always looked at.
-			if (s->is_sending || !s->record.count || (cached->lease.check ^ taken->fingerprint) != key ||
-			    s->now - cached->lease.renewed > PYTHON_LEASE_NS)
-				taken->fingerprint = python_fingerprint(s, code, key);
-			if (!taken->fingerprint)
-				return PYTHON_BROKEN;
+		if (layout->style != PYTHON_ENTRY_FRAMES || mark < PYTHON_OWNED_BY_C) {
+			position = PYTHON_FIELD(u32, bytes, layout->frame_position) - (layout->style == PYTHON_FRAME_OBJECTS ? 0 : code);
+			key = mix(s->space + (frame << 16) + position, code) | 1ull << 63;
 		}
-		s->record.hash = mix(s->record.hash + ((u64)taken->mark << 32 | taken->position), taken->fingerprint);
-		s->record.count++;
+		s->record.frames[index] = (struct python_frame){ key, position, mark };
+		s->record.hash = mix(s->record.hash + mark, key);
 	}
 	return s->frame ? PYTHON_GOES_ON : PYTHON_ENDED;
+}
+
+// Gives a few frames their fingerprints, and hashes them. The stack ends at one that has no code object.
+GLOBAL int python_identify_some(struct python_scratch *s, u32 first)
+{
+	if (!s)
+		return 0;
+	for (u32 i = 0; i < PYTHON_BATCH; i++) {
+		u32 index = first + i;
+		barrier_var(index);
+		if (index >= s->record.count)
+			break;
+		index %= PYTHON_FRAMES;
+		struct python_frame *taken = &s->record.frames[index];
+		u64 key = taken->fingerprint;
+		if (key) {
+			// The innermost code is the likeliest to be replaced.
+			u64 leased = s->is_sending || !index ? 0 : python_leased(key, s->now);
+			taken->fingerprint = leased ?: python_fingerprint(s, s->codes[index], key);
+			if (!taken->fingerprint) {
+				s->record.count = index;
+				s->record.ending = PYTHON_BROKEN;
+				break;
+			}
+		}
+		s->record.hash = mix(s->record.hash + ((u64)taken->mark << 32 | taken->position), taken->fingerprint);
+	}
+	return 0;
 }
 
 // Looks at so many states from `thread` on, for the one that has the current thread's frames.
@@ -318,7 +348,19 @@ INLINE struct python_scratch *python_walk(bool is_sending)
 	for (int batch = 0; batch < PYTHON_FRAMES / PYTHON_BATCH; batch++)
 		if ((s->record.ending = python_walk_some(s)) != PYTHON_GOES_ON)
 			break;
+	// The whole stack has a lease too, which spares the frames theirs.
+	u64 places = mix(s->record.hash, s->record.ending);
+	s->record.hash = is_sending ? 0 : python_leased(places, s->now);
+	if (s->record.hash)
+		return s;
+	s->record.hash = shared->seed;
+	for (u32 first = 0; first < PYTHON_FRAMES; first += PYTHON_BATCH) {
+		python_identify_some(s, first);
+		if (first + PYTHON_BATCH >= *(volatile u32 *)&s->record.count)
+			break;
+	}
 	s->record.hash = mix(s->record.hash, s->record.ending);
+	python_renew(places, s->record.hash, s->now);
 	return s;
 }
 

@@ -7,7 +7,7 @@ struct request_state {
 	// The client's connection that it is writing to, as its id and its port, or 0.
 	u64 writing;
 	u32 port;
-	// It has read from a client, so what it asks of others may be for a request.
+	// It has had a client, so what it asks of others may be for a request.
 	u16 serves;
 	u16 uses_io_uring;
 	// The time and its counts of switches when that write began.

@@ -23,39 +23,78 @@ INLINE enum socket_call socket_call(u64 call)
 	return call < sizeof(socket_calls) ? socket_calls[call] : NO_SOCKET_CALL;
 }
 
+// What is known of an accepted connection's file, which saves a dozen reads at each call.
+struct client {
+	// The rest xor the file's address and inode, so that a torn entry is nobody's.
+	u64 check;
+	u64 id, key;
+	u32 port;
+	// Where `known_files` has it. Once it has gone from there, user space forgets the id.
+	u32 place;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, KNOWN_FILES);
+	__type(key, u32);
+	__type(value, struct client);
+} clients SEC(".maps");
+
+INLINE bool is_still_known(struct client *client, u64 identity)
+{
+	u32 place = client->place;
+	struct known_file *known = bpf_map_lookup_elem(&known_files, &place);
+	return known && known->id == client->id && client->check == (identity ^ client->id ^ client->key ^ client->port);
+}
+
+// Gives true for an accepted connection, and describes it. What is done with any other is reported here.
+GLOBAL int meet_socket(struct client *client, u64 file_at, enum socket_call call, int is_of_interest)
+{
+	struct file *file = (void *)file_at;
+	struct connection connection;
+	u64 sock = sock_of_file(file);
+	enum side side = sock ? side_of(sock, &connection) : NO_CONNECTION;
+	u64 key = arrival_key(sock, &connection);
+	struct arrival *arrival = side == OUTBOUND && is_of_interest ? arrival_at(key) : NULL;
+	if (arrival) {
+		*arrival = (struct arrival){ key, .awaited = BPF_CORE_READ(file, f_inode, i_ino) };
+		send_traffic(id_of_file(0, file_at), 0, 0, DETAILS(call == RECEIVES ? ACT_HEARD : ACT_ASKED, 0, 0));
+	}
+	if (!client || side != ACCEPTED)
+		return false;
+	*client = (struct client){ 0, id_of_file(0, file_at), key, connection.own_port, identity_of_file(file) % KNOWN_FILES };
+	return true;
+}
+
 // For the current thread. `call` is what it does with the descriptor, and `has_bytes` is for a read.
-GLOBAL int use_socket(struct request_state *own, u32 fd, enum socket_call call, int has_bytes)
+INLINE void use_socket(struct request_state *own, u32 fd, enum socket_call call, bool has_bytes)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct file *file = (void *)file_of_descriptor(task, fd);
-	struct connection connection;
-	u64 sock = file ? sock_of_file(file) : 0, since = 0;
-	enum side side = sock ? side_of(sock, &connection) : NO_CONNECTION;
-	if (!own || side == NO_CONNECTION)
-		return 0;
-	u64 key = arrival_key(sock, &connection);
-	struct arrival *arrival = arrival_at(key);
-	enum act act = call == ACCEPTS ? ACT_ACCEPTED : has_bytes ? ACT_READ : ACT_CLOSED;
-	if (!arrival)
-		return 0;
-	if (side == OUTBOUND) {
-		if (!own->serves || call == SHUTS || (call == RECEIVES && !has_bytes))
-			return 0;
-		*arrival = (struct arrival){ key, .awaited = BPF_CORE_READ(file, f_inode, i_ino) };
-		act = call == RECEIVES ? ACT_HEARD : ACT_ASKED;
-		connection.own_port = 0;
-	} else if (call == TRANSMITS) {
-		own->writing = id_of_file(0, (u64)file);
-		own->port = connection.own_port;
-		own->began = bpf_ktime_get_ns();
-		own->sleeps = task->nvcsw;
-		own->preemptions = task->nivcsw;
-		return 0;
-	} else {
-		own->serves = true;
-		since = arrival->key == key ? arrival->time : 0;
+	u64 identity = mix((u64)file, BPF_CORE_READ(file, f_inode, i_ino));
+	u32 index = identity % KNOWN_FILES;
+	struct client *kept = file ? bpf_map_lookup_elem(&clients, &index) : NULL;
+	if (!kept)
+		return;
+	struct client client = *kept;
+	if (!is_still_known(&client, identity)) {
+		bool is_of_interest = own->serves && call != SHUTS && (call != RECEIVES || has_bytes);
+		if (!meet_socket(&client, (u64)file, call, is_of_interest))
+			return;
+		client.check = identity ^ client.id ^ client.key ^ client.port;
+		*kept = client;
 	}
-	return send_traffic(id_of_file(0, (u64)file), since, 0, DETAILS(act, connection.own_port, since && arrival->is_crossing));
+	if (call == TRANSMITS) {
+		*own = (struct request_state){ client.id, client.port, true, own->uses_io_uring, bpf_ktime_get_ns(), task->nvcsw, task->nivcsw };
+		return;
+	}
+	struct arrival *arrival = arrival_at(client.key);
+	if (!arrival)
+		return;
+	own->serves = true;
+	u64 since = arrival->key == client.key ? arrival->time : 0;
+	enum act act = call == ACCEPTS ? ACT_ACCEPTED : has_bytes ? ACT_READ : ACT_CLOSED;
+	send_traffic(client.id, since, 0, DETAILS(act, (u16)client.port, since && arrival->is_crossing));
 }
 
 // For every system call of every thread, so it returns early.
@@ -103,11 +142,11 @@ HOOK("tp_btf/sys_exit", requests_exit, u64 *ctx)
 		bool was_preempted = task->nivcsw != own->preemptions && task->nvcsw == own->sleeps;
 		send_traffic(file, own->began, result, DETAILS(ACT_WROTE, (u16)own->port, was_preempted));
 	}
-	if (call == CONNECTS && (!result || result == -EINPROGRESS))
-		use_socket(own, call_argument(regs, 0), CONNECTS, false);
-	else if (call == ACCEPTS && result >= 0)
-		use_socket(own, result, ACCEPTS, false);
-	else if ((call == RECEIVES || call == SPLICES) && result >= 0)
-		use_socket(own, call_argument(regs, 0), RECEIVES, result > 0);
+	if (call == SPLICES)
+		call = RECEIVES;
+	u32 fd = call_argument(regs, 0);
+	barrier_var(fd);
+	if (call == CONNECTS ? !result || result == -EINPROGRESS : (call == ACCEPTS || call == RECEIVES) && result >= 0)
+		use_socket(own, call == ACCEPTS ? result : fd, call, result > 0);
 	return 0;
 }

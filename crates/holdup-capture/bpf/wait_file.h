@@ -165,14 +165,19 @@ GLOBAL u64 introduce_file(u64 task_at, u64 file_at, struct known_file *known)
 	return send_message(shared, message) ? 0 : known->id;
 }
 
+// The kernel reuses its objects, and gives a new one another name or another inode number.
+INLINE u64 identity_of_file(struct file *file)
+{
+	struct dentry *dentry = BPF_CORE_READ(file, f_path.dentry);
+	return mix(mix((u64)dentry, BPF_CORE_READ(dentry, d_name.hash_len)), BPF_CORE_READ(dentry, d_inode, i_ino));
+}
+
 // `task_at` is the thread whose root the path starts from, or 0 for the current one.
 GLOBAL u64 id_of_file(u64 task_at, u64 file_at)
 {
 	if (!file_at)
 		return 0;
-	// The kernel reuses its objects, and gives a new one another name or another inode number.
-	struct dentry *dentry = BPF_CORE_READ((struct file *)file_at, f_path.dentry);
-	u64 file = mix(mix((u64)dentry, BPF_CORE_READ(dentry, d_name.hash_len)), BPF_CORE_READ(dentry, d_inode, i_ino));
+	u64 file = identity_of_file((struct file *)file_at);
 	u32 index = file % KNOWN_FILES;
 	struct known_file *known = bpf_map_lookup_elem(&known_files, &index);
 	if (!known)

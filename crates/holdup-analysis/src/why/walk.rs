@@ -165,7 +165,7 @@ impl<'a> Walker<'a> {
             && self.as_wait(thread, span, segment).is_some_and(|wait| !wait.is_for_own_work)
     }
 
-    fn is_by_thread(&self, wake: WakeId) -> bool {
+    pub fn is_by_thread(&self, wake: WakeId) -> bool {
         matches!(self.origin(wake), Origin::Thread { .. })
     }
 
@@ -338,11 +338,7 @@ impl Walk<'_> {
             return span.end;
         }
         if walker.timed_out(&ending) {
-            let keeper = || {
-                super::python::gil_keeper(walker.schedule, thread, span, &ending, |it| {
-                    walker.is_by_thread(it)
-                })
-            };
+            let keeper = || walker.gil_holder(thread, span, &ending);
             if let Some(thread) = step.descends.then(keeper).flatten() {
                 let waiters = Some(self.ledger.extend(Hop { inferred: true, ..hop }, step.thread));
                 let as_loop = AsLoop::Nothing;

@@ -12,7 +12,7 @@ impl Decoder {
         let act = match record.act {
             0 => Act::Accepted,
             1 => Act::Read {
-                arrived: (record.since != 0).then_some(since),
+                arrived: (record.since > self.origin.0).then_some(since),
                 is_crossing: record.flag != 0,
             },
             2 => Act::Wrote { began: since, bytes: record.bytes, was_preempted: record.flag != 0 },

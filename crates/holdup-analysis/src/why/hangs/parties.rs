@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use holdup_model::{
-    Blocker, Examined, Holders, Nanos, ObjectKind, Pid, StackId, Stacks, TaskState, Tid, Timestamp,
-    WaitObject,
+    Blocker, Examined, Gap, Holders, Nanos, ObjectKind, Pid, StackId, Stacks, TaskState, Tid,
+    Timestamp, WaitObject,
 };
 use petgraph::graph::NodeIndex;
 use rustc_hash::FxHashMap;
@@ -134,7 +134,7 @@ impl<'a> Reader<'a> {
             pid: thread.pid,
             command: thread.command.clone().or(traced_command),
             activity: self.activity(thread, &blocker, on.as_ref(), stack),
-            held: self.held(thread, &blocker, on.as_ref()),
+            held: self.held(thread, &blocker, on.as_ref(), stack),
             on,
             stack,
             inherited_from: blocker.inherited_from,
@@ -183,11 +183,19 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn held(&self, thread: &Examined, blocker: &Blocker, on: Option<&WaitedOn>) -> Held {
+    fn held(
+        &self,
+        thread: &Examined,
+        blocker: &Blocker,
+        on: Option<&WaitedOn>,
+        stack: StackId,
+    ) -> Held {
         let is_futex = on.is_some_and(|on| {
             [ObjectKind::Futex, ObjectKind::Lock, ObjectKind::Condition].contains(&on.kind)
         });
         match &blocker.holders {
+            // It may have an owner, which only a stack could bear out.
+            Holders::Unknown if self.stacks.gap(stack) == Some(Gap::Lost) => Held::Unknown,
             Holders::Unknown
                 if is_futex && thread.state == TaskState::Sleeping && !thread.has_moved =>
             {

@@ -34,12 +34,13 @@ fn tid(name: &str) -> Tid {
     Tid(u32::from(name.as_bytes()[0] - b'a') + 1)
 }
 
-/// A name that starts with a slash is a file's, with `:` a connection's, with `<` a client's, and any other a futex's.
+/// A name that starts with a slash is a file's, with `:` a connection's, with `<` a client's, with `!` the GIL's, and any other a futex's.
 fn object(name: &str) -> Arc<WaitObject> {
     let kind = match name.as_bytes()[0] {
         b'/' => ObjectKind::File,
         b':' => ObjectKind::Socket,
         b'<' => ObjectKind::Client,
+        b'!' => ObjectKind::Gil,
         _ => ObjectKind::Futex,
     };
     Arc::new(WaitObject { kind, key: 1, name: name.into() })
@@ -189,6 +190,10 @@ impl Script {
                 self.push(ms, who, leave(Tid::IDLE, TaskState::Dead, empty, None));
             }
             ["exits"] => self.push(ms, who, leave(Tid::IDLE, TaskState::Dead, empty, None)),
+            ["joins", pid] => {
+                let pid = Some(holdup_model::Pid(pid.parse().unwrap()));
+                self.push(ms, who, EventKind::Named { pid, comm: words[1].into() });
+            }
             ["is", name] => self.push(ms, who, EventKind::Named { pid: None, comm: name.into() }),
             ["in", stack] => {
                 let stack = self.stack(stack);

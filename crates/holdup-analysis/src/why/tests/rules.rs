@@ -215,3 +215,15 @@ fn the_kernels_own_causes_are_named_whoever_ends_them() {
     let minor = why("a", "5 a in f/_filemap_fault; 10 a end", Focus::All).1;
     assert_eq!(minor.causes[0].detail, None);
 }
+
+#[test]
+fn a_gil_that_is_dropped_on_request_leads_to_the_only_thread_that_can_have_had_it() {
+    let first = |lines: &str| {
+        let start = "0 a joins 1; 0 b joins 1; 0 c joins 1; 0 a blocks take !gil";
+        Script::new("a b c", &format!("{start}; {lines}; 9 a end")).causes().remove(0)
+    };
+    let got_it = "6 z interrupted a; 6 a blocks nap";
+    assert_eq!(first(&format!("0 c blocks nap; {got_it}")), "6 running a>b");
+    assert_eq!(first(got_it), "6 timer a take");
+    assert_eq!(first("6 z interrupted a; 6 a blocks mutex !gil; 6 c wakes a"), "6 running a>c");
+}

@@ -151,5 +151,6 @@ fn events_that_do_not_fit_are_counted_and_their_time_is_unknown() {
 #[test]
 fn a_missing_target_or_a_misplaced_recording_is_a_usage_error() {
     holdup(&["why"]).refused(2, "say what to trace");
-    holdup(&["offwake", "-o", "x.holdup", "--", "true"]).refused(2, "only record and why");
+    holdup(&["offwake", "-o", "x.holdup", "--", "true"])
+        .refused(2, "only record, why and requests");
 }
