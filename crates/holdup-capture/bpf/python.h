@@ -14,7 +14,7 @@
 
 #define PYTHON_FRAMES 256
 #define PYTHON_BATCH 16
-#define PYTHON_WINDOW 2048
+#define PYTHON_WINDOW 4096
 #define PYTHON_TEXT 256
 #define PYTHON_TEXT_SENT 1024
 #define PYTHON_LINES_SENT (32 * 1024)
@@ -24,7 +24,11 @@
 #define PYTHON_CACHE 16384
 // A call that has had the same code for this long is fingerprinted only once in each lease.
 #define PYTHON_SETTLED_NS 100000000
-#define PYTHON_LEASE_NS 1000000
+// A lease lasts for this fraction of the time that the code has been there, up to a limit.
+#define PYTHON_LEASE_SHARE 64
+#define PYTHON_LEASE_NS 8000000
+// For this long a CPU goes on with the runtime that it last looked up.
+#define PYTHON_RUNTIME_NS 1000000
 // From this owner on, a frame only marks where the evaluator was entered.
 #define PYTHON_OWNED_BY_C 3
 
@@ -69,7 +73,7 @@ RECORD(RECORD_PYTHON_CODE, 11, struct python_code_record)
 
 struct python_scratch {
 	u32 busy, is_sending;
-	u64 now, space, frame, thread, window_at, window_size;
+	u64 now, space, frame, thread, window_at, window_size, start_stack, runtime_until;
 	struct python_code_record code;
 	u64 object[33], text[PYTHON_TEXT / 8];
 	u8 window[PYTHON_WINDOW + 264];
@@ -79,7 +83,7 @@ struct python_scratch {
 
 struct python_lease {
 	// The key xor the fingerprint, so that a torn entry is nobody's.
-	u64 check, fingerprint, since, renewed;
+	u64 check, fingerprint, since, until;
 };
 
 // Three unrelated caches, in which a collision costs only time.
@@ -126,7 +130,7 @@ INLINE u64 python_leased(u64 key, u64 now)
 	if (!cached)
 		return 0;
 	u64 fingerprint = cached->lease.fingerprint;
-	return (cached->lease.check ^ fingerprint) == key && now - cached->lease.renewed <= PYTHON_LEASE_NS ? fingerprint : 0;
+	return (cached->lease.check ^ fingerprint) == key && now < cached->lease.until ? fingerprint : 0;
 }
 
 INLINE void python_renew(u64 key, u64 fingerprint, u64 now)
@@ -134,10 +138,11 @@ INLINE void python_renew(u64 key, u64 fingerprint, u64 now)
 	struct python_cached *cached = python_cached(key);
 	if (!cached)
 		return;
+	u64 lease = (now - cached->lease.since) / PYTHON_LEASE_SHARE;
 	if (cached->lease.check != (key ^ fingerprint))
 		cached->lease = (struct python_lease){ key ^ fingerprint, fingerprint, now };
 	else if (now > cached->lease.since + PYTHON_SETTLED_NS)
-		cached->lease.renewed = now;
+		cached->lease.until = now + (lease < PYTHON_LEASE_NS ? lease : PYTHON_LEASE_NS);
 }
 
 // Zero if it cannot be read.
@@ -202,9 +207,7 @@ GLOBAL u64 python_fingerprint(struct python_scratch *s, u64 code, u64 key)
 // From 3.11 on, callers lie just below their callees, so one read covers many.
 INLINE long python_fetch(struct python_scratch *s, u64 frame)
 {
-	u64 below = s->code.runtime.layout.style == PYTHON_FRAME_OBJECTS ? 0 : frame % PAGE_SIZE;
-	if (below >= PYTHON_WINDOW)
-		below = PYTHON_WINDOW - 8;
+	u64 below = s->code.runtime.layout.style == PYTHON_FRAME_OBJECTS ? 0 : frame;
 	barrier_var(below);
 	below &= PYTHON_WINDOW - 1;
 	s->window_at = frame - below;
@@ -212,32 +215,33 @@ INLINE long python_fetch(struct python_scratch *s, u64 frame)
 	return bpf_probe_read_user(s->window, below + s->code.runtime.layout.frame_size, (void *)s->window_at);
 }
 
-// Takes the next few frames. In place of its fingerprint each gets the key of its lease, and the hash is of those.
+// Takes the next few frames, and hashes their places. In place of its fingerprint each gets its address.
 GLOBAL int python_walk_some(struct python_scratch *s)
 {
 	if (!s)
 		return PYTHON_BROKEN;
 	struct python_layout *layout = &s->code.runtime.layout;
-	for (int i = 0; i < PYTHON_BATCH; i++) {
-		u64 frame = s->frame;
-		if (!frame)
-			return PYTHON_ENDED;
-		if (frame - s->window_at >= s->window_size && python_fetch(s, frame))
+	u64 frame = s->frame, hash = s->record.hash;
+	for (int i = 0; i < PYTHON_BATCH && frame; i++) {
+		if (frame - s->window_at >= s->window_size && python_fetch(s, frame)) {
+			s->record.hash = hash;
 			return PYTHON_BROKEN;
-		u8 *bytes = s->window + ((frame - s->window_at) & (PYTHON_WINDOW - 1));
-		// From 3.14 on, the low bits are a tag.
-		u64 code = PYTHON_FIELD(u64, bytes, layout->frame_code) & ~7ull, key = 0;
-		u32 index = s->record.count++ % PYTHON_FRAMES, mark = bytes[layout->frame_mark], position = 0;
-		s->codes[index] = code;
-		s->frame = PYTHON_FIELD(u64, bytes, layout->frame_caller);
-		if (layout->style != PYTHON_ENTRY_FRAMES || mark < PYTHON_OWNED_BY_C) {
-			position = PYTHON_FIELD(u32, bytes, layout->frame_position) - (layout->style == PYTHON_FRAME_OBJECTS ? 0 : code);
-			key = mix(s->space + (frame << 16) + position, code) | 1ull << 63;
 		}
-		s->record.frames[index] = (struct python_frame){ key, position, mark };
-		s->record.hash = mix(s->record.hash + mark, key);
+		u8 *bytes = s->window + ((frame - s->window_at) & (PYTHON_WINDOW - 1));
+		u64 code = PYTHON_FIELD(u64, bytes, layout->frame_code), caller = PYTHON_FIELD(u64, bytes, layout->frame_caller);
+		u32 position = PYTHON_FIELD(u32, bytes, layout->frame_position), mark = bytes[layout->frame_mark];
+		u32 index = s->record.count++ % PYTHON_FRAMES;
+		s->codes[index] = code;
+		s->record.frames[index] = (struct python_frame){ frame, position, mark };
+		// Most fields of a frame that only marks an entry are never set.
+		if (layout->style == PYTHON_ENTRY_FRAMES && mark >= PYTHON_OWNED_BY_C)
+			code = position = 0;
+		hash = mix(hash + ((u64)position << 32 | mark), code + (frame << 16));
+		frame = caller;
 	}
-	return s->frame ? PYTHON_GOES_ON : PYTHON_ENDED;
+	s->frame = frame;
+	s->record.hash = hash;
+	return frame ? PYTHON_GOES_ON : PYTHON_ENDED;
 }
 
 // Gives a few frames their fingerprints, and hashes them. The stack ends at one that has no code object.
@@ -252,11 +256,17 @@ GLOBAL int python_identify_some(struct python_scratch *s, u32 first)
 			break;
 		index %= PYTHON_FRAMES;
 		struct python_frame *taken = &s->record.frames[index];
-		u64 key = taken->fingerprint;
-		if (key) {
+		u8 style = s->code.runtime.layout.style;
+		if (style == PYTHON_ENTRY_FRAMES && taken->mark >= PYTHON_OWNED_BY_C) {
+			taken->fingerprint = taken->position = 0;
+		} else {
+			// From 3.14 on, the low bits are a tag.
+			u64 code = s->codes[index] &= ~7ull;
+			taken->position -= style == PYTHON_FRAME_OBJECTS ? 0 : code;
+			u64 key = mix(s->space + (taken->fingerprint << 16) + taken->position, code) | 1ull << 63;
 			// The innermost code is the likeliest to be replaced.
 			u64 leased = s->is_sending || !index ? 0 : python_leased(key, s->now);
-			taken->fingerprint = leased ?: python_fingerprint(s, s->codes[index], key);
+			taken->fingerprint = leased ?: python_fingerprint(s, code, key);
 			if (!taken->fingerprint) {
 				s->record.count = index;
 				s->record.ending = PYTHON_BROKEN;
@@ -268,45 +278,40 @@ GLOBAL int python_identify_some(struct python_scratch *s, u32 first)
 	return 0;
 }
 
-// Looks at so many states from `thread` on, for the one that has the current thread's frames.
+// Sets `frame` if the state at `thread` has the current thread's frames. The interpreter's own thread-local
+// pointer is of no use, since it is cleared while the thread is blocked.
 // A new thread's state has its maker's id at first, but no frames.
-GLOBAL int python_search_some(struct python_scratch *s, u64 count)
+INLINE bool python_try_thread(struct python_scratch *s, struct pthread_marks own)
+{
+	struct python_layout *layout = &s->code.runtime.layout;
+	bpf_probe_read_user(s->object, 184, (void *)s->thread);
+	if (!is_pthread(own, PYTHON_FIELD(u64, s->object, layout->thread_id)))
+		return false;
+	s->frame = PYTHON_FIELD(u64, s->object, layout->thread_frame);
+	if (layout->has_cframe)
+		s->frame = python_word(s, s->frame + layout->cframe_frame);
+	return s->frame;
+}
+
+// Tries a few states from `thread` on.
+GLOBAL int python_search_some(struct python_scratch *s)
 {
 	if (!s)
 		return false;
-	struct python_layout *layout = &s->code.runtime.layout;
 	struct pthread_marks own = pthread_marks(bpf_get_current_task_btf());
 	for (int i = 0; i < PYTHON_THREAD_BATCH && s->thread; i++) {
-		bpf_probe_read_user(s->object, 184, (void *)s->thread);
-		if (is_pthread(own, PYTHON_FIELD(u64, s->object, layout->thread_id))) {
-			s->frame = PYTHON_FIELD(u64, s->object, layout->thread_frame);
-			if (layout->has_cframe)
-				s->frame = python_word(s, s->frame + layout->cframe_frame);
-			if (s->frame)
-				return true;
-		}
-		s->thread = PYTHON_FIELD(u64, s->object, layout->next_thread);
-		barrier_var(count);
-		if (i + 1 >= count)
-			break;
+		if (python_try_thread(s, own))
+			return true;
+		s->thread = PYTHON_FIELD(u64, s->object, s->code.runtime.layout.next_thread);
 	}
 	return false;
 }
 
-// Sets `frame` to the current thread's innermost, or to zero. The interpreter's own thread-local
-// pointer is of no use, since it is cleared while the thread is blocked.
-GLOBAL int python_find_frame(struct python_scratch *s)
+// Tries the states of every interpreter.
+GLOBAL int python_search(struct python_scratch *s)
 {
 	if (!s)
-		return 0;
-	u64 key = mix(s->space, bpf_get_current_task_btf()->pid);
-	struct python_cached *cached = python_cached(key);
-	s->frame = 0;
-	if (!cached)
-		return 0;
-	s->thread = cached->thread;
-	if ((cached->thread_check ^ s->thread) == key && python_search_some(s, 1))
-		return 0;
+		return false;
 	struct python_layout *layout = &s->code.runtime.layout;
 	s->window_at = python_word(s, s->code.runtime.address + layout->first_interpreter);
 	s->thread = 0;
@@ -317,34 +322,53 @@ GLOBAL int python_find_frame(struct python_scratch *s)
 			s->thread = python_word(s, s->window_at + layout->first_thread);
 			s->window_at = python_word(s, s->window_at + layout->next_interpreter);
 		}
-		if (python_search_some(s, PYTHON_THREAD_BATCH)) {
-			cached->thread = s->thread;
-			cached->thread_check = key ^ s->thread;
-			break;
-		}
+		if (python_search_some(s))
+			return true;
 	}
-	return 0;
+	return false;
+}
+
+// Sets `frame` to the current thread's innermost, or to zero.
+INLINE void python_find_frame(struct python_scratch *s, struct task_struct *task)
+{
+	u64 key = mix(s->space, task->pid);
+	struct python_cached *cached = python_cached(key);
+	s->frame = 0;
+	if (!cached)
+		return;
+	s->thread = cached->thread;
+	if ((cached->thread_check ^ s->thread) == key && python_try_thread(s, pthread_marks(task)))
+		return;
+	if (python_search(s)) {
+		cached->thread = s->thread;
+		cached->thread_check = key ^ s->thread;
+	}
 }
 
 // Fills in the record for the current thread. Null if its process is not known to have an interpreter.
 INLINE struct python_scratch *python_walk(bool is_sending)
 {
-	struct mm_struct *mm = bpf_get_current_task_btf()->mm;
-	u64 key = mm->start_stack;
-	struct python_runtime *runtime = bpf_map_lookup_elem(&python_runtimes, &key);
-	if (!runtime)
-		return NULL;
+	struct task_struct *task = bpf_get_current_task_btf();
+	u64 key = task->mm->start_stack;
 	struct shared *shared = shared_state();
 	struct python_scratch *s = shared ? CLAIM(python_scratches, SCRATCHES, struct python_scratch) : NULL;
 	if (!s)
 		return NULL;
-	s->code.runtime = *runtime;
-	s->is_sending = is_sending;
 	s->now = bpf_ktime_get_ns();
-	s->space = mix(shared->seed, address_space_id(mm));
-	s->record.hash = shared->seed;
+	if (is_sending || key != s->start_stack || s->now > s->runtime_until) {
+		struct python_runtime *runtime = bpf_map_lookup_elem(&python_runtimes, &key);
+		if (!runtime) {
+			RELEASE(s);
+			return NULL;
+		}
+		s->code.runtime = *runtime;
+		s->start_stack = key;
+		s->runtime_until = s->now + PYTHON_RUNTIME_NS;
+	}
+	s->is_sending = is_sending;
+	s->record.hash = s->space = mix(shared->seed, address_space_id(task->mm));
 	s->record.count = s->window_size = 0;
-	python_find_frame(s);
+	python_find_frame(s, task);
 	for (int batch = 0; batch < PYTHON_FRAMES / PYTHON_BATCH; batch++)
 		if ((s->record.ending = python_walk_some(s)) != PYTHON_GOES_ON)
 			break;

@@ -23,7 +23,7 @@ impl Walker<'_> {
         let gil = ending
             .object
             .filter(|&id| schedule.roster.object(id).object.kind == ObjectKind::Gil)?;
-        let mut handoffs = schedule.handoffs(gil, span.start).take_while(|it| it.0 <= ending.time);
+        let mut handoffs = schedule.handoffs(gil, span.start).take_while(|it| it.0 < ending.time);
         if handoffs.any(|handoff| self.is_by_thread(handoff.1)) {
             return None;
         }

@@ -37,19 +37,20 @@ fn first_cause(flags: &[&str], protocol: &str, address: &str) -> Value {
     let report = Run::of(tracer("requests", flags).args(["--json", "--top", "100"]).args(client))
         .ok()
         .json();
-    let lengths: Vec<u64> = serde_json::from_slice(&fs::read(measured).unwrap()).unwrap();
+    let lengths: Vec<[u64; 2]> = serde_json::from_slice(&fs::read(measured).unwrap()).unwrap();
     let causes = compared(&report);
     println!("{}\n{}{}", report["summary"], summaries(&causes[..5]), report["notes"]);
     assert_eq!(lengths.len(), 660);
     assert_near(number(&report, "count"), 660, 1);
-    let slow: Vec<_> = lengths.into_iter().take_while(|&length| length > SLOW_NS).collect();
+    let slow: Vec<_> = lengths.into_iter().take_while(|length| length[0] > SLOW_NS).collect();
     assert!(slow.len() >= 6);
     let mut worst = list(&report, "worst").iter();
     println!("{slow:?}");
-    for length in slow {
+    for [least, most] in slow {
         // The client does not time its login or its handshake.
-        let is_untimed = |it: &&Value| it["first"] == true && number(it, "ns") > length;
-        assert_near(number(worst.find(|it| !is_untimed(it)).unwrap(), "ns"), length, 5);
+        let is_untimed = |it: &&Value| it["first"] == true && number(it, "ns") > most;
+        let length = number(worst.find(|it| !is_untimed(it)).unwrap(), "ns");
+        assert_near(length, length.clamp(least, most), 5);
     }
     causes[0].clone()
 }

@@ -5,9 +5,10 @@ import socket
 import ssl
 import struct
 import sys
-import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
+from multiprocessing import Pool
 
 CONNECTIONS, ROUNDS, ONE_IN = 2, 330, 100
 
@@ -58,7 +59,14 @@ REQUESTS = {
 }
 
 
-def converse(protocol, address, place, lengths):
+def waited_for_cpu():
+    with open("/proc/thread-self/schedstat") as file:
+        return int(file.read().split()[1])
+
+
+def converse(protocol, address, place):
+    """Gives each request's length, without and with the time in which the client itself had no CPU."""
+    lengths = []
     if address.isdigit():
         connection = socket.create_connection(("127.0.0.1", int(address)))
     else:
@@ -73,10 +81,12 @@ def converse(protocol, address, place, lengths):
         exchange(connection, struct.pack("!II", len(login) + 8, 3 << 16) + login, b"Z\0\0\0\5I")
     for number in range(ROUNDS):
         request = REQUESTS[protocol][number % ONE_IN == 40 + 30 * place]
-        began = time.monotonic_ns()
+        waited, began = waited_for_cpu(), time.monotonic_ns()
         exchange(connection, *request)
-        lengths.append(time.monotonic_ns() - began)
+        length = time.monotonic_ns() - began
+        lengths.append((max(0, length - (waited_for_cpu() - waited)), length))
     connection.close()
+    return lengths
 
 
 if sys.argv[1] == "serve":
@@ -84,11 +94,9 @@ if sys.argv[1] == "serve":
     print(server.server_port, flush=True)
     server.serve_forever()
 else:
-    lengths = []
-    clients = [threading.Thread(target=converse, args=(*sys.argv[1:3], place, lengths)) for place in range(CONNECTIONS)]
-    for client in clients:
-        client.start()
-    for client in clients:
-        client.join()
+    # Threads would wait for each other's GIL.
+    with Pool(CONNECTIONS) as pool:
+        clients = pool.starmap(converse, [(*sys.argv[1:3], place) for place in range(CONNECTIONS)])
+    least, most = (sorted(lengths, reverse=True) for lengths in zip(*chain(*clients)))
     with open(sys.argv[3], "w") as file:
-        json.dump(sorted(lengths, reverse=True), file)
+        json.dump(list(zip(least, most)), file)
