@@ -8,8 +8,7 @@ pub(super) fn words(note: &LiveNote) -> String {
             "holdup ran in a PID namespace, so only the threads inside it were traced.".into()
         }
         LiveNote::UnseenSwitches { switches } => format!(
-            "Returns to a CPU that the kernel did not report: {switches}. Their times come from the \
-             threads' CPU time."
+            "Returns to a CPU that the kernel did not report: {switches}. CPU time gives their times."
         ),
         LiveNote::ThreadsWithoutState { threads } => {
             format!("{threads} threads were not traced: the kernel had no memory for their state.")

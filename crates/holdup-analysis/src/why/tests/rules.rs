@@ -225,5 +225,5 @@ fn a_gil_that_is_dropped_on_request_leads_to_the_only_thread_that_can_have_had_i
     let got_it = "6 z interrupted a; 6 a blocks nap";
     assert_eq!(first(&format!("0 c blocks nap; {got_it}")), "6 running a>b");
     assert_eq!(first(got_it), "6 timer a take");
-    assert_eq!(first("6 z interrupted a; 6 a blocks mutex !gil; 6 c wakes a"), "6 running a>c");
+    assert_eq!(first("6 z interrupted a; 6 a blocks mutex !gil; 7 c wakes a"), "7 running a>c");
 }

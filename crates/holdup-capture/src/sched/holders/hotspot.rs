@@ -28,10 +28,7 @@ impl Monitors {
         (owner.tid != waiter.tid).then_some(())?;
         Some(Finding {
             blocker: Blocker { holders: Holders::Thread(owner.thread()), ..Blocker::default() },
-            awaited: Awaited::Futex {
-                address: monitor.address,
-                operation: libc::FUTEX_PRIVATE_FLAG,
-            },
+            awaited: Awaited::JavaMonitor { address: monitor.address },
         })
     }
 }

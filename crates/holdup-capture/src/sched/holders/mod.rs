@@ -61,6 +61,9 @@ enum Awaited {
     Gil {
         address: u64,
     },
+    JavaMonitor {
+        address: u64,
+    },
     Thread(Tid),
     /// The child, if it asks for one in particular.
     Child(Option<Pid>),
@@ -120,9 +123,11 @@ impl Scheduler {
             };
             let mut finding = findings.remove(&tid).unwrap_or_default();
             let before = earlier.get(&tid).map(|finding| &finding.blocker.holders);
-            let keeps_gil = matches!(finding.awaited, Awaited::Gil { .. })
-                && before == Some(&finding.blocker.holders);
-            if !second.get(tid).is_some_and(is_same) && !keeps_gil {
+            // These waiters wake now and then to look at their lock, and their runtime says that they still wait.
+            let waits_on =
+                matches!(finding.awaited, Awaited::Gil { .. } | Awaited::JavaMonitor { .. })
+                    && before == Some(&finding.blocker.holders);
+            if !second.get(tid).is_some_and(is_same) && !waits_on {
                 finding = Finding::default();
             }
             let has_slept =
@@ -146,17 +151,18 @@ impl Scheduler {
             Resolver::new(threads, &mut self.engine.object, &mut self.decoder.futexes)?;
         let (known, own) = (&self.decoder.threads.known, std::process::id());
         let engine = &mut self.engine.resolver;
+        let mut monitors = hotspot::Monitors::default();
         let is_traced = |it: &&ThreadSight| {
             it.has(wire::THREAD_EXAMINED)
                 && (it.task_state() != TaskState::Runnable
-                    || python::resolve(it, threads, engine).is_some())
+                    || python::resolve(it, threads, engine).is_some()
+                    || monitors.resolve(it, threads, engine).is_some())
                 && known.get(&it.thread()).is_some_and(|known| known.traced)
         };
         let mut queue: Vec<_> = threads.all.iter().filter(is_traced).collect();
         let mut queued: FxHashSet<_> = queue.iter().map(|it| it.tid).collect();
         let (mut findings, mut unexamined, mut whole) =
             (Findings::default(), FxHashSet::default(), FxHashSet::default());
-        let mut monitors = hotspot::Monitors::default();
         while let Some(&thread) = queue.get(findings.len()) {
             let mut finding = python::resolve(thread, threads, engine)
                 .or_else(|| monitors.resolve(thread, threads, engine))
@@ -229,6 +235,10 @@ impl Scheduler {
             }
             Awaited::Gil { address } => {
                 Some(self.decoder.futexes.object(pid, address, 0, resolver))
+            }
+            Awaited::JavaMonitor { address } => {
+                let operation = libc::FUTEX_PRIVATE_FLAG as u32;
+                Some(self.decoder.futexes.object(pid, address, operation, resolver))
             }
             Awaited::Thread(tid) => made(ObjectKind::Thread, tid.0.into(), ""),
             Awaited::Child(only) => made(ObjectKind::Child, only.map_or(0, |pid| pid.0.into()), ""),

@@ -61,8 +61,14 @@ fn every_version_agrees_with_its_own_traceback() {
             let report =
                 holdup(&["offwake", "--json", "--for", "150ms", "-p", &server.pid()]).ok().json();
             let rows = list(&report, "stacks");
-            let whole = sum(rows.iter().filter(|it| is_whole(&it["stack"])), "value");
-            assert!(whole * 100 >= sum(rows, "value") * 99, "{python} {nap}: {report}");
+            // A nap that was under way may end before holdup has read its stack.
+            let has_escaped = |it: &&Value| {
+                it["waker"]["comm"] == "[timer]"
+                    && passes_through(&it["stack"], &["[stack lost]", "[began before the trace]"])
+            };
+            let readable = || rows.iter().filter(|it| !has_escaped(it));
+            let whole = sum(readable().filter(|it| is_whole(&it["stack"])), "value");
+            assert!(whole * 100 >= sum(readable(), "value") * 99, "{python} {nap}: {report}");
             let stacks = rows.iter().map(|it| &it["stack"]);
             let stacks: Vec<_> = stacks.filter(|it| passes_through(it, &["休む"])).collect();
             assert!(!stacks.is_empty(), "{python} {nap}: {report}");
