@@ -245,12 +245,13 @@ GLOBAL int python_walk_some(struct python_scratch *s)
 }
 
 // Gives a few frames their fingerprints, and hashes them. The stack ends at one that has no code object.
-GLOBAL int python_identify_some(struct python_scratch *s, u32 first)
+GLOBAL int python_identify_some(struct python_scratch *s, u64 first)
 {
 	if (!s)
 		return 0;
-	for (u32 i = 0; i < PYTHON_BATCH; i++) {
-		u32 index = first + i;
+	// Linux 6.1 loses track of a narrower counter once that is on the stack.
+	for (u64 i = 0; i < PYTHON_BATCH; i++) {
+		u64 index = first + i;
 		barrier_var(index);
 		if (index >= s->record.count)
 			break;
