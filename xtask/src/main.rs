@@ -60,7 +60,7 @@ enum Task {
     RunTests { list: PathBuf, results: PathBuf },
     /// What the arm64 guest runs to make that list
     #[command(hide = true)]
-    ListTests { program: PathBuf, folder: PathBuf, list: PathBuf, parts: Vec<String> },
+    ListTests { program: PathBuf, folder: PathBuf, list: PathBuf, lane: usize, parts: Vec<String> },
     /// Print the folder of the workloads
     #[command(hide = true)]
     Workloads,
@@ -83,8 +83,8 @@ fn main() -> anyhow::Result<()> {
         Task::TestNewest => suite::test_newest(),
         Task::TestRt => suite::test_rt(),
         Task::RunTests { list, results } => suite::run_list(&list, &results),
-        Task::ListTests { program, folder, list, parts } => {
-            suite::make_list(program, folder, &list, &parts)
+        Task::ListTests { program, folder, list, lane, parts } => {
+            suite::make_list(program, folder, &list, lane, &parts)
         }
         Task::Workloads => Ok(writeln!(std::io::stdout(), "{}", holdup_lab::BIN)?),
         Task::Guest(args) => args.run(),

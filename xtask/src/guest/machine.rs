@@ -69,6 +69,11 @@ impl fmt::Display for Ending {
 impl Job {
     /// Copies the job's output to ours as it comes.
     pub fn run(&self) -> Result<Ending> {
+        self.run_in(0)
+    }
+
+    /// A lane has one guest at a time, across all checkouts.
+    pub fn run_in(&self, lane: usize) -> Result<Ending> {
         let kernel = Kernel::prepare(self.flavour)?;
         let system = if self.flavour == Flavour::Arm64 { arm64::system()? } else { "/".into() };
         let scratch = tempfile::tempdir()?;
@@ -82,9 +87,9 @@ impl Job {
         run(command("/sbin/mke2fs -q -t ext4 -E lazy_itable_init=0").arg(scratch.join("disk")))?;
         File::create(scratch.join("io/output"))?;
         let mut output = File::open(scratch.join("io/output"))?;
-        let console = target.join(format!("guest/{}-console.log", self.flavour.name()));
+        let console = target.join(format!("guest/{}-console-{lane}.log", self.flavour.name()));
 
-        let _alone = lock(&cache()?.join("guest.lock"), "another guest to finish")?;
+        let _alone = lock(&cache()?.join(format!("guest-{lane}.lock")), "another guest to finish")?;
         let log = File::create(&console)?;
         let mut qemu = self.qemu(&kernel, &system, scratch);
         qemu.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);

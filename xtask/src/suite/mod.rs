@@ -26,6 +26,8 @@ use verdict::{Run, Verdict};
 
 const GUEST_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MANY_CPUS: u32 = 16;
+/// A guest uses one core, so this many share a list of tests.
+const LANES: usize = 2;
 
 /// All that needs no kernel build.
 pub fn test() -> Result<()> {
@@ -145,13 +147,19 @@ pub fn make_list(
     program: PathBuf,
     package_folder: PathBuf,
     list: &Path,
+    lane: usize,
     parts: &[String],
 ) -> Result<()> {
     let artifact = Artifact { name: END_TO_END.into(), program, package_folder, is_test: true };
     let mut tests = chosen(&Test::all_in(&artifact)?, parts);
     tests.retain(|test| !test.needs_sixteen_cpus());
     ensure!(!tests.is_empty(), "no test matches");
-    Ok(fs::write(list, serde_json::to_vec(&tests)?)?)
+    write_share(&tests, lane, list)
+}
+
+fn write_share(tests: &[Test], lane: usize, list: &Path) -> Result<()> {
+    let share: Vec<_> = tests.iter().skip(lane).step_by(LANES).collect();
+    Ok(fs::write(list, serde_json::to_vec(&share)?)?)
 }
 
 fn on_host(tests: &[Test]) -> Result<Run> {
@@ -162,8 +170,8 @@ fn on_host(tests: &[Test]) -> Result<Run> {
 }
 
 fn in_guest(flavour: Flavour, cpus: u32, tests: &[Test], timeout: Duration) -> Result<Run> {
-    run_guest(flavour, cpus, timeout, |list| {
-        fs::write(list, serde_json::to_vec(tests)?)?;
+    run_guests(flavour, cpus, timeout, tests.len().min(LANES), |lane, list| {
+        write_share(tests, lane, list)?;
         Ok("true".into())
     })
 }
@@ -172,9 +180,9 @@ fn in_guest(flavour: Flavour, cpus: u32, tests: &[Test], timeout: Duration) -> R
 fn in_arm64_guest(cpus: u32, parts: &[impl AsRef<str>], timeout: Duration) -> Result<Run> {
     let Artifact { program, package_folder, .. } = arm64::build()?;
     let parts: Vec<_> = parts.iter().map(|part| quoted(part.as_ref())).collect();
-    run_guest(Flavour::Arm64, cpus, timeout, |list| {
+    run_guests(Flavour::Arm64, cpus, timeout, LANES, |lane, list| {
         let paths = [&program, &package_folder, list].map(word).join(" ");
-        Ok(format!("xtask list-tests {paths} {}", parts.join(" ")))
+        Ok(format!("xtask list-tests {paths} {lane} {}", parts.join(" ")))
     })
 }
 
@@ -182,32 +190,50 @@ fn word(path: &Path) -> String {
     quoted(&path.to_string_lossy())
 }
 
-/// `make_list` is given the path for the list of tests, and returns what the guest must do to complete it.
-fn run_guest(
+/// `make_list` is given a lane and the path for its list of tests, and returns what the guest must do to complete it.
+fn run_guests(
     flavour: Flavour,
     cpus: u32,
     timeout: Duration,
-    make_list: impl FnOnce(&Path) -> Result<String>,
+    lanes: usize,
+    make_list: impl Fn(usize, &Path) -> Result<String> + Sync,
 ) -> Result<Run> {
     let many = if cpus > 1 { format!(", {cpus} CPUs") } else { String::new() };
     let place = format!("{} guest{many}", flavour.name());
-    println!("\n== Tests: {place}");
+    println!(
+        "
+== Tests: {place}"
+    );
     let shared = target_folder().join("guest");
     fs::create_dir_all(&shared)?;
-    let folder = tempfile::tempdir_in(shared)?;
-    let (list, log) = (folder.path().join("tests.json"), folder.path().join("results.json"));
-    let script =
-        format!("{} && exec xtask run-tests {} {}", make_list(&list)?, word(&list), word(&log));
-    let started = Instant::now();
-    let ending = Job { flavour, cpus, script, timeout, bare: None }.run()?;
-    let results = parse(&fs::read(log).unwrap_or_default());
-    let tests: Vec<Test> =
-        serde_json::from_slice(&fs::read(list).unwrap_or_default()).unwrap_or_default();
-    let trouble = match tests.get(results.len()) {
-        Some(unfinished) => Some(format!("{ending}, at {unfinished}")),
-        None => (ending != Ending::Passed).then(|| ending.to_string()),
+    let run_lane = |lane| {
+        let folder = tempfile::tempdir_in(&shared)?;
+        let (list, log) = (folder.path().join("tests.json"), folder.path().join("results.json"));
+        let prepare = make_list(lane, &list)?;
+        let script = format!("{prepare} && exec xtask run-tests {} {}", word(&list), word(&log));
+        let ending = Job { flavour, cpus, script, timeout, bare: None }.run_in(lane)?;
+        let results = parse(&fs::read(log).unwrap_or_default());
+        let tests: Vec<Test> =
+            serde_json::from_slice(&fs::read(list).unwrap_or_default()).unwrap_or_default();
+        let trouble = match tests.get(results.len()) {
+            Some(unfinished) => Some(format!("{ending}, at {unfinished}")),
+            None => (ending != Ending::Passed).then(|| ending.to_string()),
+        };
+        Ok((results, trouble))
     };
-    Ok(Run { place, results, trouble, took: started.elapsed() })
+    let started = Instant::now();
+    let ends: Result<Vec<_>> = if thread::available_parallelism()?.get() < lanes {
+        (0..lanes).map(run_lane).collect()
+    } else {
+        thread::scope(|scope| {
+            let guests: Vec<_> =
+                (0..lanes).map(|lane| scope.spawn(move || run_lane(lane))).collect();
+            guests.into_iter().map(|it| it.join().expect("a lane that does not panic")).collect()
+        })
+    };
+    let (results, troubles): (Vec<_>, Vec<_>) = ends?.into_iter().unzip();
+    let trouble = troubles.into_iter().flatten().reduce(|first, next| first + "; " + &next);
+    Ok(Run { place, results: results.concat(), trouble, took: started.elapsed() })
 }
 
 /// A guest that dies may leave half a line.

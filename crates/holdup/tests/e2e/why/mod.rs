@@ -110,7 +110,9 @@ pub fn summaries(causes: &[Value]) -> String {
 pub fn first_cause(run: &Run, kind: &str, via: &[&str]) -> Value {
     let (report, planted) = (run.json(), truth(&run.stderr, "planted"));
     let causes = causes(&report);
-    let (first, all) = (&causes[0], summaries(causes));
+    // Until chrt has raised its priority, the command shares a guest's one CPU with holdup.
+    let first = causes.iter().find(|cause| cause["via"][0] != "chrt").unwrap();
+    let all = summaries(causes);
     assert_eq!((&first["kind"], &first["via"]), (&kind.into(), &via.into()), "{all}");
     assert!(number(first, "ns") * 100 >= planted * 85, "planted {planted}:\n{all}");
     assert_eq!(report["lost"], 0);

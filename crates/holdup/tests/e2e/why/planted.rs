@@ -5,7 +5,7 @@ use holdup_lab::{live, truth, workload};
 use super::{
     Server, alone, causes, first_cause, list, number, stalls, sum, summaries, tracer, why,
 };
-use crate::run::{Run, assert_near, holdup, passes_through};
+use crate::run::{Run, assert_near, holdup, live_on_host, passes_through};
 
 #[test]
 fn a_chain_of_threads_ends_in_the_sleep_and_spares_the_bystander() {
@@ -25,7 +25,7 @@ fn a_chain_of_threads_ends_in_the_sleep_and_spares_the_bystander() {
 
 #[test]
 fn the_text_leads_with_the_answer_and_fits_a_screen() {
-    if !live() {
+    if !live_on_host() {
         return;
     }
     let text = why(&[], &["chain"]).stdout;
