@@ -21,6 +21,8 @@ struct slow_call {
 	char comm[16];
 	// Where the user stack was taken: before the return, or so many bytes behind the call.
 	u32 is_inside, behind_call;
+	// Where a kernel function returns to, if the kernel stack may lack that.
+	u64 caller;
 };
 RECORD(RECORD_SLOW_CALL, FIRST_OWN_RECORD, struct slow_call)
 RECORD(RECORD_CHILD, FIRST_OWN_RECORD + 1, struct process_record)
@@ -57,11 +59,30 @@ INLINE void release(struct thread *thread)
 		remove_thread(bpf_get_current_task());
 }
 
+// On x86-64 a trampoline runs before its function has a frame, so frame pointers lead past the caller.
+// Above the hook's context lie an address in the function and then the function's return address.
+INLINE u64 caller_above_trampoline(void *ctx)
+{
+	u64 caller = 0;
+#ifndef FOR_ARM64
+	u64 function = bpf_get_func_ip(ctx), word;
+#pragma unroll
+	for (int i = 0; i < 16; i++) {
+		bpf_probe_read_kernel(&word, 8, ctx + 8 * i);
+		if (word - function - 1 < 16) {
+			bpf_probe_read_kernel(&caller, 8, ctx + 8 * i + 8);
+			break;
+		}
+	}
+#endif
+	return caller;
+}
+
 INLINE void send_slow_call(void *ctx, struct thread *thread, u32 function, u64 ns, bool in_user_code, bool is_inside,
-			   u32 behind_call)
+			   u32 behind_call, u64 caller)
 {
 	struct task_state *state = state_of(bpf_get_current_task_btf());
-	struct slow_call record = { .function = function, .tid = thread->ids.tid, .ns = ns };
+	struct slow_call record = { .function = function, .tid = thread->ids.tid, .ns = ns, .caller = caller };
 	record.is_inside = is_inside;
 	record.behind_call = behind_call;
 	record.kernel = in_user_code ? STACK_NONE : kernel_stack(ctx, state, NO_SITE);
@@ -73,7 +94,7 @@ INLINE void send_slow_call(void *ctx, struct thread *thread, u32 function, u64 n
 }
 
 // At entry the call's stack pointer was `sp`, or at most `slack` above it. `pid` may be zero for any.
-INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, u64 slack, bool in_user_code, bool stacks)
+INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, u64 slack, bool in_user_code, bool by_fexit, bool stacks)
 {
 	bool measuring = function >= job.functions;
 	u64 address = bpf_get_current_task();
@@ -101,7 +122,7 @@ INLINE int leave(void *ctx, u64 now, u32 function, u32 pid, u64 sp, u64 slack, b
 		abandon_down_to(thread, index + 1, 0);
 	u64 ns = close_call(thread, now);
 	if (stacks && !measuring && is_among_slowest(function, ns))
-		send_slow_call(ctx, thread, function, ns, in_user_code, false, 0);
+		send_slow_call(ctx, thread, function, ns, in_user_code, false, 0, by_fexit ? caller_above_trampoline(ctx) : 0);
 	release(thread);
 	return 0;
 }
@@ -143,7 +164,7 @@ INLINE void end_calls(struct hit *hit, struct thread *thread, struct site *site,
 	for (u32 done = 0; done < MAX_LINKS && done < links; done++)
 		if (end_call(hit, thread, first + links - 1 - done, &ended) && stacks &&
 		    ended.function < job.functions && is_among_slowest(ended.function, ended.ns))
-			send_slow_call(NULL, thread, ended.function, ended.ns, true, is_inside, site->behind_call);
+			send_slow_call(NULL, thread, ended.function, ended.ns, true, is_inside, site->behind_call, 0);
 }
 
 // The lower half of the cookie is the site.
@@ -207,7 +228,7 @@ INLINE int leave_user_function(struct pt_regs *regs, bool stacks)
 {
 	u64 now = bpf_ktime_get_ns(), cookie = bpf_get_attach_cookie(regs);
 	u64 sp = regs->sp - POPPED;
-	return leave(regs, now, cookie, cookie >> 32, sp, ANY - sp, true, stacks);
+	return leave(regs, now, cookie, cookie >> 32, sp, ANY - sp, true, false, stacks);
 }
 
 INLINE u32 *kernel_function(void *ctx)
@@ -259,21 +280,21 @@ int funcs_kprobe(struct pt_regs *regs)
 	return open_call(thread, *function, regs->sp, false);
 }
 
-INLINE int leave_kernel_function(void *ctx, u64 sp, u64 slack, bool stacks)
+INLINE int leave_kernel_function(void *ctx, u64 sp, u64 slack, bool by_fexit, bool stacks)
 {
 	u64 now = bpf_ktime_get_ns();
 	u32 *function = kernel_function(ctx);
-	return function ? leave(ctx, now, *function, 0, sp, slack, false, stacks) : 0;
+	return function ? leave(ctx, now, *function, 0, sp, slack, false, by_fexit, stacks) : 0;
 }
 
 INLINE int leave_by_fexit(void *ctx, bool stacks)
 {
-	return leave_kernel_function(ctx, call_tag(ctx), 0, stacks);
+	return leave_kernel_function(ctx, call_tag(ctx), 0, true, stacks);
 }
 
 INLINE int leave_by_kretprobe(void *ctx, bool stacks)
 {
-	return leave_kernel_function(ctx, 0, ANY, stacks);
+	return leave_kernel_function(ctx, 0, ANY, false, stacks);
 }
 
 // Each return hook comes with and without the stack engine, which takes the verifier long to check.

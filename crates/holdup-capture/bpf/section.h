@@ -35,8 +35,8 @@ struct {
 
 struct section {
 	u64 length, end;
-	// Addresses in the kernel, or 0.
-	u64 started_at, ended_at;
+	// Addresses in the kernel, or 0. Only a kernel with frame pointers gives their callers.
+	u64 started_at, ended_at, started_by, ended_by;
 	u32 hold, cpu, tid;
 	// In bytes, or an error.
 	s32 stack_size;
@@ -97,8 +97,13 @@ INLINE bool is_over_threshold(struct cpu *cpu, u64 start, u64 end)
 	return cpu->mode == WATCHED && (s64)(end - start) >= (s64)cpu->threshold;
 }
 
+struct place {
+	u64 at, by;
+};
+#define NOWHERE ((struct place){})
+
 INLINE void send(void *ctx, struct cpu *cpu, struct task_struct *task, enum hold hold, u64 start, u64 end,
-		 u64 started_at, u64 ended_at)
+		 struct place started, struct place ended)
 {
 	struct section *section = bpf_ringbuf_reserve(&ring, sizeof(*section), 0);
 	if (!section) {
@@ -112,14 +117,18 @@ INLINE void send(void *ctx, struct cpu *cpu, struct task_struct *task, enum hold
 	section->hold = hold;
 	section->length = end - start;
 	section->end = end;
-	section->started_at = started_at;
-	section->ended_at = ended_at;
+	section->started_at = started.at;
+	section->ended_at = ended.at;
+	section->started_by = started.by;
+	section->ended_by = ended.by;
 	section->name_count = 0;
 	if (modules_changed) {
-		name_if_in_module(section, started_at, cpu->kernel_end);
-		name_if_in_module(section, ended_at, cpu->kernel_end);
+		name_if_in_module(section, started.at, cpu->kernel_end);
+		name_if_in_module(section, ended.at, cpu->kernel_end);
 		for (int i = 0; i < NAMED_FRAMES && i < section->stack_size >> 3; i++)
 			name_if_in_module(section, section->frames[i], cpu->kernel_end);
+		name_if_in_module(section, started.by, cpu->kernel_end);
+		name_if_in_module(section, ended.by, cpu->kernel_end);
 	}
 	bpf_ringbuf_submit(section, wakeup());
 }

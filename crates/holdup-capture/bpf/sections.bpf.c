@@ -14,7 +14,7 @@ const volatile u32 wanted;
 const volatile s32 lowest_priority;
 
 struct open_section {
-	u64 since, started_at;
+	u64 since, started_at, started_by;
 	// By enum hold. With both hooked, a section lasts while either is set.
 	u8 off[2];
 };
@@ -40,37 +40,38 @@ INLINE volatile struct open_section *open_section(void)
 	return bpf_map_lookup_elem(&open_sections, &zero);
 }
 
-INLINE int begin(enum hold which, u64 at)
+INLINE int begin(enum hold which, struct place place)
 {
 	volatile struct open_section *open = open_section();
 	if (!open || !this_cpu())
 		return 0;
 	open->off[which] = true;
 	if (!open->off[!which]) {
-		open->started_at = at;
+		open->started_at = place.at;
+		open->started_by = place.by;
 		open->since = bpf_ktime_get_ns();
 	}
 	return 0;
 }
 
-INLINE int finish(void *ctx, enum hold which, u64 at)
+INLINE int finish(void *ctx, enum hold which, struct place place)
 {
 	volatile struct open_section *open = open_section();
 	struct cpu *cpu = this_cpu();
 	if (!open || !cpu || !open->off[which])
 		return 0;
-	u64 since = open->since, started_at = open->started_at;
+	u64 since = open->since;
+	struct place started = { open->started_at, open->started_by };
 	open->off[which] = false;
 	if (open->off[!which])
 		return 0;
 	u64 now = bpf_ktime_get_ns();
 	if (is_over_threshold(cpu, since, now))
-		send(ctx, cpu, bpf_get_current_task_btf(), wanted, since, now, started_at, at);
+		send(ctx, cpu, bpf_get_current_task_btf(), wanted, since, now, started, place);
 	return 0;
 }
 
-// As in the tracers: the parent, where the kernel knows it, says more than the caller.
-#define PLACE(ctx) (ctx[1] ?: ctx[0])
+#define PLACE(ctx) ((struct place){ ctx[0], ctx[1] })
 
 SEC("tp_btf/irq_disable")
 int on_irq_disable(u64 *ctx)
@@ -101,9 +102,9 @@ SEC("tp_btf/cpu_idle")
 int on_cpu_idle(u64 *ctx)
 {
 	if ((u32)ctx[0] == AWAKE)
-		return wanted == IRQS_OFF ? 0 : begin(PREEMPT_OFF, 0);
-	finish(ctx, IRQS_OFF, 0);
-	return finish(ctx, PREEMPT_OFF, 0);
+		return wanted == IRQS_OFF ? 0 : begin(PREEMPT_OFF, NOWHERE);
+	finish(ctx, IRQS_OFF, NOWHERE);
+	return finish(ctx, PREEMPT_OFF, NOWHERE);
 }
 
 INLINE int woken(struct task_struct *task)
@@ -145,6 +146,6 @@ int on_sched_switch(u64 *ctx)
 		return 0;
 	u64 now = bpf_ktime_get_ns();
 	if (is_over_threshold(cpu, *since, now))
-		send(ctx, cpu, next, WAKEUP, *since, now, 0, 0);
+		send(ctx, cpu, next, WAKEUP, *since, now, NOWHERE, NOWHERE);
 	return 0;
 }

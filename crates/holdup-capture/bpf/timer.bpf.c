@@ -114,12 +114,12 @@ INLINE void follow_reschedule(void *ctx, struct cpu *cpu, struct watch *watch, s
 		// Ever more rarely, so that a long section does not flood the ring.
 		if (length >= watch->next_sample) {
 			watch->next_sample = length + length / 8;
-			send(ctx, cpu, task, RESCHEDULE_SO_FAR, watch->pending_since, now, 0, 0);
+			send(ctx, cpu, task, RESCHEDULE_SO_FAR, watch->pending_since, now, NOWHERE, NOWHERE);
 		}
 		return;
 	}
 	if (watch->pending_until > watch->pending_since && is_over_threshold(cpu, watch->pending_since, watch->pending_until))
-		send(ctx, cpu, task, RESCHEDULE, watch->pending_since, watch->pending_until, 0, 0);
+		send(ctx, cpu, task, RESCHEDULE, watch->pending_since, watch->pending_until, NOWHERE, NOWHERE);
 	watch->pending_since = watch->pending_until = is_pending ? now : 0;
 	watch->next_sample = cpu->threshold / 4;
 	watch->pending_tid = task->pid;
@@ -141,7 +141,7 @@ int on_hrtimer_expire_entry(u64 *ctx)
 	if (cpu->mode == WATCHED) {
 		struct task_struct *task = bpf_get_current_task_btf();
 		if (is_over_threshold(cpu, due, now))
-			send(ctx, cpu, task, IRQS_OFF, due, now, 0, handler_to_blame(watch, due, now));
+			send(ctx, cpu, task, IRQS_OFF, due, now, NOWHERE, (struct place){ handler_to_blame(watch, due, now) });
 		follow_reschedule(ctx, cpu, watch, task, now);
 	}
 	return 0;

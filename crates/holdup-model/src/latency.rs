@@ -59,6 +59,8 @@ pub struct Section {
     pub comm: Name,
     pub started_at: Option<Name>,
     pub ended_at: Option<Name>,
+    /// What called those two, where a collector knows it.
+    pub callers: [Option<Name>; 2],
     /// Taken at the end.
     pub stack: StackId,
 }

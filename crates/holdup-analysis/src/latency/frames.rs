@@ -14,6 +14,7 @@ const HELPERS: &[&str] = &[
     "raw_spin_",
     "rt_spin_",
     "preempt_count_",
+    "preempt_latency_",
     "class_preempt_",
     "class_irq",
     "preempt_schedule",
@@ -106,6 +107,12 @@ pub(super) fn without_tracer(stacks: &Stacks, stack: StackId) -> StackId {
 
 /// The innermost function that acted for itself.
 pub(crate) fn culprit(stacks: &Stacks, stack: StackId) -> Option<Name> {
+    // An interrupt that lands just as preemption comes back on makes the switch on its way out.
+    let functions = kernel_functions(stacks, stack);
+    let mut innermost = functions.iter().take_while(|it| is_helper(it) || is(it, IRQ_EXITS));
+    let is_preempted = innermost.any(|it| it.as_str().ends_with("preempt_schedule_irq"));
+    let beneath = interrupted(stacks, stack).filter(|&it| is_preempted && it != StackId::EMPTY);
+    let stack = beneath.unwrap_or(stack);
     let frames = stacks.frames(stack).rev().filter(|frame| frame.location.gap.is_none());
     frames.map(|frame| frame.function().into_owned()).find(|function| !is_helper(function))
 }
@@ -207,6 +214,16 @@ mod tests {
         assert_eq!(placed(7, second), blamed);
         let softirq = "do_idle asm_common_interrupt irq_exit_rcu handle_softirqs flush";
         assert_eq!(placed(0, softirq), blamed);
+    }
+
+    #[test]
+    fn a_switch_on_the_way_out_of_an_interrupt_is_blamed_on_the_code_beneath() {
+        let mut stacks = Stacks::default();
+        let frames = "flush asm_sysvec_apic_timer_interrupt sysvec_apic_timer_interrupt \
+            irqentry_exit raw_irqentry_exit_cond_resched preempt_schedule_irq __schedule";
+        let frames = frames.split_whitespace().map(|f| Location::named(Space::Kernel, f.into()));
+        let stack = stacks.add(frames);
+        assert_eq!(culprit(&stacks, stack), Some("flush".into()));
     }
 
     #[test]

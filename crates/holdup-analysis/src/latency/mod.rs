@@ -76,6 +76,12 @@ impl Sections {
 
     fn add_with_steps(&mut self, mut section: Section, steps: impl Fn(&Section) -> Vec<Step>) {
         section.stack = without_tracer(&self.stacks, section.stack);
+        let places = [&mut section.started_at, &mut section.ended_at];
+        for (place, caller) in places.into_iter().zip(std::mem::take(&mut section.callers)) {
+            if caller.is_some() && place.as_ref().is_none_or(is_helper) {
+                *place = caller;
+            }
+        }
         if section.ended_at.as_ref().is_none_or(is_helper) {
             section.ended_at = culprit(&self.stacks, section.stack).or(section.ended_at);
         }

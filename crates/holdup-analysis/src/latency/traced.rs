@@ -1,11 +1,11 @@
 //! The trace of a latency tracer: which of its entries belong to the section, and which are missing.
 
 use holdup_model::{
-    Heading, Hold, LatencyNote, Loss, Nanos, Section, StackId, Stacks, Step, StepKind,
+    Heading, Hold, LatencyNote, Loss, Name, Nanos, Section, StackId, Stacks, Step, StepKind,
 };
 
 use super::Explained;
-use super::frames::{culprit, without_tracer};
+use super::frames::{culprit, is_helper, without_tracer};
 use crate::waker::is;
 
 /// The tracer's record of itself, written once the section is over.
@@ -41,6 +41,17 @@ pub(super) fn explain(
     let closed = steps.get(tail).map_or(section.end, |step| step.time.max(section.end));
     steps.truncate(end.unwrap_or(steps.len()));
 
+    if section.hold != Hold::Wakeup && end.is_some() && seen == kept {
+        if written == kept {
+            narrow(&mut section.started_at, steps.first());
+        }
+        narrow(&mut section.ended_at, steps.last());
+        // Some builds with frame pointers give this for every section.
+        if section.ended_at.as_ref().is_some_and(|at| is(at, &["preempt_count_"])) {
+            section.ended_at = culprit(stacks, section.stack).or(section.ended_at);
+        }
+    }
+
     // With a second probe on sched_switch, this stands where `__schedule` would.
     steps.retain(|step| !is(&step.name, &["__traceiter_"]));
     drop_own_hooks(&mut steps);
@@ -65,6 +76,16 @@ pub(super) fn explain(
     }
     let waker = if found.section.hold == Hold::Wakeup { waker } else { StackId::EMPTY };
     Explained { heading: Some(heading), afterwards, waker, ..found }
+}
+
+/// With frame pointers, the heading names the caller of the entry that begins or ends the section.
+/// That says more only if the entry itself is a lock function or the like.
+fn narrow(place: &mut Option<Name>, entry: Option<&Step>) {
+    let is_closer =
+        |step: &&Step| step.kind == StepKind::Call && place.is_some() && step.caller == *place;
+    if let Some(step) = entry.filter(is_closer).filter(|step| !is_helper(&step.name)) {
+        *place = Some(step.name.clone());
+    }
 }
 
 /// How many steps belong to the section, if its last one is there.

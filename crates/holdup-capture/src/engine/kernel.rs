@@ -65,6 +65,11 @@ impl KernelStacks {
         self.function(frame).is_some_and(|name| name.starts_with("bpf_trace_run"))
     }
 
+    pub fn location(&self, frame: u64, is_return_address: bool, stacks: &mut Stacks) -> Location {
+        let location = self.symbols.location(frame, is_return_address, stacks);
+        Location { address: self.keep_addresses.then_some(frame), ..location }
+    }
+
     /// Interns frames given innermost first, without those of the hook that took them.
     pub fn intern(&self, frames: &[u64], stacks: &mut Stacks) -> StackId {
         // Programs that were loaded after the symbols were read have no name.
@@ -99,9 +104,8 @@ impl KernelStacks {
             kept.drain(start.unwrap_or(runner)..end);
         }
         for frame in kept {
-            let location = self.symbols.location(frame, !interrupted, stacks);
+            locations.push(self.location(frame, !interrupted, stacks));
             interrupted = self.function(frame).is_some_and(processor::is_entered_by_the_processor);
-            locations.push(Location { address: self.keep_addresses.then_some(frame), ..location });
         }
         locations.extend(
             (frames.len() >= wire::MAX_KERNEL_FRAMES)

@@ -138,6 +138,11 @@ impl Resolver {
         self.processes.as_ref().map(|all| all.spaces.contended_monitors(pid)).unwrap_or_default()
     }
 
+    /// The frame that a return address has in a kernel stack.
+    pub fn kernel_caller(&mut self, return_address: u64) -> holdup_model::Location {
+        self.kernel.location(return_address, true, &mut self.stacks)
+    }
+
     /// For the `kind` that `take_waker` gave.
     pub fn wake_context(&mut self, kind: u32) -> Option<WakeContext> {
         match kind & 0xff {

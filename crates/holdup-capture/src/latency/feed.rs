@@ -159,6 +159,7 @@ fn section(record: &wire::Section, kernel: &KernelStacks, stacks: &mut Stacks) -
         comm: Name::from_bytes(&record.comm),
         started_at: name(record.started_at),
         ended_at: name(record.ended_at),
+        callers: [record.started_by, record.ended_by].map(name),
         stack,
     }
 }

@@ -45,6 +45,8 @@ pub struct Section {
     pub end: u64,
     pub started_at: u64,
     pub ended_at: u64,
+    pub started_by: u64,
+    pub ended_by: u64,
     pub hold: u32,
     pub cpu: u32,
     pub tid: u32,

@@ -217,7 +217,7 @@ fn of_funcs() -> Vec<Twin> {
         twin!("part", funcs::Part: function scope comm),
         twin!("function", funcs::Function: cut longest_cut untimed open has_switched slowest),
         twin!("path", funcs::Path: parent function hits total own),
-        twin!("slow_call", funcs::SlowCall: header function tid user kernel ns comm is_inside behind_call),
+        twin!("slow_call", funcs::SlowCall: header function tid user kernel ns comm is_inside behind_call caller),
         twin!("death", funcs::Death: header pid status comm),
         twin!("site", funcs::Site: function owner displacement flags behind_entry behind_call
             condition base index scale is_in_memory),
@@ -234,7 +234,7 @@ fn of_funcs() -> Vec<Twin> {
 fn of_sections() -> Vec<Twin> {
     vec![
         twin!("cpu", latency::Cpu: mode threshold kernel_end lost ticks tick_cost last_tick),
-        twin!("section", latency::Section: length end started_at ended_at hold cpu tid stack_size comm
+        twin!("section", latency::Section: length end started_at ended_at started_by ended_by hold cpu tid stack_size comm
             name_count names frames),
         twin!("names", latency::LateName: address text).optional(),
     ]

@@ -45,7 +45,7 @@ layouts! {
     struct Thread { ids: Ids, depth: u32, level: u32, clocks: [u64; 16], frames: [Frame; MAX_DEPTH] }
     struct SlowCall {
         header: Header, function: u32, tid: u32, user: u32, kernel: u32, ns: u64, comm: [u8; 16],
-        is_inside: u32, behind_call: u32,
+        is_inside: u32, behind_call: u32, caller: u64,
     }
     struct Death { header: Header, pid: u32, status: u32, comm: [u8; 16] }
     struct Site {

@@ -67,6 +67,7 @@ fn one_function_shows_a_planted_sleep_and_its_callers() {
         passes_through(stack, &["write", "vfs_write", "plant_sleep", "schedule_hrtimeout"]),
         "{stack}"
     );
+    assert!(!passes_through(stack, &["schedule_hrtimeout"; 2]), "{stack}");
 }
 
 #[test]

@@ -66,7 +66,8 @@ fn functions_shows_the_interrupts_inside_a_section() {
     }
     let flags = "--tracer preemptoff --functions --threshold 90ms";
     let report = planted(flags, &["preempt 100000", "1"]).ok().json();
-    assert_eq!(report["started_at"], "plant_preempt_off");
+    // With frame pointers, this kernel says that every section starts at preempt_count_add.
+    assert_eq!([&report["ended_at"], &report["holder"]], ["plant_preempt_off"; 2]);
     assert!(report["traced_calls"].as_u64().unwrap() > 100, "{report}");
     assert_eq!(report["gaps"][0]["function"], "plant_preempt_off");
     let interrupts = report["interrupts"].as_array().unwrap();
