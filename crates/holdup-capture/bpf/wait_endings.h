@@ -185,10 +185,12 @@ INLINE void report_ready_file(struct shared *shared, struct task_struct *task, s
 		if (!by_thread || has_received(file))
 			send_waited_on(shared, task, state, id_of_file(number_from(task), file), fd);
 	}
-	// No hook will see it read from such a descriptor, and by its next wait the array may be gone.
-	u64 channel = !settings.watches_calls && by_thread && multiple->kind > MULTIPLE_EPOLL ? channel_in_use() : 0;
+	// No hook may see it read from such a descriptor, and by its next wait the array may be gone.
+	// Under PREEMPT_RT that wait is often for the waker's spinlock, still inside the call.
+	u64 channel = by_thread && multiple->kind > MULTIPLE_EPOLL ? channel_in_use() : 0;
 	if (channel) {
-		multiple->kind = MULTIPLE_NONE;
+		if (!settings.watches_calls)
+			multiple->kind = MULTIPLE_NONE;
 		send_waited_on(shared, task, state, id_of_file(0, channel), NO_DESCRIPTOR);
 	}
 	if (multiple->kind != MULTIPLE_EPOLL)

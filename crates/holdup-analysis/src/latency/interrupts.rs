@@ -34,6 +34,10 @@ impl Places {
     pub fn between(&mut self, step: &Step, next: &Step) -> Option<Name> {
         let called = Some(&step.name).filter(|_| step.kind == StepKind::Call);
         let own = called.into_iter().chain(&step.caller).find(|name| !is_tracers_hook(name));
+        // Some kernels with frame pointers begin every section so, which names no place.
+        if step.name.as_str() == "preempt_count_add" && step.caller.as_ref() == called {
+            return self.interrupted.clone();
+        }
         let level_of = |step: &Step| step.flags.map(level).unwrap_or_default();
         // An interrupt's way out runs with interrupts off, after the flags have stopped showing it.
         let resumes =

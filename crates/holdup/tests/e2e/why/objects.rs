@@ -6,7 +6,7 @@ use holdup_lab::{live, truth, workload};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{causes, list, summaries, tracer};
+use super::{causes, list, tracer};
 use crate::attach::{Attached, Waiting};
 use crate::record::path;
 use crate::run::{Run, holdup};
@@ -38,10 +38,7 @@ fn planted(folder: &TempDir, stderr: &str) -> Vec<(&'static str, &'static str, S
 /// What the thread itself waited on for longest.
 fn object_of(recording: &str, thread: &str) -> Value {
     let report = holdup(&["report", "--json", recording, "--thread", thread]).ok().json();
-    println!("{}{}", summaries(causes(&report)), report["notes"]);
-    // In a guest, it may wait for longer still for the CPU that it shares with holdup.
-    let is_wait = |it: &&Value| it["kind"] != "runnable" || list(it, "chain").len() > 1;
-    let on = &causes(&report).iter().find(is_wait).unwrap()["chain"][0]["on"];
+    let on = &causes(&report)[0]["chain"][0]["on"];
     json!({ "kind": on["kind"], "name": on["name"] })
 }
 
