@@ -67,7 +67,7 @@ pub fn trace_dat(bench: &Bench) -> Result<()> {
 
 pub fn short_perf_data(bench: &Bench) -> Result<()> {
     let file = bench.file("short.data");
-    let mut record = perf("record -N -m 128M -e raw_syscalls:sys_enter --call-graph dwarf -o");
+    let mut record = perf("record -N -m 512M -e raw_syscalls:sys_enter --call-graph dwarf -o");
     record.arg(&file).arg(holdup_lab::workload("pingpong")).args(["12500", "1", "4"]);
     bench.measure(record)?;
     bench.compare(Comparison {

@@ -21,8 +21,10 @@ use crate::elf::Elf;
 const MAX_STEPS: usize = 20_000;
 /// How many of those steps one search may take.
 const MAX_SEARCH: usize = 4000;
-/// How far back a function's start is looked for.
-const MAX_FUNCTION: u64 = 4096;
+/// How far back a function's start is looked for. Most are near, and decoding is what takes the time.
+const REACHES: [u64; 4] = [192, 512, 1536, 4096];
+/// Decoding from any byte falls into step with the true instructions within a few.
+const OUT_OF_STEP: u64 = 64;
 
 pub(crate) enum Layout {
     /// The frame pointer points to this function's own frame record.
@@ -137,10 +139,20 @@ impl Search<'_> {
 
     /// The layout that the nearest likely start of the function shows.
     fn run_from_start(&mut self, elf: &Elf, address: u64) -> Option<Layout> {
-        let from = address.saturating_sub(MAX_FUNCTION).max(elf.code_around(address)?.start);
+        let first = address.saturating_sub(REACHES[3]).max(elf.code_around(address)?.start);
+        let mut until = address.checked_add(1)?;
+        REACHES.into_iter().find_map(|reach| {
+            let from = address.saturating_sub(reach).max(first);
+            let trusted = if from == first { from } else { from + OUT_OF_STEP };
+            let starts = self.likely_starts(from, std::mem::replace(&mut until, trusted))?;
+            let mut starts = starts.into_iter().rev().take_while(|&start| start >= trusted);
+            starts.find_map(|start| self.run_between(start, address))
+        })
+    }
+
+    fn likely_starts(&mut self, from: u64, until: u64) -> Option<Vec<u64>> {
         let (mut starts, mut at, mut may_start) = (Vec::new(), from, true);
-        // Decoding from any byte falls into step with the true instructions within a few.
-        while at <= address {
+        while at < until {
             let Some(instruction) = self.code.at(at) else {
                 (at, may_start) = (at.checked_add(1)?, true);
                 continue;
@@ -151,7 +163,7 @@ impl Search<'_> {
             }
             at = at.checked_add(instruction.len() as u64)?;
         }
-        starts.into_iter().rev().find_map(|start| self.run_between(start, address))
+        Some(starts)
     }
 
     /// `None` unless `start` leads to `address` and behaves as a function's start does: it never
