@@ -14,7 +14,7 @@ use super::merge::{Merge, Next, Ring};
 use super::reader::RingReader;
 
 /// The backlog may grow to this many times the rings' size.
-const SHARE: usize = 6;
+const SHARE: usize = 12;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(1);
 /// It must come before the programs that fill the rings.
 const NICE: i32 = -10;
