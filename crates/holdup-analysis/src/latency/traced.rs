@@ -79,11 +79,15 @@ pub(super) fn explain(
 }
 
 /// With frame pointers, the heading names the caller of the entry that begins or ends the section.
-/// That says more only if the entry itself is a lock function or the like.
+/// That says more only if the entry itself is a lock function or the like, or the caller's own inner part.
 fn narrow(place: &mut Option<Name>, entry: Option<&Step>) {
-    let is_closer =
-        |step: &&Step| step.kind == StepKind::Call && place.is_some() && step.caller == *place;
-    if let Some(step) = entry.filter(is_closer).filter(|step| !is_helper(&step.name)) {
+    let (Some(caller), Some(step)) = (place.as_ref(), entry) else { return };
+    let is_inner_part = step.name.as_str().trim_start_matches('_') == caller.as_str();
+    if step.kind == StepKind::Call
+        && step.caller == *place
+        && !is_helper(&step.name)
+        && !is_inner_part
+    {
         *place = Some(step.name.clone());
     }
 }
