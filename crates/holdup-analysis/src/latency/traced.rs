@@ -46,8 +46,9 @@ pub(super) fn explain(
             narrow(&mut section.started_at, steps.first());
         }
         narrow(&mut section.ended_at, steps.last());
-        // Some builds with frame pointers give this for every section.
-        if section.ended_at.as_ref().is_some_and(|at| is(at, &["preempt_count_"])) {
+        // Some builds with frame pointers give the same two places for every section.
+        let names_nothing = |at: &Option<Name>| at.iter().any(|at| is(at, &["preempt_count_"]));
+        if names_nothing(&section.started_at) && names_nothing(&section.ended_at) {
             section.ended_at = culprit(stacks, section.stack).or(section.ended_at);
         }
     }
