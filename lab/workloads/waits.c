@@ -72,12 +72,17 @@ FRAME static void nap(long ms)
 	truth("slept_ns", now_ns() - before);
 }
 
+FRAME static void until_done(void)
+{
+	while (!done)
+		now_ns();
+}
+
 FRAME static void *spin(void *unused)
 {
 	prctl(PR_SET_NAME, "spinner");
 	uint64_t before = off_cpu_ns();
-	while (!done)
-		now_ns();
+	until_done();
 	truth("off_cpu_ns", off_cpu_ns() - before);
 	return NULL;
 }

@@ -75,7 +75,10 @@ fn a_timer_is_not_its_bystander_and_preempted_time_is_not_blocked() {
     }
     let (preempted, blocked): (Vec<_>, Vec<_>) =
         report.of_thread("spinner").into_iter().partition(|row| waker(row) == "[preempted]");
-    assert_near(nanos(&preempted), report.truth("off_cpu_ns"), 10);
+    // A thread also waits for the CPU as it starts and ends, which its own figure leaves out.
+    let is_timed = |row: &&serde_json::Value| passes_through(&row["stack"], &["until_done"]);
+    let timed: Vec<_> = preempted.iter().copied().filter(is_timed).collect();
+    assert_near(nanos(&timed), report.truth("off_cpu_ns"), 10);
     assert!(nanos(&blocked) < nanos(&preempted) / 10, "{}", report.summary());
     // Caught at any instruction, most of them in the vDSO.
     assert!(preempted.iter().all(|row| is_whole(&row["stack"])), "{}", report.summary());
