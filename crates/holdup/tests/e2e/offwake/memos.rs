@@ -163,12 +163,14 @@ fn wakers_in_interrupts_and_softirqs_have_their_kernel_stacks_remembered() {
     if !live() {
         return;
     }
-    // Nothing is remembered for the first milliseconds, in which a real machine makes thousands of rounds.
-    let rounds = if holdup_lab::kernel() == holdup_lab::Kernel::Host { "20000" } else { "2000" };
+    // A run takes some tens of milliseconds. On holdup's own CPU, it cannot get ahead of the memos.
+    let mut one_cpu = rustix::thread::CpuSet::new();
+    one_cpu.set(rustix::thread::sched_getcpu());
+    rustix::thread::sched_setaffinity(None, &one_cpu).unwrap();
     // A sleeper's own kernel stack gives at most one hit for each sleep.
     for program in ["pingpong-tcp", "pingpong-timer"] {
         let (hits, sleeps) =
-            remembered(&["-K", "--state", "1"], &[&workload(program), rounds, "4"]);
+            remembered(&["-K", "--state", "1"], &[&workload(program), "2000", "4"]);
         assert!(sleeps > 1000 && hits > sleeps * 3 / 2, "{program}: {hits} in {sleeps} sleeps");
     }
 }
