@@ -200,10 +200,7 @@ fn run_guests(
 ) -> Result<Run> {
     let many = if cpus > 1 { format!(", {cpus} CPUs") } else { String::new() };
     let place = format!("{} guest{many}", flavour.name());
-    println!(
-        "
-== Tests: {place}"
-    );
+    println!("\n== Tests: {place}");
     let shared = target_folder().join("guest");
     fs::create_dir_all(&shared)?;
     let run_lane = |lane| {
