@@ -281,10 +281,11 @@ int main(int count, char **words)
 		commit(argument);
 	} else if (!strcmp(mode, "loopback")) {
 		int listener = listen_anywhere(&port);
-		if (fork())
-			ask(port);
-		else
+		if (!fork()) {
 			serve(listener);
+			return 0;
+		}
+		ask(port);
 	} else if (!strcmp(mode, "server")) {
 		int listener = listen_anywhere(&port);
 		dprintf(1, "%d\n", port);
@@ -302,5 +303,6 @@ int main(int count, char **words)
 		dprintf(1, "ready\n");
 		look_up();
 	}
+	truth("own_cpu", clock_ns(CLOCK_THREAD_CPUTIME_ID));
 	return 0;
 }

@@ -12,7 +12,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command};
 
 use holdup_lab::{Kernel, kernel, truth, workload};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::run::{HOLDUP, Run, spawn};
 
@@ -111,8 +111,12 @@ pub fn first_cause(run: &Run, kind: &str, via: &[&str]) -> Value {
     let (report, planted) = (run.json(), truth(&run.stderr, "planted"));
     let causes = causes(&report);
     // Until chrt has raised its priority, the command shares a guest's one CPU with holdup.
-    let first = causes.iter().find(|cause| cause["via"][0] != "chrt").unwrap();
-    let all = summaries(causes);
+    let mut ranked = causes.iter().filter(|cause| cause["via"][0] != "chrt");
+    // The subject's own code can rightly come first, since a pause of the machine counts as its CPU time.
+    let is_own = |cause: &&Value| cause["kind"] == "running" && cause["via"] == json!(["stalls"]);
+    let (own, all) = (sum(ranked.clone().take_while(is_own), "ns"), summaries(causes));
+    assert!(own <= truth(&run.stderr, "own_cpu"), "{}\n{all}", run.stderr);
+    let first = ranked.find(|cause| !is_own(cause)).unwrap();
     assert_eq!((&first["kind"], &first["via"]), (&kind.into(), &via.into()), "{all}");
     assert!(number(first, "ns") * 100 >= planted * 85, "planted {planted}:\n{all}");
     assert_eq!(report["lost"], 0);
