@@ -53,14 +53,14 @@ enum Task {
     TestArm64,
     /// After `test`: run the tests of kernel features on Debian's newest kernel
     TestNewest,
-    /// Last of all: build the PREEMPT_RT kernel, run its tests, and judge all kernels together
+    /// Last of all: run the tests for 16 CPUs, build the PREEMPT_RT kernel and run its tests, and judge all
     TestRt,
     /// What a guest runs to work through its list of tests
     #[command(hide = true)]
-    RunTests { list: PathBuf, results: PathBuf },
+    RunTests { list: PathBuf, results: PathBuf, claims: PathBuf },
     /// What the arm64 guest runs to make that list
     #[command(hide = true)]
-    ListTests { program: PathBuf, folder: PathBuf, list: PathBuf, lane: usize, parts: Vec<String> },
+    ListTests { program: PathBuf, folder: PathBuf, list: PathBuf, parts: Vec<String> },
     /// Print the folder of the workloads
     #[command(hide = true)]
     Workloads,
@@ -82,9 +82,9 @@ fn main() -> anyhow::Result<()> {
         Task::TestArm64 => suite::test_arm64(),
         Task::TestNewest => suite::test_newest(),
         Task::TestRt => suite::test_rt(),
-        Task::RunTests { list, results } => suite::run_list(&list, &results),
-        Task::ListTests { program, folder, list, lane, parts } => {
-            suite::make_list(program, folder, &list, lane, &parts)
+        Task::RunTests { list, results, claims } => suite::run_list(&list, &results, &claims),
+        Task::ListTests { program, folder, list, parts } => {
+            suite::make_list(program, folder, &list, &parts)
         }
         Task::Workloads => Ok(writeln!(std::io::stdout(), "{}", holdup_lab::BIN)?),
         Task::Guest(args) => args.run(),

@@ -46,7 +46,7 @@ pub fn test() -> Result<()> {
             "choice.rs lists {part}, which matches no test"
         );
     }
-    let (for_many_cpus, rest): (Vec<_>, Vec<_>) =
+    let (mut still_to_come, rest): (Vec<_>, Vec<_>) =
         tests.iter().cloned().partition(Test::needs_sixteen_cpus);
     let (mut for_guests, for_host): (Vec<_>, Vec<_>) =
         rest.into_iter().partition(Test::is_for_guests);
@@ -55,11 +55,9 @@ pub fn test() -> Result<()> {
     for_guests.extend(dependent.map(|result| result.test.clone()));
     for_guests.sort_by(|a, b| a.name.cmp(&b.name));
 
-    let mut runs = vec![host, in_guest(Flavour::Stock, 1, &for_guests, GUEST_TIMEOUT)?];
-    if !for_many_cpus.is_empty() {
-        runs.push(in_guest(Flavour::Stock, MANY_CPUS, &for_many_cpus, GUEST_TIMEOUT)?);
-    }
-    let verdict = Verdict { tests, runs, still_to_come: for_guests };
+    let runs = vec![host, in_guest(Flavour::Stock, 1, &for_guests, GUEST_TIMEOUT)?];
+    still_to_come.extend(for_guests);
+    let verdict = Verdict { tests, runs, still_to_come };
     fs::write(saved_verdict(), serde_json::to_vec(&verdict)?)?;
     judge(&verdict, is_ci())
 }
@@ -111,8 +109,10 @@ fn chosen(tests: &[Test], parts: &[impl AsRef<str>]) -> Vec<Test> {
 /// Completes what `test` began.
 pub fn test_rt() -> Result<()> {
     let mut verdict = resume()?;
-    let tests = std::mem::take(&mut verdict.still_to_come);
-    verdict.runs.push(in_guest(Flavour::Rt, 1, &tests, GUEST_TIMEOUT)?);
+    let (for_many_cpus, for_rt): (Vec<_>, Vec<_>) =
+        verdict.still_to_come.drain(..).partition(Test::needs_sixteen_cpus);
+    verdict.runs.push(in_guest(Flavour::Stock, MANY_CPUS, &for_many_cpus, GUEST_TIMEOUT)?);
+    verdict.runs.push(in_guest(Flavour::Rt, 1, &for_rt, GUEST_TIMEOUT)?);
     judge(&verdict, is_ci())
 }
 
@@ -137,9 +137,12 @@ pub fn test_in_guest(
 }
 
 /// A guest's side of `in_guest`. Its tests run one at a time, since they share the kernel's tracing state.
-pub fn run_list(list: &Path, results: &Path) -> Result<()> {
+///
+/// Each lane has the whole list. A test belongs to the one that first makes a folder for it in `claims`.
+pub fn run_list(list: &Path, results: &Path, claims: &Path) -> Result<()> {
     let tests: Vec<Test> = serde_json::from_slice(&fs::read(list)?)?;
-    runner::run(&tests, 1, File::create(results)?)
+    let own = tests.iter().filter(|test| fs::create_dir(claims.join(&test.name)).is_ok());
+    runner::run(own, 1, File::create(results)?)
 }
 
 /// The arm64 guest's side of `in_arm64_guest`.
@@ -147,31 +150,29 @@ pub fn make_list(
     program: PathBuf,
     package_folder: PathBuf,
     list: &Path,
-    lane: usize,
     parts: &[String],
 ) -> Result<()> {
     let artifact = Artifact { name: END_TO_END.into(), program, package_folder, is_test: true };
     let mut tests = chosen(&Test::all_in(&artifact)?, parts);
     tests.retain(|test| !test.needs_sixteen_cpus());
     ensure!(!tests.is_empty(), "no test matches");
-    write_share(&tests, lane, list)
+    write_list(&tests, list)
 }
 
-fn write_share(tests: &[Test], lane: usize, list: &Path) -> Result<()> {
-    let share: Vec<_> = tests.iter().skip(lane).step_by(LANES).collect();
-    Ok(fs::write(list, serde_json::to_vec(&share)?)?)
+fn write_list(tests: &[Test], list: &Path) -> Result<()> {
+    Ok(fs::write(list, serde_json::to_vec(tests)?)?)
 }
 
 fn on_host(tests: &[Test]) -> Result<Run> {
     println!("\n== Tests: host");
     let (started, mut log) = (Instant::now(), Vec::new());
-    runner::run(tests, thread::available_parallelism()?.get(), &mut log)?;
+    runner::run(tests.iter(), thread::available_parallelism()?.get(), &mut log)?;
     Ok(Run { place: "host".into(), results: parse(&log), trouble: None, took: started.elapsed() })
 }
 
 fn in_guest(flavour: Flavour, cpus: u32, tests: &[Test], timeout: Duration) -> Result<Run> {
-    run_guests(flavour, cpus, timeout, tests.len().min(LANES), |lane, list| {
-        write_share(tests, lane, list)?;
+    run_guests(flavour, cpus, timeout, tests.len().min(LANES), |list| {
+        write_list(tests, list)?;
         Ok("true".into())
     })
 }
@@ -180,9 +181,9 @@ fn in_guest(flavour: Flavour, cpus: u32, tests: &[Test], timeout: Duration) -> R
 fn in_arm64_guest(cpus: u32, parts: &[impl AsRef<str>], timeout: Duration) -> Result<Run> {
     let Artifact { program, package_folder, .. } = arm64::build()?;
     let parts: Vec<_> = parts.iter().map(|part| quoted(part.as_ref())).collect();
-    run_guests(Flavour::Arm64, cpus, timeout, LANES, |lane, list| {
+    run_guests(Flavour::Arm64, cpus, timeout, LANES, |list| {
         let paths = [&program, &package_folder, list].map(word).join(" ");
-        Ok(format!("xtask list-tests {paths} {lane} {}", parts.join(" ")))
+        Ok(format!("xtask list-tests {paths} {}", parts.join(" ")))
     })
 }
 
@@ -190,33 +191,29 @@ fn word(path: &Path) -> String {
     quoted(&path.to_string_lossy())
 }
 
-/// `make_list` is given a lane and the path for its list of tests, and returns what the guest must do to complete it.
+/// `make_list` is given the path for a lane's list of tests, and returns what the guest must do to complete it.
 fn run_guests(
     flavour: Flavour,
     cpus: u32,
     timeout: Duration,
     lanes: usize,
-    make_list: impl Fn(usize, &Path) -> Result<String> + Sync,
+    make_list: impl Fn(&Path) -> Result<String> + Sync,
 ) -> Result<Run> {
     let many = if cpus > 1 { format!(", {cpus} CPUs") } else { String::new() };
     let place = format!("{} guest{many}", flavour.name());
     println!("\n== Tests: {place}");
     let shared = target_folder().join("guest");
     fs::create_dir_all(&shared)?;
+    let claims = tempfile::tempdir_in(&shared)?;
     let run_lane = |lane| {
         let folder = tempfile::tempdir_in(&shared)?;
         let (list, log) = (folder.path().join("tests.json"), folder.path().join("results.json"));
-        let prepare = make_list(lane, &list)?;
-        let script = format!("{prepare} && exec xtask run-tests {} {}", word(&list), word(&log));
+        let paths = [&list, &log, claims.path()].map(word).join(" ");
+        let script = format!("{} && exec xtask run-tests {paths}", make_list(&list)?);
         let ending = Job { flavour, cpus, script, timeout, bare: None }.run_in(lane)?;
-        let results = parse(&fs::read(log).unwrap_or_default());
-        let tests: Vec<Test> =
+        let listed: Vec<Test> =
             serde_json::from_slice(&fs::read(list).unwrap_or_default()).unwrap_or_default();
-        let trouble = match tests.get(results.len()) {
-            Some(unfinished) => Some(format!("{ending}, at {unfinished}")),
-            None => (ending != Ending::Passed).then(|| ending.to_string()),
-        };
-        Ok((results, trouble))
+        Ok((parse(&fs::read(log).unwrap_or_default()), listed, ending))
     };
     let started = Instant::now();
     let ends: Result<Vec<_>> = if thread::available_parallelism()?.get() < lanes {
@@ -228,9 +225,15 @@ fn run_guests(
             guests.into_iter().map(|it| it.join().expect("a lane that does not panic")).collect()
         })
     };
-    let (results, troubles): (Vec<_>, Vec<_>) = ends?.into_iter().unzip();
-    let trouble = troubles.into_iter().flatten().reduce(|first, next| first + "; " + &next);
-    Ok(Run { place, results: results.concat(), trouble, took: started.elapsed() })
+    let (results, listed, endings): (Vec<_>, Vec<_>, Vec<_>) = ends?.into_iter().collect();
+    let results = results.concat();
+    let unfinished =
+        listed.iter().flatten().find(|test| results.iter().all(|it| it.test != **test));
+    let failures =
+        endings.iter().filter(|&&ending| ending != Ending::Passed).map(Ending::to_string);
+    let troubles = failures.chain(unfinished.map(|test| format!("no result for {test}")));
+    let trouble = troubles.reduce(|first, next| first + "; " + &next);
+    Ok(Run { place, results, trouble, took: started.elapsed() })
 }
 
 /// A guest that dies may leave half a line.

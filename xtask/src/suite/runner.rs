@@ -41,8 +41,12 @@ pub struct TestResult {
 }
 
 /// Prints a line for each test as it ends, and writes its result to `log` as a line of JSON.
-pub fn run(tests: &[Test], workers: usize, log: impl Write + Send) -> Result<()> {
-    let (queue, log) = (Mutex::new(tests.iter()), Mutex::new(log));
+pub fn run<'a>(
+    tests: impl Iterator<Item = &'a Test> + Send,
+    workers: usize,
+    log: impl Write + Send,
+) -> Result<()> {
+    let (queue, log) = (Mutex::new(tests), Mutex::new(log));
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
     let work = || -> Result<()> {
         while let Some(test) = next() {

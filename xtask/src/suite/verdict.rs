@@ -78,7 +78,7 @@ impl fmt::Display for Verdict {
         self.ran_nowhere().try_for_each(|test| writeln!(f, "RAN ON NO KERNEL: {test}"))?;
         match self.not_run_yet().count() - self.ran_nowhere().count() {
             0 => Ok(()),
-            count => writeln!(f, "{count} tests are left for the rt kernel: cargo xtask test-rt"),
+            count => writeln!(f, "{count} tests are left for other guests: cargo xtask test-rt"),
         }
     }
 }
@@ -129,7 +129,7 @@ mod tests {
                 "RERUN after a failure, and passed (guest): once",
                 "RAN ON NO KERNEL: skipped",
                 "RAN ON NO KERNEL: filtered",
-                "1 tests are left for the rt kernel: cargo xtask test-rt",
+                "1 tests are left for other guests: cargo xtask test-rt",
             ]
         );
         assert!(!verdict.has_failures());
