@@ -13,8 +13,9 @@ use wait4::Wait4;
 use super::Bench;
 use super::table::Sample;
 
-/// The peers do not say when they are ready.
-const ATTACHING: Duration = Duration::from_millis(700);
+/// The peers do not say when they are ready. It is once they have used next to no CPU for this long.
+const SETTLING: Duration = Duration::from_millis(200);
+const MOST_SETTLINGS: usize = 150;
 
 /// A command whose words hold no spaces.
 pub fn tool(program: impl AsRef<Path>, arguments: &str) -> Command {
@@ -85,7 +86,18 @@ impl Bench {
     /// Starts a tool on a running process, and gives it time to attach.
     pub fn attach(&self, command: Command) -> Result<Running<'_>> {
         let mut running = self.spawn(command)?;
-        std::thread::sleep(ATTACHING);
+        let ticks = || {
+            std::thread::sleep(SETTLING);
+            cpu_ticks(running.child.id())
+        };
+        let mut before = ticks()?;
+        for round in 0.. {
+            let now = ticks()?;
+            if now - std::mem::replace(&mut before, now) <= 1 {
+                break;
+            }
+            ensure!(round < MOST_SETTLINGS, "the tool did not settle");
+        }
         let ended = running.child.try_wait()?.is_some();
         ensure!(!ended, "the tool gave up: {}", fs::read_to_string(self.file("stderr"))?);
         Ok(running)
@@ -166,4 +178,11 @@ fn tail(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// In user space and in the kernel, for all of the process's threads.
+fn cpu_ticks(pid: u32) -> Result<u64> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let fields = stat.rsplit_once(')').context("a name in /proc/PID/stat")?.1.split_whitespace();
+    fields.skip(11).take(2).map(|ticks| Ok(ticks.parse::<u64>()?)).sum()
 }

@@ -9,7 +9,7 @@ use super::table::{Comparison, contender};
 /// Like the workload `pingpong`, with 30 different functions under each side.
 const PING_PONG: &str = r#"
 import os, sys, time
-ROUNDS = 100000
+ROUNDS = 400000
 def play(reading, writing):
     for _ in range(ROUNDS):
         os.write(writing, os.read(reading, 1))
@@ -40,8 +40,8 @@ pub fn switch(bench: &Bench) -> Result<()> {
     bench.compare(Comparison {
         title: "A switch in C",
         measure: "us a switch",
-        baseline: bench.untraced("pingpong 100000"),
-        contenders: vec![bench.holdup_on("holdup why", "why", "pingpong 100000")],
+        baseline: bench.untraced("pingpong 400000"),
+        contenders: vec![bench.holdup_on("holdup why", "why", "pingpong 400000")],
     })?;
     bench.compare(Comparison {
         title: "A switch in Python, 30 frames deep",
