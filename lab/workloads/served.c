@@ -5,10 +5,12 @@
 //   served pipelined tcp        The client sends again before the reply.
 //   served crossing tcp         The client sends again after the write, but before it has all of the reply.
 //   served mute tcp             The last request gets no reply.
-//   served ring tcp             The server also enters an io_uring.
+//   served curt tcp|unix        The server closes the last request's connection in place of a reply.
+//   served ring tcp             The server also submits to an io_uring.
 #include "plant.h"
 
 #include <fcntl.h>
+#include <linux/io_uring.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -64,6 +66,17 @@ static void *worker(void *unused)
 	return NULL;
 }
 
+// A new ring's first entry is all zeros, which asks for nothing.
+static void submit_nothing(void)
+{
+	struct io_uring_params layout = {};
+	int ring = syscall(SYS_io_uring_setup, 1, &layout);
+	char *queue = mmap(NULL, layout.sq_off.tail + 4, PROT_WRITE, MAP_SHARED, ring, IORING_OFF_SQ_RING);
+	if (queue != MAP_FAILED)
+		*(unsigned *)(queue + layout.sq_off.tail) = 1;
+	syscall(SYS_io_uring_enter, ring, 1, 0, 0, NULL, 0);
+}
+
 static void serve_in_a_loop(int listener)
 {
 	int epoll = epoll_create1(0), open = 2;
@@ -74,10 +87,10 @@ static void serve_in_a_loop(int listener)
 	pthread_t thread;
 	CHECK(!is("pool") || (pipe(jobs) == 0 && pthread_create(&thread, NULL, worker, NULL) == 0));
 	if (is("ring"))
-		syscall(SYS_io_uring_enter, -1, 0, 0, 0, NULL, 0);
+		submit_nothing();
 	for (struct epoll_event event; open && epoll_wait(epoll, &event, 1, -1) == 1;) {
 		char request;
-		if (read(event.data.fd, &request, 1) != 1)
+		if (read(event.data.fd, &request, 1) != 1 || request == 'C')
 			open -= close(event.data.fd) == 0;
 		else if (is("pool"))
 			CHECK(write(jobs[1], (int[]){ event.data.fd, request }, 2 * sizeof(int)) > 0);
@@ -161,6 +174,10 @@ static void be_a_client(struct sockaddr *address, socklen_t size)
 			hear(fds[0]);
 	}
 	truth("requests", ROUNDS + (is("loop") || is("pool")));
+	if (is("curt")) {
+		ask(fds[1], 'C');
+		CHECK(read(fds[1], &(char){ 0 }, 1) == 0);
+	}
 	if (is("mute")) {
 		ask(fds[1], 'M');
 		CHECK(write(1, "\n", 1) == 1);

@@ -53,20 +53,16 @@ HOOK("tp_btf/sys_enter", engine_sys_enter, u64 *ctx)
 }
 #endif
 
-// Every change of the mappings takes this lock, and so does exit, just before it lets go of them.
-HOOK("tp_btf/mmap_lock_start_locking", engine_mmap_lock, u64 *ctx)
+// For two tracepoints, so that it is verified once. sched_prepare_exec names the current thread. The
+// other is for the lock that every change of the mappings takes, and exit too, just before it lets go of them.
+HOOK("raw_tp/mmap_lock_start_locking", engine_address_space, u64 *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct pt_regs *regs = user_registers(task);
-	if (!(task->flags & PF_EXITING))
+	bool is_exec = ctx[0] == bpf_get_current_task();
+	if (!is_exec && !(task->flags & PF_EXITING))
 		watch_mappings(regs, call_number(regs));
-	else if (task->mm && ends_address_space(call_number(regs)))
+	else if (is_exec || (task->mm && ends_address_space(call_number(regs))))
 		keep_last_stack(task);
-	return 0;
-}
-
-HOOK("tp_btf/sched_prepare_exec", engine_prepare_exec, u64 *ctx)
-{
-	keep_last_stack(bpf_get_current_task_btf());
 	return 0;
 }

@@ -30,6 +30,7 @@ struct sock___served {
 	struct {
 		u32 skc_hash;
 		u16 skc_dport, skc_num, skc_family;
+		u8 skc_state;
 	} __sk_common;
 	u16 sk_type, sk_protocol;
 	u32 sk_max_ack_backlog;
@@ -108,6 +109,11 @@ INLINE enum side side_of(u64 sock_at, struct connection *connection)
 INLINE u64 tcp_key(u32 hash, u16 peer_port, u16 own_port)
 {
 	return mix(hash, (u64)own_port << 48 | (u64)peer_port << 32);
+}
+
+INLINE u64 arrival_key_of_tcp(struct sock___served *sock)
+{
+	return tcp_key(sock->__sk_common.skc_hash, sock->__sk_common.skc_dport, sock->__sk_common.skc_num);
 }
 
 INLINE u64 arrival_key(u64 sock, struct connection *connection)
@@ -189,7 +195,7 @@ GLOBAL int note_answer(struct arrival *arrival, u64 sock_at)
 // For every packet with data on the machine, so it reads the socket without calls.
 INLINE int note_tcp_arrival(struct sock___served *sock, struct tcp_sock___read *tcp, u32 acknowledged)
 {
-	u64 key = tcp_key(sock->__sk_common.skc_hash, sock->__sk_common.skc_dport, sock->__sk_common.skc_num);
+	u64 key = arrival_key_of_tcp(sock);
 	struct arrival *arrival = arrival_at(key);
 	if (!arrival)
 		return 0;
@@ -216,14 +222,18 @@ INLINE int note_unix_arrival(u64 sock_at, u32 queued)
 	return 0;
 }
 
-// Linux 6.3 brought it, for sockets of every family.
-HOOK("tp_btf/sk_data_ready", requests_data_ready, u64 *ctx)
+INLINE int note_arrival(struct sock___served *sock)
 {
-	struct sock___served *sock = (void *)ctx[0];
 	if (sock->__sk_common.skc_family == AF_UNIX)
 		return note_unix_arrival(number_from(sock), 1);
 	struct tcp_sock___read *tcp = (void *)bpf_skc_to_tcp_sock(sock);
 	return tcp ? note_tcp_arrival(sock, tcp, tcp->snd_una) : 0;
+}
+
+// Linux 6.3 brought it, for sockets of every family.
+HOOK("tp_btf/sk_data_ready", requests_data_ready, u64 *ctx)
+{
+	return note_arrival((void *)ctx[0]);
 }
 
 HOOK("tp_btf/tcp_probe", requests_tcp_probe, u64 *ctx)

@@ -141,10 +141,7 @@ GLOBAL int send_path(u64 task_at, u64 file_at, u64 id)
 INLINE u64 file_of_descriptor(struct task_struct *task, u32 fd)
 {
 	struct fdtable *table = ((struct task_struct___files *)task)->files->fdt;
-	u64 file = 0;
-	if (fd < table->max_fds)
-		bpf_probe_read_kernel(&file, 8, table->fd + fd);
-	return file;
+	return fd < table->max_fds ? PEEK_AT(u64, table->fd + fd) : 0;
 }
 
 // The id of a descriptor's path, or 0 if it is not open.

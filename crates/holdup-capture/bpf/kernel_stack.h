@@ -32,8 +32,9 @@ GLOBAL int follow_irq_stack(struct scratch *scratch)
 		if (bpf_probe_read_kernel(&word, 8, (void *)page + pages * PAGE_SIZE + 1))
 			*top = end = page + pages * PAGE_SIZE + 1;
 	// Its last word holds the stack pointer that it was entered with.
-	if (end - scratch->base > MAX_KERNEL_STACK || bpf_probe_read_kernel(&word, 8, (void *)end - 8))
+	if (end - scratch->base > MAX_KERNEL_STACK)
 		return -1;
+	word = PEEK_AT(u64, end - 8);
 	scratch->kernel.irq_words = (end - scratch->base) / 8;
 	scratch->kernel.link = word;
 	return word % 8 || scratch->regs - word >= MAX_KERNEL_STACK;
@@ -118,7 +119,7 @@ INLINE u64 take_kernel_stack(void *ctx, struct task_state *state, u32 site, bool
 			scratch->in_kernel = true;
 			record->key = mix(shared->seed, ~(2ull * site + (record->irq_words != 0)));
 			// The second key is for frames that their alignment has moved by a word.
-			if (!fetch_kernel_window(scratch, 0))
+			if (settings.word_type || !fetch_kernel_window(scratch, 0))
 				name = memo_recall(scratch, record->key) ?: memo_recall(scratch, record->key + 1);
 		}
 	}

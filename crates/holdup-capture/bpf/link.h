@@ -22,7 +22,9 @@ const volatile struct settings {
 	u8 timed;
 	// There is a hook on the entry of system calls. Otherwise rarer tracepoints stand in for it.
 	u8 watches_calls;
-	u8 unused[7];
+	u8 unused[3];
+	// The type that peek.h casts to, or zero where the kernel cannot do that.
+	u32 word_type;
 } settings;
 
 #define GENERATIONS 16384

@@ -6,7 +6,7 @@
 // engine/memo.rs is the other half.
 #pragma once
 
-#include "link.h"
+#include "peek.h"
 
 #define MEMO_BUCKETS (1 << 16)
 #define MEMO_WAYS 4
@@ -194,7 +194,23 @@ GLOBAL s64 memo_fetch(struct scratch *scratch, u64 step)
 {
 	if (!scratch)
 		return -1;
-	return scratch->in_kernel ? fetch_kernel_window(scratch, step) : fetch_user_window(scratch, step);
+	return !settings.word_type && scratch->in_kernel ? fetch_kernel_window(scratch, step) : fetch_user_window(scratch, step);
+}
+
+// Where the kernel's words can be loaded one by one, that is quicker than a window.
+INLINE int follow_in_place(struct scratch *scratch, struct list *list, u32 length)
+{
+	u64 hash = scratch->hash, irq_words = scratch->kernel.irq_words;
+	u64 words = irq_words + (scratch->regs - scratch->kernel.link) / 8;
+	for (u32 i = 0; i < LIST_STEPS && i < length; i++) {
+		u64 step = list->steps[i], index = step == REGISTER_STEP ? words - 1 : step;
+		if (index >= words)
+			return -1;
+		u64 at = index < irq_words ? scratch->base + index * 8 : scratch->regs - (words - index) * 8;
+		hash = mix(hash + step, *(volatile u64 *)cast_for_load(at, settings.word_type) & ADDRESS_BITS);
+	}
+	scratch->hash = hash;
+	return 0;
 }
 
 // Mixes a list's words into the hash.
@@ -204,6 +220,8 @@ GLOBAL int memo_follow(struct scratch *scratch, u64 payload)
 	struct list *list = bpf_map_lookup_elem(&memo_lists, &index);
 	if (!scratch || !list)
 		return -1;
+	if (settings.word_type && scratch->in_kernel)
+		return follow_in_place(scratch, list, length);
 	u64 hash = scratch->hash, base = scratch->base, reach = scratch->reach;
 	for (u32 i = 0; i < LIST_STEPS && i < length; i++) {
 		u64 step = list->steps[i];

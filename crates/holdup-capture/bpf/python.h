@@ -294,11 +294,15 @@ INLINE bool python_try_thread(struct python_scratch *s, struct pthread_marks own
 	return s->frame;
 }
 
-// Tries a few states from `thread` on.
+// Tries a few states from `thread` on, or else those of the next interpreter. Negative if there is none.
 GLOBAL int python_search_some(struct python_scratch *s)
 {
-	if (!s)
-		return false;
+	if (!s || (!s->thread && !s->window_at))
+		return -1;
+	if (!s->thread) {
+		s->thread = python_word(s, s->window_at + s->code.runtime.layout.first_thread);
+		s->window_at = python_word(s, s->window_at + s->code.runtime.layout.next_interpreter);
+	}
 	struct pthread_marks own = pthread_marks(bpf_get_current_task_btf());
 	for (int i = 0; i < PYTHON_THREAD_BATCH && s->thread; i++) {
 		if (python_try_thread(s, own))
@@ -316,15 +320,11 @@ GLOBAL int python_search(struct python_scratch *s)
 	struct python_layout *layout = &s->code.runtime.layout;
 	s->window_at = python_word(s, s->code.runtime.address + layout->first_interpreter);
 	s->thread = 0;
+	// With more branches the compiler makes two loops of this, and Linux 7 then verifies the whole hook twice.
 	for (int i = 0; i < PYTHON_THREADS / PYTHON_THREAD_BATCH + PYTHON_INTERPRETERS; i++) {
-		if (!s->thread) {
-			if (!s->window_at)
-				break;
-			s->thread = python_word(s, s->window_at + layout->first_thread);
-			s->window_at = python_word(s, s->window_at + layout->next_interpreter);
-		}
-		if (python_search_some(s))
-			return true;
+		int found = python_search_some(s);
+		if (found)
+			return found > 0;
 	}
 	return false;
 }

@@ -8,8 +8,10 @@ struct request_state {
 	u64 writing;
 	u32 port;
 	// It has had a client, so what it asks of others may be for a request.
-	u16 serves;
-	u16 uses_io_uring;
+	u8 serves;
+	u8 uses_io_uring;
+	// Only socket_hooks.h needs it.
+	u16 is_in_write;
 	// The time and its counts of switches when that write began.
 	u64 began, sleeps, preemptions;
 };

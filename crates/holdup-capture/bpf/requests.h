@@ -71,7 +71,8 @@ INLINE void use_socket(struct request_state *own, u32 fd, enum socket_call call,
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct file *file = (void *)file_of_descriptor(task, fd);
-	u64 identity = mix((u64)file, BPF_CORE_READ(file, f_inode, i_ino));
+	struct inode *inode = PEEK(file, f_inode);
+	u64 identity = mix((u64)file, PEEK(inode, i_ino));
 	u32 index = identity % KNOWN_FILES;
 	struct client *kept = file ? bpf_map_lookup_elem(&clients, &index) : NULL;
 	if (!kept)
@@ -85,7 +86,7 @@ INLINE void use_socket(struct request_state *own, u32 fd, enum socket_call call,
 		*kept = client;
 	}
 	if (call == TRANSMITS) {
-		*own = (struct request_state){ client.id, client.port, true, own->uses_io_uring, bpf_ktime_get_ns(), task->nvcsw, task->nivcsw };
+		*own = (struct request_state){ client.id, client.port, true, own->uses_io_uring, false, bpf_ktime_get_ns(), task->nvcsw, task->nivcsw };
 		return;
 	}
 	struct arrival *arrival = arrival_at(client.key);
@@ -94,7 +95,25 @@ INLINE void use_socket(struct request_state *own, u32 fd, enum socket_call call,
 	own->serves = true;
 	u64 since = arrival->key == client.key ? arrival->time : 0;
 	enum act act = call == ACCEPTS ? ACT_ACCEPTED : has_bytes ? ACT_READ : ACT_CLOSED;
-	send_traffic(client.id, since, 0, DETAILS(act, (u16)client.port, since && arrival->is_crossing));
+	send_traffic(client.id, since, 0, DETAILS(act, (u16)client.port, since && has_bytes && arrival->is_crossing));
+}
+
+INLINE void end_write(struct task_struct *task, struct request_state *own, s64 result)
+{
+	u64 file = own->writing;
+	own->writing = 0;
+	if (file && result > 0) {
+		bool was_preempted = task->nivcsw != own->preemptions && task->nvcsw == own->sleeps;
+		send_traffic(file, own->began, result, DETAILS(ACT_WROTE, (u16)own->port, was_preempted));
+	}
+}
+
+INLINE void note_io_uring(struct request_state *own)
+{
+	// A registered ring has no descriptor, and goes by a name of its own.
+	if (!own->uses_io_uring)
+		send_traffic(id_of_opened_path(number_from("io_uring"), KERNEL_STRING), 0, 0, DETAILS(ACT_USES_IO_URING, 0, 0));
+	own->uses_io_uring = true;
 }
 
 // For every system call of every thread, so it returns early.
@@ -116,11 +135,8 @@ INLINE void requests_on_call(struct pt_regs *regs, long number)
 		struct request_state *own = &state->own.requests;
 		if (call == TRANSMITS || call == SHUTS)
 			use_socket(own, fd, call, false);
-		if (call == ENTERS_IO_URING && !own->uses_io_uring) {
-			own->uses_io_uring = true;
-			// A registered ring has no descriptor, and goes by a name of its own.
-			send_traffic(id_of_opened_path(number_from("io_uring"), KERNEL_STRING), 0, 0, DETAILS(ACT_USES_IO_URING, 0, 0));
-		}
+		if (call == ENTERS_IO_URING)
+			note_io_uring(own);
 	}
 	if (call == TRANSMITS && wanted.unix_sends)
 		note_unix_send(fd);
@@ -136,12 +152,7 @@ HOOK("tp_btf/sys_exit", requests_exit, u64 *ctx)
 		return 0;
 	struct request_state *own = &state->own.requests;
 	s64 result = ctx[1];
-	u64 file = own->writing;
-	own->writing = 0;
-	if (file && result > 0) {
-		bool was_preempted = task->nivcsw != own->preemptions && task->nvcsw == own->sleeps;
-		send_traffic(file, own->began, result, DETAILS(ACT_WROTE, (u16)own->port, was_preempted));
-	}
+	end_write(task, own, result);
 	if (call == SPLICES)
 		call = RECEIVES;
 	u32 fd = call_argument(regs, 0);

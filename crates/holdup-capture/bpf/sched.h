@@ -252,13 +252,16 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0], *current = bpf_get_current_task_btf();
+	// The current thread has not slept yet, and now it will not. Only then can interrupts be on, and
+	// the kernel skips this hook for a wakeup that interrupts it, so it leaves at once.
+	if (task == current)
+		return 0;
 	struct task_state *target = followed(task), *state = followed(current);
 	// A socket's own hook comes only when its send is over.
 	if (!settings.watches_calls && state)
 		caught_in_call(state, SENDS, 0);
 	struct shared *shared = target ? tracing() : NULL;
-	// The current thread has not slept yet, and now it will not.
-	if (!shared || task == current)
+	if (!shared)
 		return 0;
 	struct waker waker = {};
 	take_waker(ctx, SITE_WAKING, state, &waker);

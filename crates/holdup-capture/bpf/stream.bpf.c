@@ -15,7 +15,7 @@ enum { SITE_SWITCH = 1, SITE_WAKING, SITE_CALL_SWITCH, SITE_CALL_WAKING, SITE_CA
 #define OWN_SYS_ENTER
 #include "sched.h"
 #include "holders.h"
-#include "requests.h"
+#include "socket_hooks.h"
 #include "syscalls.h"
 #include "tracepoints.h"
 

@@ -18,11 +18,11 @@ struct sock___queue {
 // Gives the file's inode. No hook sees an accept, so a listener that is ready counts as read.
 GLOBAL u64 note_ready_file(struct traffic *traffic, u64 file_at, u32 fd)
 {
-	struct inode *inode = BPF_CORE_READ((struct file *)file_at, f_inode);
+	struct inode *inode = PEEK((struct file *)file_at, f_inode);
 	if (!traffic)
 		return 0;
 	// A descriptor that has been sent on is no listener, and most are such.
-	u64 number = BPF_CORE_READ(inode, i_ino);
+	u64 number = PEEK(inode, i_ino);
 	if (traffic->asked[fd % ASKED_SLOTS].inode == number || BPF_CORE_READ(inode, i_sb, s_magic) != SOCKFS_MAGIC)
 		return number;
 	struct socket *socket = BPF_CORE_READ((struct file *)file_at, private_data);
@@ -198,7 +198,9 @@ INLINE void report_ready_file(struct shared *shared, struct task_struct *task, s
 	multiple->kind = MULTIPLE_NONE;
 	u32 fd = 0;
 	u64 file = ready_file(file_of_descriptor(task, multiple->count), &fd);
-	send_waited_on(shared, task, state, id_of_file(number_from(task), file), fd);
+	// Through memory, which turns the pointer into a number without a call.
+	*(volatile u64 *)multiple->at = (u64)task;
+	send_waited_on(shared, task, state, id_of_file(*(volatile u64 *)multiple->at, file), fd);
 }
 
 INLINE void report_due_timer(void *ctx, struct shared *shared, struct task_struct *task, struct task_state *state)

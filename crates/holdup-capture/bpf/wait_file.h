@@ -91,11 +91,17 @@ struct {
 // A socket's id changes when it connects. Every kernel keeps its addresses, ports and state first.
 INLINE u64 id_with_ends(u64 file, u64 sock)
 {
-	u64 ends[3] = {};
+	u64 ends[3];
 	if (!sock)
 		return file;
-	bpf_probe_read_kernel(ends, 19, (void *)sock);
-	return mix(mix(mix(file, ends[0]), ends[1]), ends[2]);
+	if (settings.word_type) {
+#pragma unroll
+		for (int word = 0; word < 3; word++)
+			ends[word] = *(volatile u64 *)cast_for_load(sock + 8 * word, settings.word_type);
+	} else {
+		bpf_probe_read_kernel(ends, sizeof(ends), (void *)sock);
+	}
+	return mix(mix(mix(file, ends[0]), ends[1]), ends[2] & 0xffffff);
 }
 
 INLINE void append_unix_path(struct message *message, u32 tag, struct unix_sock *sock)
@@ -168,8 +174,9 @@ GLOBAL u64 introduce_file(u64 task_at, u64 file_at, struct known_file *known)
 // The kernel reuses its objects, and gives a new one another name or another inode number.
 INLINE u64 identity_of_file(struct file *file)
 {
-	struct dentry *dentry = BPF_CORE_READ(file, f_path.dentry);
-	return mix(mix((u64)dentry, BPF_CORE_READ(dentry, d_name.hash_len)), BPF_CORE_READ(dentry, d_inode, i_ino));
+	struct dentry *dentry = PEEK(file, f_path.dentry);
+	struct inode *inode = PEEK(dentry, d_inode);
+	return mix(mix((u64)dentry, PEEK(dentry, d_name.hash_len)), PEEK(inode, i_ino));
 }
 
 // `task_at` is the thread whose root the path starts from, or 0 for the current one.

@@ -195,15 +195,15 @@ GLOBAL int end_multiple_wait(struct multiple_wait *multiple)
 // The file that an epoll instance has last put on its ready list, which is done before the wakeup.
 GLOBAL u64 ready_file(u64 epoll_file_at, u32 *fd)
 {
-	struct eventpoll *epoll = BPF_CORE_READ((struct file *)epoll_file_at, private_data);
-	u64 last = (u64)BPF_CORE_READ(epoll, rdllist.prev);
+	struct eventpoll *epoll = PEEK((struct file *)epoll_file_at, private_data);
+	u64 last = (u64)PEEK(epoll, rdllist.prev);
 	struct epitem *item = (void *)(last - bpf_core_field_offset(((struct epitem *)0)->rdllink));
 	if (!fd)
 		return 0;
-	if (!epoll || last == (u64)epoll + bpf_core_field_offset(epoll->rdllist) || BPF_CORE_READ(item, ep) != epoll)
+	if (!epoll || last == (u64)epoll + bpf_core_field_offset(epoll->rdllist) || PEEK(item, ep) != epoll)
 		return 0;
-	*fd = BPF_CORE_READ(item, ffd.fd);
-	return (u64)BPF_CORE_READ(item, ffd.file);
+	*fd = PEEK(item, ffd.fd);
+	return (u64)PEEK(item, ffd.file);
 }
 
 // A thread names its children in its own PID namespace. In another than ours, the number is of no use.

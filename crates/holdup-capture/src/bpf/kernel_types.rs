@@ -9,8 +9,10 @@ use std::fs;
 use aya::{Btf, Endianness};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::direct_loads::DirectLoads;
 use super::raw_btf::{self, ARRAY, FUNCTION, Id, POINTER, RawBtf, STRUCT, TYPEDEF, UNION};
 
+const PATH: &str = "/sys/kernel/btf/vmlinux";
 const VOID_POINTER: [u32; 3] = [0, POINTER << 24, 0];
 
 pub struct KernelTypes {
@@ -18,16 +20,35 @@ pub struct KernelTypes {
     pub hooks: Btf,
     /// The types that the object names, with what they contain, under new ids.
     pub types: Btf,
+    pub direct_loads: Option<DirectLoads>,
 }
 
 impl KernelTypes {
     pub fn read(object: &[u8]) -> Result<Self, Box<dyn Error + Send + Sync>> {
         const UNKNOWN: &str = "it is in a form that this holdup does not know";
-        let kernel = RawBtf::parse(&fs::read("/sys/kernel/btf/vmlinux")?).ok_or(UNKNOWN)?;
+        let kernel = RawBtf::parse(&fs::read(PATH)?).ok_or(UNKNOWN)?;
         let own = aya_obj::Object::parse(object)?.btf.ok_or("the object has none")?.to_bytes();
         let own = RawBtf::parse(&own).ok_or(UNKNOWN)?;
         let parse = |words: Vec<u32>| Btf::parse(&kernel.with_types(&words), Endianness::default());
-        Ok(Self { hooks: parse(hooks(&kernel))?, types: parse(named_in(&own, &kernel))? })
+        Ok(Self {
+            hooks: parse(hooks(&kernel))?,
+            types: parse(named_in(&own, &kernel))?,
+            direct_loads: DirectLoads::offered_by(&kernel),
+        })
+    }
+}
+
+/// For choices that come before an object is loaded.
+pub struct Tracepoints(RawBtf);
+
+impl Tracepoints {
+    /// Where this fails, loading an object does too, and says why.
+    pub fn read() -> Option<Self> {
+        RawBtf::parse(&fs::read(PATH).ok()?).map(Self)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.find(TYPEDEF, format!("btf_trace_{name}").as_bytes()).is_some()
     }
 }
 

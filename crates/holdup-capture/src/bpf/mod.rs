@@ -1,5 +1,6 @@
 //! Loading a BPF object and attaching its hooks. Dropping the object detaches them all.
 
+mod direct_loads;
 mod kernel_types;
 #[cfg(test)]
 mod layouts;
@@ -11,7 +12,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use aya::maps::{Map, MapData, MapError};
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, ProgramFd};
@@ -20,6 +21,7 @@ use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_obj::btf::BtfKind;
 
 use self::kernel_types::KernelTypes;
+pub(crate) use self::kernel_types::Tracepoints;
 pub(crate) use self::mapped::Mapped;
 pub(crate) use self::raw::{create, create_ring, set_inner_map};
 use crate::{CaptureError, requirements};
@@ -61,14 +63,22 @@ pub(crate) struct Object {
 }
 
 /// The slow first part of loading an object, which does not depend on its settings.
-pub(crate) struct Loader(KernelTypes);
+pub(crate) struct Loader(KernelTypes, JoinHandle<EbpfLoader<'static>>);
 
 impl Loader {
     pub fn new(object: &[u8]) -> Result<Self, CaptureError> {
         requirements::check(&requirements::bpf())?;
+        // aya's loader starts by parsing all of the kernel's types, of which we give it a part.
+        let making = thread::Builder::new()
+            .spawn(|| {
+                let mut loader = EbpfLoader::new();
+                loader.btf(None);
+                loader
+            })
+            .map_err(CaptureError::of("cannot start a thread"))?;
         // Read here, because aya would skip relocation in silence if its own attempt failed.
         KernelTypes::read(object)
-            .map(Self)
+            .map(|types| Self(types, making))
             .map_err(CaptureError::of("cannot read the kernel's BTF"))
     }
 
@@ -76,10 +86,17 @@ impl Loader {
         self.0.hooks.id_by_type_name_kind(&format!("btf_trace_{name}"), BtfKind::Typedef).is_ok()
     }
 
+    /// For the setting that `bpf/peek.h` reads.
+    pub fn word_type(&self) -> u32 {
+        self.0.direct_loads.map_or(0, |loads| loads.word_type)
+    }
+
     /// Creates the maps. No program is loaded yet.
     pub fn load(self, spec: &Spec<'_>) -> Result<Object, CaptureError> {
-        let KernelTypes { hooks: btf, types } = self.0;
-        let mut loader = EbpfLoader::new();
+        let KernelTypes { hooks: btf, types, direct_loads } = self.0;
+        let patched = direct_loads.map(|loads| loads.patch(spec.bytes));
+        let bytes = patched.as_deref().unwrap_or(spec.bytes);
+        let mut loader = self.1.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         loader
             .btf(Some(&types))
             .allow_unsupported_maps()
@@ -90,8 +107,7 @@ impl Loader {
         for &(name, size) in &spec.sizes {
             loader.map_max_entries(name, size);
         }
-        let ebpf =
-            loader.load(spec.bytes).map_err(CaptureError::of("cannot create the BPF maps"))?;
+        let ebpf = loader.load(bytes).map_err(CaptureError::of("cannot create the BPF maps"))?;
         Ok(Object { ebpf, btf, types, unloaded: Vec::new() })
     }
 }
@@ -105,6 +121,10 @@ impl Object {
         self.ebpf.program(program).is_some()
     }
 
+    pub fn is_loaded(&self, program: &str) -> bool {
+        self.ebpf.program(program).is_some_and(|program| program.fd().is_ok())
+    }
+
     /// Loads a `tp_btf` program, which does not run yet.
     pub fn verify(&mut self, name: &str, tracepoint: &str) -> Result<(), CaptureError> {
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
@@ -116,16 +136,20 @@ impl Object {
     pub fn verify_side_by_side(&mut self, programs: &[(&str, &str)]) {
         const THREADS: usize = 4;
         let wanted = self.ebpf.programs_mut().filter_map(|(name, program)| {
-            Some((program, programs.iter().find(|wanted| wanted.0 == name)?.1))
+            Some((program, programs.iter().position(|wanted| wanted.0 == name)?))
         });
-        let (queue, btf) = (Mutex::new(wanted.collect::<Vec<_>>()), &self.btf);
+        // The longest programs come last in the list, and are verified first.
+        let mut wanted: Vec<_> = wanted.collect();
+        wanted.sort_by_key(|&(_, place)| place);
+        let (queue, btf) = (Mutex::new(wanted), &self.btf);
         let work = || {
-            while let Some((program, target)) = queue.lock().ok().and_then(|mut queue| queue.pop())
-            {
+            while let Some((program, place)) = queue.lock().ok().and_then(|mut queue| queue.pop()) {
+                let target = programs[place].1;
                 let _ = match program {
                     Program::BtfTracePoint(program) => program.load(target, btf),
                     Program::Iter(program) => program.load(target, btf),
                     Program::PerfEvent(program) => program.load(),
+                    Program::RawTracePoint(program) => program.load(),
                     _ => Ok(()),
                 };
             }
@@ -136,13 +160,16 @@ impl Object {
         });
     }
 
-    /// Loads a `tp_btf` program and attaches it.
+    /// Loads a program and attaches it. One of `raw_tp` may have several tracepoints, and one of `tp_btf` only one.
     pub fn attach(&mut self, name: &str, tracepoint: &str) -> Result<(), CaptureError> {
-        self.verify(name, tracepoint)?;
-        program::<BtfTracePoint>(&mut self.ebpf, name)?
-            .attach()
-            .map(drop)
-            .map_err(CaptureError::of(format!("cannot attach to the tracepoint {tracepoint}")))
+        let attached = if let Some(Program::RawTracePoint(program)) = self.ebpf.program_mut(name) {
+            unless_loaded(program.load()).map_err(load_failure(name))?;
+            program.attach(tracepoint).map(drop)
+        } else {
+            self.verify(name, tracepoint)?;
+            program::<BtfTracePoint>(&mut self.ebpf, name)?.attach().map(drop)
+        };
+        attached.map_err(CaptureError::of(format!("cannot attach to the tracepoint {tracepoint}")))
     }
 
     /// Loads a program for `perf::attach`.
@@ -163,6 +190,7 @@ impl Object {
             // It fails only for a program that was never loaded.
             let _ = match program {
                 Program::BtfTracePoint(program) => program.unload(),
+                Program::RawTracePoint(program) => program.unload(),
                 Program::TracePoint(program) => program.unload(),
                 Program::PerfEvent(program) => program.unload(),
                 Program::UProbe(program) => program.unload(),

@@ -86,6 +86,14 @@ impl RawBtf {
         rest.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
+    pub fn find(&self, kind: u32, name: &[u8]) -> Option<Id> {
+        let is_named = |ty: Type<'_>| {
+            self.strings.get(ty.0[0] as usize..).is_some_and(|it| it.starts_with(name))
+                && self.string(ty.0[0]) == name
+        };
+        self.ids().find(|&id| self.get(id).kind() == kind && is_named(self.get(id)))
+    }
+
     /// A file with these types, and this one's strings.
     pub fn with_types(&self, words: &[u32]) -> Vec<u8> {
         let [types, strings] = [words.as_bytes(), &self.strings].map(|part| part.len() as u32);

@@ -68,6 +68,7 @@ where
 
 #[cfg(test)]
 mod tests {
+    use holdup_model::LiveNote;
     use zerocopy::IntoBytes;
 
     use super::*;
@@ -97,6 +98,11 @@ mod tests {
         dispatcher.catch_up(4, 5, Timestamp(7));
         dispatcher.late(2, Timestamp(8));
         assert_eq!(seen.join(" "), "copy 3@2 event event 1@4 1@5 1@0 6@7 2@8");
-        assert_eq!((lost.total(), lost.undecodable()), (14, 3));
+        let notes = vec![
+            LiveNote::HooksSkipped { times: 5 },
+            LiveNote::Undecodable { records: 3 },
+            LiveNote::Unfinished { records: 2 },
+        ];
+        assert_eq!((lost.total(), lost.notes().collect()), (14, notes));
     }
 }

@@ -3,6 +3,8 @@
 //! An event enters the total only through a method that returns it as news, and the engine hands
 //! all news to the collector. So the marks in a stream add up to the total.
 
+use holdup_model::LiveNote;
+
 #[derive(Default)]
 pub struct LostEvents {
     /// By the hooks, mostly because a ring was full.
@@ -19,8 +21,15 @@ impl LostEvents {
         self.dropped + self.skipped + self.undecodable + self.late
     }
 
-    pub fn undecodable(&self) -> u64 {
-        self.undecodable
+    /// One for each kind of loss that a full ring does not explain.
+    pub fn notes(&self) -> impl Iterator<Item = LiveNote> {
+        let Self { skipped, undecodable, late, .. } = *self;
+        let notes = [
+            (skipped, LiveNote::HooksSkipped { times: skipped }),
+            (undecodable, LiveNote::Undecodable { records: undecodable }),
+            (late, LiveNote::Unfinished { records: late }),
+        ];
+        notes.into_iter().filter_map(|(count, note)| (count > 0).then_some(note))
     }
 
     /// Takes the low bits of the hooks' count, as a record's header has them.

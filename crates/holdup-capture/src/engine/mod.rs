@@ -352,9 +352,7 @@ impl Engine {
         for cpu in self.new_cpus.iter().flat_map(NewCpus::found) {
             loss.note(LiveNote::CpuCameOnline { cpu });
         }
-        if let records @ 1.. = self.lost.undecodable() {
-            loss.note(LiveNote::Undecodable { records });
-        }
+        self.lost.notes().for_each(|note| loss.note(note));
         if let switches @ 1.. = self.shared().unseen_switches.load(Relaxed) {
             loss.note(LiveNote::UnseenSwitches { switches });
         }

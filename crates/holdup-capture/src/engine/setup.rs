@@ -147,7 +147,8 @@ fn load_object(
         verify: options.verify,
         timed: options.hook_times || options.max_overhead.is_some(),
         watches_calls,
-        unused: [0; 7],
+        unused: [0; 3],
+        word_type: loader.word_type(),
     };
     let mut spec: Spec<'_> = spec;
     spec.constants.push(("settings", settings.as_bytes()));
@@ -189,8 +190,8 @@ fn own_hooks(object: &Object, options: EngineOptions, watches_calls: bool) -> Ve
     let mut hooks =
         vec![("engine_fork", "sched_process_fork"), ("engine_exec", "sched_process_exec")];
     if options.user_stacks && !watches_calls {
-        hooks.push(("engine_mmap_lock", "mmap_lock_start_locking"));
-        hooks.push(("engine_prepare_exec", "sched_prepare_exec"));
+        hooks.push(("engine_address_space", "mmap_lock_start_locking"));
+        hooks.push(("engine_address_space", "sched_prepare_exec"));
     } else if options.user_stacks && object.has("engine_sys_enter") {
         hooks.push(("engine_sys_enter", "sys_enter"));
     }

@@ -50,7 +50,8 @@ pub struct Settings {
     pub verify: bool,
     pub timed: bool,
     pub watches_calls: bool,
-    pub unused: [u8; 7],
+    pub unused: [u8; 3],
+    pub word_type: u32,
 }
 
 #[derive(FromBytes)]

@@ -31,6 +31,7 @@ pub struct Decoder {
     pub whole_processes: bool,
     /// A thread was found asleep whose object is in its own memory.
     pub has_unread_waits: bool,
+    pub has_unix_clients: bool,
     calls: CallDecoder,
     time: Timestamp,
     cpu: Cpu,

@@ -11,6 +11,7 @@ mod main_thread;
 pub(crate) mod syscalls;
 mod threads;
 mod traffic;
+mod unix_listeners;
 pub(crate) mod wire;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -26,7 +27,7 @@ use perf_event_open_sys::bindings::{
 use self::decode::Decoder;
 use crate::engine::{self, Engine};
 use crate::stream::syscalls::Job;
-use crate::stream::{self, Needs};
+use crate::stream::{self, Needs, Requests};
 use crate::{CaptureError, EngineOptions, Target, perf};
 
 const READ_WAITS: &str = "sched_read_waits";
@@ -70,7 +71,7 @@ impl Scheduler {
                 commands: options.commands,
                 unix_sends: false,
             },
-            requests: options.requests,
+            requests: options.requests.then(|| requests_of(target, beside, options.follow)),
             calls: &Selection::all(),
             job: Job { events: options.syscalls, cpus: Job::ALL_CPUS, ..Job::default() },
         };
@@ -209,6 +210,9 @@ impl Scheduler {
     pub fn loss(&self) -> Loss {
         let mut loss = self.engine.loss();
         loss.merge(self.loss.clone());
+        if self.decoder.has_unix_clients && stream::uses_socket_hooks(&self.engine) {
+            loss.note(WhyNote::LateUnixListener);
+        }
         loss
     }
 
@@ -245,5 +249,19 @@ impl Scheduler {
 
     pub fn progress(&self) -> String {
         format!("{} switches, {}", self.decoder.switches, self.engine.progress())
+    }
+}
+
+/// Only of servers that are running can it be known what they listen on.
+fn requests_of(target: &Target, beside: &[Pid], follows: bool) -> Requests {
+    let servers = match target {
+        Target::Processes(pids) => [pids, beside].concat(),
+        Target::Launched(_) => beside.to_vec(),
+        _ => Vec::new(),
+    };
+    if follows || servers.is_empty() || unix_listeners::any_in(&servers) {
+        Requests::OnAnySocket
+    } else {
+        Requests::OverTcp
     }
 }

@@ -24,7 +24,9 @@ impl Decoder {
             _ => return None,
         };
         let traffic = Traffic { socket: self.files.get(record.file)?, port: record.port, act };
-        if act == Act::Answered && record.flag == 0 {
+        self.has_unix_clients |=
+            matches!(act, Act::Read { .. } | Act::Wrote { .. }) && record.port == 0;
+        if matches!((act, record.flag), (Act::Answered, 0) | (Act::Closed, 1)) {
             self.push(Tid::IDLE, EventKind::Traffic(traffic));
         } else {
             self.push_of(&record.head.who, EventKind::Traffic(traffic));

@@ -99,7 +99,7 @@ impl Trace {
             ..Job::default()
         };
         let needs =
-            Needs { scheduler: Default::default(), requests: false, calls: &options.calls, job };
+            Needs { scheduler: Default::default(), requests: None, calls: &options.calls, job };
         let engine = stream::load(target, options.engine, needs)?;
         let open_calls = engine.object.map_array("open_calls")?;
         let mut trace = Self {

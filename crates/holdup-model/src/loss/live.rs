@@ -17,6 +17,12 @@ pub enum LiveNote {
     Undecodable {
         records: u64,
     },
+    HooksSkipped {
+        times: u64,
+    },
+    Unfinished {
+        records: u64,
+    },
     LostByRing {
         rings: u32,
         size: u32,

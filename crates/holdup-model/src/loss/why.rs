@@ -19,5 +19,6 @@ pub enum WhyNote {
     HoldersUnread { error: String },
     HoldersUndescribed { count: usize },
     NoFaultFiles,
+    LateUnixListener,
     SpoolFailed { error: String },
 }

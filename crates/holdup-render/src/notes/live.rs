@@ -20,6 +20,13 @@ pub(super) fn words(note: &LiveNote) -> String {
             "{records} of the lost events were records that holdup could not decode, which is a \
              bug in holdup."
         ),
+        LiveNote::HooksSkipped { times } => format!(
+            "{times} of the lost events came in an interrupt of holdup's own hook, which the \
+             kernel does not run twice at once. A larger buffer would not help."
+        ),
+        LiveNote::Unfinished { records } => format!(
+            "{records} of the lost events were still being written long after the trace had ended."
+        ),
         LiveNote::LostByRing { rings, size, groups } => format!(
             "The buffer is divided into {rings} rings of {} KiB. Their losses: {}.",
             size >> 10,

@@ -40,6 +40,11 @@ pub(super) fn words(note: &WhyNote) -> String {
             "There were too many different objects or command lines: later waits lack theirs."
                 .into()
         }
+        WhyNote::LateUnixListener => {
+            "The server had no unix listener when the trace began, so holdup does not see those \
+             connections open, close or splice. Their counts may be wrong: start it again."
+                .into()
+        }
         WhyNote::SleepersUnread => {
             "This kernel cannot read what a thread was polling or opening when the trace began."
                 .into()

@@ -18,7 +18,8 @@ use std::time::Duration;
 use aya::programs::RawTracePoint;
 use holdup_formats::HARD_INTERRUPTS;
 use holdup_model::{
-    Detail, FuncsNote, FunctionTable, HitCost, Loss, Name, Nanos, Pid, Space, Split, Timestamp,
+    Detail, FuncsNote, FunctionTable, HitCost, LiveNote, Loss, Name, Nanos, Note, Pid, Space,
+    Split, Timestamp,
 };
 use holdup_symbols::NamerThread;
 use zerocopy::{FromBytes, IntoBytes};
@@ -259,6 +260,7 @@ impl BpfBackend {
         let elsewhere = self.engine.skipped_hooks().saturating_sub(cut + unpaired);
         if elsewhere > 0 && self.target != Target::All {
             loss.events = loss.events.saturating_sub(elsewhere);
+            loss.notes.retain(|note| !matches!(note, Note::Live(LiveNote::HooksSkipped { .. })));
             loss.note(FuncsNote::SkippedElsewhere { hooks: elsewhere });
         }
         Ok(loss)

@@ -1,14 +1,15 @@
 //! `holdup requests` on a planted server. `programs::requests` has the real ones.
 
 use std::fs;
+use std::process::Command;
 
 use holdup_lab::{Kernel, kernel, live, truth, workload};
 use serde_json::Value;
 
 use crate::outputs::page::{browse, can_browse};
 use crate::record::path;
-use crate::run::{Run, assert_near, holdup, live_on_host, passes_through};
-use crate::why::{alone, list, number, sum, summaries, tracer};
+use crate::run::{Run, assert_near, holdup, live_on_host, passes_through, spawn};
+use crate::why::{Server, alone, list, number, sum, summaries, tracer};
 
 /// `served loop tcp`, recorded with `--requests` in the third version of the format.
 const VERSION_3: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/record/v3.holdup");
@@ -18,6 +19,18 @@ fn served(command: &str, flags: &[&str], arguments: [&str; 2]) -> Run {
     let words = ["--", "chrt", "--rr", "1", &workload("served")];
     Run::of(tracer(command, flags).args(words).args(arguments))
 }
+
+/// Beside a running process that has no unix listener, newer kernels get no hook on system calls.
+fn attached(flags: &[&str], arguments: [&str; 2]) -> Run {
+    let idle = Server(spawn(Command::new("sleep").arg("600")));
+    served("requests", &[flags, &["-p", &idle.pid()]].concat(), arguments)
+}
+
+fn launched(flags: &[&str], arguments: [&str; 2]) -> Run {
+    served("requests", flags, arguments)
+}
+
+type Start = fn(&[&str], [&str; 2]) -> Run;
 
 /// The report's causes, once its totals are seen to add up.
 #[track_caller]
@@ -37,8 +50,8 @@ fn has_note(report: &Value, phrase: &str) -> bool {
     list(report, "notes").iter().any(|note| note.as_str().unwrap().contains(phrase))
 }
 
-fn check_rare_and_queued(arguments: [&str; 2]) {
-    let run = served("requests", &["--json", "--slow", "200ms"], arguments).ok();
+fn check_rare_and_queued(start: Start, arguments: [&str; 2]) {
+    let run = start(&["--json", "--slow", "200ms"], arguments).ok();
     let report = run.json();
     let (causes, worst) = (compared(&report), list(&report, "worst"));
     assert_eq!(number(&report, "count"), truth(&run.stderr, "requests"), "{}", report["notes"]);
@@ -64,14 +77,46 @@ fn check_rare_and_queued(arguments: [&str; 2]) {
 #[test]
 fn a_request_in_the_queue_waits_for_the_one_that_holds_the_loop() {
     if live() {
-        check_rare_and_queued(["loop", "tcp"]);
+        check_rare_and_queued(launched, ["loop", "tcp"]);
     }
 }
 
 #[test]
 fn a_pool_behind_a_unix_socket_gives_the_same() {
     if live() {
-        check_rare_and_queued(["pool", "unix"]);
+        check_rare_and_queued(launched, ["pool", "unix"]);
+    }
+}
+
+#[test]
+fn the_sockets_own_tracepoints_give_the_same() {
+    if live_on_host() {
+        check_rare_and_queued(attached, ["loop", "tcp"]);
+        check_rare_and_queued(attached, ["pool", "tcp"]);
+    }
+}
+
+#[test]
+fn a_unix_listener_that_comes_too_late_for_its_hooks_has_a_note() {
+    if !live_on_host() {
+        return;
+    }
+    let types = fs::read("/sys/kernel/btf/vmlinux").unwrap();
+    let spares_calls = String::from_utf8_lossy(&types).contains("btf_trace_tcp_sendmsg_locked");
+    let report = attached(&["--json"], ["loop", "unix"]).ok().json();
+    assert_eq!(has_note(&report, "no unix listener"), spares_calls, "{}", report["notes"]);
+}
+
+#[test]
+fn a_request_that_is_closed_without_a_reply_is_not_waiting_for_one() {
+    if !live_on_host() {
+        return;
+    }
+    for (start, family) in [(launched as Start, "unix"), (attached, "tcp")] {
+        let run = start(&["--json"], ["curt", family]).ok();
+        let report = run.json();
+        assert_eq!(number(&report, "count"), truth(&run.stderr, "requests"));
+        assert!(!has_note(&report, "had no reply"), "{family}: {}", report["notes"]);
     }
 }
 
@@ -80,8 +125,8 @@ fn every_call_that_reads_or_writes_counts() {
     if !live_on_host() {
         return;
     }
-    for family in ["tcp", "unix"] {
-        let run = served("requests", &["--json", "--slow", "8ms"], ["calls", family]).ok();
+    for (start, family) in [(launched as Start, "tcp"), (launched, "unix"), (attached, "tcp")] {
+        let run = start(&["--json", "--slow", "8ms"], ["calls", family]).ok();
         assert_eq!(
             number(&run.json()["slow"], "count"),
             truth(&run.stderr, "requests"),
@@ -95,9 +140,11 @@ fn where_the_rule_fails_there_is_a_note_and_no_figure() {
     if !live_on_host() {
         return;
     }
-    let pipelined = served("requests", &["--json"], ["pipelined", "tcp"]).ok().json();
-    assert!(pipelined["count"] == 0 && has_note(&pipelined, "HTTP/2"), "{pipelined}");
-    assert!(has_note(&served("requests", &["--json"], ["ring", "tcp"]).ok().json(), "io_uring"));
+    for start in [launched, attached] {
+        let pipelined = start(&["--json"], ["pipelined", "tcp"]).ok().json();
+        assert!(pipelined["count"] == 0 && has_note(&pipelined, "HTTP/2"), "{pipelined}");
+        assert!(has_note(&start(&["--json"], ["ring", "tcp"]).ok().json(), "io_uring"));
+    }
 }
 
 #[test]
@@ -110,9 +157,11 @@ fn bytes_that_cross_a_reply_on_its_way_are_no_request() {
 
 #[test]
 fn a_request_without_a_reply_fails_the_gate() {
-    if live_on_host() {
-        let run =
-            served("requests", &["--json", "--for", "2s", "--fail-over", "500ms"], ["mute", "tcp"]);
+    if !live_on_host() {
+        return;
+    }
+    for start in [launched, attached] {
+        let run = start(&["--json", "--for", "2s", "--fail-over", "500ms"], ["mute", "tcp"]);
         assert!(
             has_note(&run.json(), "had no reply") && run.stderr.contains("over the limit"),
             "{}",
