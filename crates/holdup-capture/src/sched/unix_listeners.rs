@@ -1,23 +1,28 @@
 //! Whether a process can have clients on a unix socket, which only hooks on system calls follow in full.
 
+use std::collections::hash_map::Entry;
 use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use holdup_model::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// A process that has gone has none.
+/// A process that has gone has none, and one that cannot be read may have any.
 pub fn any_in(pids: &[Pid]) -> bool {
     let mut by_namespace = FxHashMap::default();
-    pids.iter().any(|Pid(pid)| {
-        let Ok(namespace) = fs::read_link(format!("/proc/{pid}/ns/net")) else { return false };
-        let named = by_namespace.entry(namespace).or_insert_with(|| {
-            let table = fs::read(format!("/proc/{pid}/net/unix")).unwrap_or_default();
-            named_streams(&String::from_utf8_lossy(&table))
-        });
-        let mut open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        open.any(|entry| fs::read_link(entry.path()).is_ok_and(|file| named.contains(&file)))
-    })
+    let mut look = |Pid(pid)| -> io::Result<bool> {
+        let named = match by_namespace.entry(fs::read_link(format!("/proc/{pid}/ns/net"))?) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let table = fs::read(format!("/proc/{pid}/net/unix"))?;
+                new.insert(named_streams(&String::from_utf8_lossy(&table)))
+            }
+        };
+        let mut open = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
+        Ok(open.any(|entry| fs::read_link(entry.path()).is_ok_and(|file| named.contains(&file))))
+    };
+    pids.iter().any(|&pid| look(pid).unwrap_or_else(|error| error.kind() != ErrorKind::NotFound))
 }
 
 /// As a descriptor's link has them. An accepted connection has its listener's name.

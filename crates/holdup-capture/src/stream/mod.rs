@@ -31,7 +31,7 @@ const TRAFFIC: [Hook; 3] = [
     ("engine_file_written", "writeback_mark_inode_dirty"),
 ];
 
-/// These take the place of those, and of the hooks on system calls.
+/// As in `bpf/socket_hooks.h`. They take the place of `TRAFFIC`, and of the hooks on system calls.
 const SOCKETS: [Hook; 7] = [
     ("requests_state", "inet_sock_set_state"),
     ("requests_ready", "sk_data_ready"),

@@ -27,6 +27,20 @@ const NODE: &str = "
         response.end('done');
     }).listen(0, '127.0.0.1', () => console.log(server.address().port));";
 
+/// nginx's worker has another user, who must be able to reach the socket.
+const UNIX_UPSTREAM: &str = "
+import os, socket, sys, time
+os.umask(0)
+os.chmod(os.path.dirname(sys.argv[1]), 0o755)
+server = socket.create_server(sys.argv[1], family=socket.AF_UNIX)
+print(flush=True)
+while True:
+    client, _ = server.accept()
+    client.recv(4096)
+    time.sleep(0.3)
+    client.sendall(b'HTTP/1.0 200 OK\\r\\nContent-Length: 0\\r\\n\\r\\n')
+    client.close()";
+
 /// Runs the client, compares its count and its slow requests with the report's, and returns the first cause.
 #[track_caller]
 fn first_cause(flags: &[&str], protocol: &str, address: &str) -> Value {
@@ -143,4 +157,25 @@ fn nginx_leads_into_its_upstream_over_tls_too() {
         alone["kind"] == "outside" && alone["on"]["name"] == format!("127.0.0.1:{upstream_port}"),
         "{alone}"
     );
+}
+
+#[test]
+fn nginx_names_an_upstream_that_is_behind_a_unix_socket() {
+    if !live_on_host() || !installed("nginx") || !installed("curl") {
+        return;
+    }
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let socket = path(&folder, "upstream");
+    let _upstream =
+        Server::start(&["/usr/bin/python3", "-c", UNIX_UPSTREAM, &socket].map(String::from));
+    let server =
+        format!("listen 127.0.0.1:{port}; location / {{ proxy_pass http://unix:{socket}; }}");
+    let nginx = Nginx::start(&folder, &server, port);
+    let url = format!("127.0.0.1:{port}/[1-3]");
+    let curl = ["--", "curl", "--disable", "--silent", "--noproxy", "*", &url];
+    let flags = ["--json", "--slow", "100ms", "-p", &nginx.0.pid()];
+    let report = Run::of(tracer("requests", &flags).args(curl)).ok().json();
+    assert!(report["count"] == 3 && report["first_count"] == 3, "{report}");
+    let cause = &compared(&report)[0];
+    assert!(cause["kind"] == "outside" && cause["on"]["name"] == socket, "{cause}");
 }
