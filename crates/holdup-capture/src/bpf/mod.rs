@@ -54,6 +54,8 @@ pub(crate) struct Spec<'a> {
 
 pub(crate) struct Object {
     pub ebpf: Ebpf,
+    /// The file that it was made from, as it was patched for this kernel.
+    pub bytes: Vec<u8>,
     /// The kernel's functions and tracepoints, under its own ids.
     pub btf: Btf,
     /// The kernel's types that the object reads.
@@ -94,8 +96,7 @@ impl Loader {
     /// Creates the maps. No program is loaded yet.
     pub fn load(self, spec: &Spec<'_>) -> Result<Object, CaptureError> {
         let KernelTypes { hooks: btf, types, direct_loads } = self.0;
-        let patched = direct_loads.map(|loads| loads.patch(spec.bytes));
-        let bytes = patched.as_deref().unwrap_or(spec.bytes);
+        let bytes = direct_loads.map_or_else(|| spec.bytes.to_vec(), |it| it.patch(spec.bytes));
         let mut loader = self.1.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         loader
             .btf(Some(&types))
@@ -107,8 +108,8 @@ impl Loader {
         for &(name, size) in &spec.sizes {
             loader.map_max_entries(name, size);
         }
-        let ebpf = loader.load(bytes).map_err(CaptureError::of("cannot create the BPF maps"))?;
-        Ok(Object { ebpf, btf, types, unloaded: Vec::new() })
+        let ebpf = loader.load(&bytes).map_err(CaptureError::of("cannot create the BPF maps"))?;
+        Ok(Object { ebpf, bytes, btf, types, unloaded: Vec::new() })
     }
 }
 

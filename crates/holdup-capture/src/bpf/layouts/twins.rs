@@ -91,7 +91,7 @@ fn of_engine() -> Vec<Twin> {
     vec![
         twin!("header", engine::Header: kind lost time),
         twin!("settings", engine::Settings: cgroup pid_namespace own_pid
-            target rings cpus ring_size max_copy follow_children user_stacks verify timed watches_calls),
+            target rings cpus ring_size max_copy follow_children user_stacks verify timed watches_calls word_type),
         twin!("shared", engine::Shared: started ended seed irq_entries shed_stacks armed last_ticket lost_events
             lost_threads unseen_switches)
         .until("unused_too"),

@@ -64,10 +64,6 @@ pub struct BpfBackend {
     target: Target,
 }
 
-fn object() -> &'static [u8] {
-    object_bytes!("funcs")
-}
-
 fn load(job: &Job, functions: u32) -> Result<(Engine, u32), CaptureError> {
     let Detail { split, tree, slowest } = job.detail;
     let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
@@ -95,7 +91,11 @@ fn load(job: &Job, functions: u32) -> Result<(Engine, u32), CaptureError> {
         ("anchors", user::MAX_PROCESSES),
         ("addresses", (job.kernel.len() as u32 + 1) * KernelHooks::ADDRESSES),
     ];
-    let spec = Spec { bytes: object(), constants: vec![("job", constants.as_bytes())], sizes };
+    let spec = Spec {
+        bytes: object_bytes!("funcs"),
+        constants: vec![("job", constants.as_bytes())],
+        sizes,
+    };
     let mut options = EngineOptions {
         user_stacks: slowest,
         follow_children: matches!(job.target, Target::Launched(_)),

@@ -73,13 +73,11 @@ pub(super) fn is_supported() -> bool {
     error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
 }
 
-/// `bytes` is what `object` was made from.
 pub(super) fn load(
-    bytes: &[u8],
     object: &Object,
     names: impl Iterator<Item = impl AsRef<str>>,
 ) -> Result<Vec<OwnedFd>, Failure> {
-    let mut parsed = aya_obj::Object::parse(bytes)?;
+    let mut parsed = aya_obj::Object::parse(&object.bytes)?;
     let features = aya::features().btf().ok_or("the kernel takes no BTF")?;
     let types = parsed.fixup_and_sanitize_btf(features)?.ok_or("the object has no BTF")?.to_bytes();
     let btf = create(bpf_cmd::BPF_BTF_LOAD, |attributes| {

@@ -48,7 +48,7 @@ impl Uprobes {
             false => vec![Hook { name: format!("funcs_user_site{variant}"), is_on_return: false }],
         };
         let names = hooks.iter().map(|hook| &hook.name);
-        let together = multi::is_supported().then(|| multi::load(super::object(), object, names));
+        let together = multi::is_supported().then(|| multi::load(object, names));
         let together =
             together.transpose().map_err(CaptureError::of("cannot load the uprobes' programs"))?;
         Ok(Self { hooks, together, has_loaded_single: false })
