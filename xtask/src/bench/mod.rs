@@ -37,6 +37,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("short-perf-data", files::short_perf_data),
     ("perf-data", files::perf_data),
     ("server", servers::redis),
+    ("requests", servers::requests),
     ("many-requests", servers::many_requests),
     ("postgres", servers::postgres),
     ("bursts", bursts::whole_stacks),

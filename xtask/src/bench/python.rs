@@ -1,10 +1,12 @@
 //! What `why` adds to a switch in Python, beside one in C.
 
+use std::process::Command;
+
 use anyhow::Result;
 
 use super::Bench;
 use super::process::tool;
-use super::table::{Comparison, contender};
+use super::table::{Comparison, Sample, contender};
 
 /// Like the workload `pingpong`, with 30 different functions under each side.
 const PING_PONG: &str = r#"
@@ -37,16 +39,19 @@ pub fn switch(bench: &Bench) -> Result<()> {
         command
     };
     let why = |pid| tool(bench.holdup(), &format!("why -p {pid}"));
+    let native = || tool(holdup_lab::workload("pingpong"), "400000");
+    let added = |program: &dyn Fn() -> Command| {
+        let untraced = bench.per_operation_of(program(), None)?.value;
+        let traced = bench.per_operation_of(program(), Some(&why))?;
+        Ok(Sample { value: traced.value - untraced, ..traced })
+    };
     bench.compare(Comparison {
-        title: "A switch in C",
-        measure: "us a switch",
-        baseline: bench.untraced("pingpong 400000"),
-        contenders: vec![bench.holdup_on("holdup why", "why", "pingpong 400000")],
-    })?;
-    bench.compare(Comparison {
-        title: "A switch in Python, 30 frames deep",
-        measure: "us a switch",
-        baseline: Some(contender("untraced", || bench.per_operation_of(python(), None))),
-        contenders: vec![contender("holdup why", || bench.per_operation_of(python(), Some(&why)))],
+        title: "What `why` adds to a switch",
+        measure: "us added",
+        baseline: None,
+        contenders: vec![
+            contender("C, 10 frames deep", || added(&native)),
+            contender("Python, 30 frames deep", || added(&python)),
+        ],
     })
 }

@@ -38,9 +38,9 @@ fn serve(command: impl FnOnce(u16) -> Command) -> Result<(Background, u16)> {
     Ok((server, port))
 }
 
-fn start_redis(bench: &Bench) -> Result<(Background, u16)> {
+fn start_redis(bench: &Bench, flags: &str) -> Result<(Background, u16)> {
     serve(|port| {
-        let mut redis = pinned(&format!("redis-server --bind 127.0.0.1 --port {port}"));
+        let mut redis = pinned(&format!("redis-server --bind 127.0.0.1 --port {port} {flags}"));
         redis.args(["--save", ""]).current_dir(bench.file(""));
         redis
     })
@@ -57,9 +57,21 @@ fn load_redis(port: u16, requests: u32, clients: u32) -> Result<f64> {
     Ok(1e6 / rate.context("redis-benchmark printed no rate")?)
 }
 
+/// A unix listener makes `requests` hook system calls. The runs are short, so that many rounds are cheap.
+pub fn requests(bench: &Bench) -> Result<()> {
+    let cases = [("Requests", ""), ("With a unix listener too", "--unixsocket redis.socket")];
+    cases.into_iter().try_for_each(|(title, flags)| {
+        let (server, port) = start_redis(bench, flags)?;
+        let tracers = [holdup(bench, "why"), holdup(bench, "requests")];
+        // Learning the stacks costs both the same, and would flatter the ratio.
+        let load = || load_redis(port, 10_000, 1).and_then(|_| load_redis(port, 15_000, 1));
+        compare(bench, [title, "us a request"], server.0.id(), &tracers, &load)
+    })
+}
+
 /// Memory must be the same for both lengths.
 pub fn many_requests(bench: &Bench) -> Result<()> {
-    let (server, port) = start_redis(bench)?;
+    let (server, port) = start_redis(bench, "")?;
     let cases = [("Half a million requests from 20 clients", 500_000), ("Two million", 2_000_000)];
     cases.into_iter().try_for_each(|(title, requests)| {
         let tracers = [holdup(bench, "why"), holdup(bench, "requests")];
@@ -69,17 +81,15 @@ pub fn many_requests(bench: &Bench) -> Result<()> {
 }
 
 pub fn redis(bench: &Bench) -> Result<()> {
-    let (server, port) = start_redis(bench)?;
+    let (server, port) = start_redis(bench, "")?;
     let load = || load_redis(port, 30_000, 1);
     let perf_trace = |pid| perf(&format!("trace -m 512M --call-graph dwarf -o /dev/null -p {pid}"));
-    let mut tracers: Vec<(String, Tracer<'_>)> = vec![
+    let tracers: [(String, Tracer<'_>); 4] = [
         ("offcputime -p".into(), Box::new(offcputime)),
         holdup(bench, "offwake"),
         holdup(bench, "why"),
         holdup(bench, "record -o redis.holdup"),
     ];
-    // The other build may lack the command.
-    tracers.extend(bench.against.is_none().then(|| holdup(bench, "requests")));
     let calls: [(String, Tracer<'_>); 2] = [
         ("perf trace --call-graph dwarf".into(), Box::new(perf_trace)),
         holdup(bench, "trace --call-graph dwarf -o /dev/null"),

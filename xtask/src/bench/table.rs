@@ -76,7 +76,14 @@ impl Bench {
         }
         let medians: Vec<_> =
             samples.iter().filter_map(|runs| median(runs.iter().map(|run| run.value))).collect();
-        let base = if first == 1 { medians[0] } else { 0.0 };
+        // The machine's speed drifts, so a run is compared with the baseline of its own round.
+        let base = |round: usize| if first == 1 { samples[0][round].value } else { 0.0 };
+        let over_base: Vec<_> = samples
+            .iter()
+            .filter_map(|runs| {
+                median(runs.iter().enumerate().map(|(round, run)| run.value - base(round)))
+            })
+            .collect();
         let mut more = Vec::new();
         for (heading, _) in samples.iter().flatten().flat_map(|run| &run.more) {
             more.extend((!more.contains(heading)).then_some(*heading));
@@ -103,8 +110,8 @@ impl Bench {
                 format!("{} to {}", figure(least), figure(most)),
             ];
             let compared = |value| if index < first { String::new() } else { figure(value) };
-            cells.extend(added.map(|_| compared(medians[index] - base)));
-            cells.push(compared((medians[index] - base) / (medians[first] - base)));
+            cells.extend(added.map(|_| compared(over_base[index])));
+            cells.push(compared(over_base[index] / over_base[first]));
             for heading in &more {
                 let column =
                     runs.iter().flat_map(|run| &run.more).filter(|cell| cell.0 == *heading);
