@@ -80,7 +80,8 @@ GLOBAL u64 name_kernel_frames(struct scratch *scratch, s64 size, u32 tid, int cu
 	u32 sent = known ? 0 : ticket_if_sent(&scratch->sent_kernel, record->frames_key + tid);
 	if (sent)
 		return sent | flags;
-	bool copy = record->key && (!known || (known & MEMO_WANTS_COPY));
+	// A stack gets only so many copies, and needs them again when another splits its memo. A hit needs none.
+	bool copy = record->key && !record->claimed && (!known || (known & MEMO_WANTS_COPY));
 	u64 room = sizeof(*record) + (copy ? record->irq_words * 8 + record->regs - record->link : 0);
 	if ((known && !copy && !record->claimed) || !may_copy(room))
 		return ((u32)known ?: STACK_LOST) | flags;

@@ -114,13 +114,13 @@ impl KernelStacks {
         stacks.add(locations.into_iter().rev())
     }
 
-    /// The key and memo for a stack, if it can have one, and whether another copy could still help.
+    /// The key and memo for a stack, if it can have one.
     pub fn memo(
         &mut self,
         record: &wire::KernelStack,
         frames: &[u64],
         words: &[u64],
-    ) -> (Option<(u64, Vec<Check>)>, bool) {
+    ) -> Option<(u64, Vec<Check>)> {
         let whole = words.len() as u64
             == record.irq_words + record.registers_at.wrapping_sub(record.link) / 8;
         let checks = self
@@ -129,7 +129,12 @@ impl KernelStacks {
             .and_then(|frames| self.locate(record.key, frames, words, record.interrupt != 0));
         let attempts = self.attempts.entry(record.frames_key).or_default();
         *attempts += if checks.is_some() { 1 } else { MAX_ATTEMPTS / MAX_FAILURES };
-        (checks, *attempts < MAX_ATTEMPTS)
+        checks
+    }
+
+    /// Whether a copy could still help, the next time that the stack misses.
+    pub fn wants_copy(&self, frames_key: u64) -> bool {
+        self.attempts.get(&frames_key).is_none_or(|&attempts| attempts < MAX_ATTEMPTS)
     }
 
     /// The frames whose slots lie above the hook's context, if they are all plain calls.

@@ -241,15 +241,13 @@ impl Resolver {
         let stack = self.kernel.intern(frames, &mut self.stacks);
         let answer = u64::from(self.epochs.id_of(stack))
             | if record.interrupt != 0 { memo::INTERRUPT } else { 0 };
-        let mut wants_copy = false;
         if record.key != 0 {
             let words = copy
                 .pieces
                 .iter()
                 .flat_map(|(_, bytes)| bytes.as_chunks().0)
                 .map(|word| u64::from_ne_bytes(*word));
-            let checks;
-            (checks, wants_copy) = self.kernel.memo(record, frames, &words.collect::<Vec<_>>());
+            let checks = self.kernel.memo(record, frames, &words.collect::<Vec<_>>());
             if let Some((key, checks)) = checks {
                 self.memos.learn(key, &checks, answer);
             }
@@ -257,7 +255,7 @@ impl Resolver {
         self.memos.learn(
             record.frames_key,
             &[],
-            answer | if wants_copy { memo::WANTS_COPY } else { 0 },
+            answer | if self.kernel.wants_copy(record.frames_key) { memo::WANTS_COPY } else { 0 },
         );
         self.settle(record.ticket, record.claimed, stack, Tid(record.tid), Space::Kernel);
     }

@@ -1,7 +1,7 @@
 //! A remembered stack is never the wrong one. Each case runs from memos, where the counts must be
 //! the planted ones, and again with every memo checked against a full unwind.
 
-use holdup_lab::{live, workload};
+use holdup_lab::{Kernel, kernel, live, workload};
 
 use super::{Report, count, offwake_command};
 use crate::run::IS_ARM64;
@@ -163,14 +163,16 @@ fn wakers_in_interrupts_and_softirqs_have_their_kernel_stacks_remembered() {
     if !live() {
         return;
     }
-    // A run takes some tens of milliseconds. On holdup's own CPU, it cannot get ahead of the memos.
+    // On holdup's own CPU and at a lower priority, the workload cannot get ahead of the memos.
     let mut one_cpu = rustix::thread::CpuSet::new();
     one_cpu.set(rustix::thread::sched_getcpu());
     rustix::thread::sched_setaffinity(None, &one_cpu).unwrap();
+    // The longer run outlasts the copies that one stack may have.
+    let trips = if kernel() == Kernel::Host { "20000" } else { "2000" };
     // A sleeper's own kernel stack gives at most one hit for each sleep.
     for program in ["pingpong-tcp", "pingpong-timer"] {
         let (hits, sleeps) =
-            remembered(&["-K", "--state", "1"], &[&workload(program), "2000", "4"]);
+            remembered(&["-K", "--state", "1"], &["nice", "-19", &workload(program), trips, "4"]);
         assert!(sleeps > 1000 && hits > sleeps * 3 / 2, "{program}: {hits} in {sleeps} sleeps");
     }
 }
