@@ -206,7 +206,9 @@ impl Args {
         // A fault's line names the function that it happened in.
         engine.user_stacks = self.wants_stacks() || outputs.needs_stacks() || self.pf.is_some();
         engine.follow_children = !self.no_inherit && self.target.tid.is_empty();
-        engine.ring_size = self.mmap_pages.unwrap_or(defaults.engine.ring_size);
+        // A large program that starts, such as a browser, makes tens of megabytes of new stacks at once.
+        let for_stacks = engine.user_stacks.then(|| holdup_capture::default_buffer(64 << 20));
+        engine.ring_size = self.mmap_pages.or(for_stacks).unwrap_or(defaults.engine.ring_size);
         Ok(TraceOptions {
             engine,
             calls: events.calls.clone(),
