@@ -4,6 +4,7 @@
 //! so it counts only once a frame shows that it is perf's.
 
 mod frames;
+mod headings;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use crate::ftrace::Scratch;
 use crate::text::{Unread, for_each_line, unquote};
 use crate::{Body, Context, ReadError, Record, RecordSink, lost};
 use frames::{Frame, Frames};
+use headings::{Headings, Numbered};
 use script::Untimed;
 
 /// How much of a text decides whether its events have times.
@@ -33,6 +35,9 @@ pub fn read(input: &mut dyn BufRead, sink: &mut dyn RecordSink) -> Result<Loss, 
     })?;
     let cut = for_each_line(input, |line| reader.line(unquote(line), sink))?;
     reader.end_event(sink);
+    for (number, line) in reader.headings.into_unproven() {
+        reader.unread.add(number, &line);
+    }
     reader.unread.report(&mut reader.loss);
     reader.loss.merge(cut);
     Ok(reader.loss)
@@ -65,11 +70,10 @@ struct Reader {
     has_times: bool,
     /// The text has kept the tabs in front of its frames.
     has_tabs: bool,
-    /// The sign of the last line that began an event without a time. While there is none, only
-    /// empty lines part the events.
-    last_heading: Option<Vec<u8>>,
-    /// The last line and its number, if it is an event's in case a frame follows.
-    candidate: Option<(u64, Vec<u8>)>,
+    /// While there is none, only empty lines part the events.
+    headings: Headings,
+    /// The last line, if it is an event's in case a frame follows.
+    candidate: Option<Numbered>,
     /// Of the last event, which the frames belong to.
     context: Option<Context<'static>>,
     deferred: Option<u64>,
@@ -121,9 +125,7 @@ impl Reader {
 
     /// Takes a line without a time if it needs no frame below it to be believed.
     fn whole_sample(&mut self, line: &[u8], sink: &mut dyn RecordSink) -> bool {
-        let is_sure = |found: &Untimed<'_>| {
-            found.is_whole || self.last_heading.as_deref() == Some(found.sign())
-        };
+        let is_sure = |found: &Untimed<'_>| found.is_whole || self.headings.is_proven(found.sign());
         let Some(found) = script::untimed(line).filter(is_sure) else { return false };
         self.drop_candidate();
         self.untimed_event(line, &found, sink);
@@ -131,7 +133,11 @@ impl Reader {
     }
 
     fn untimed_event(&mut self, line: &[u8], found: &Untimed<'_>, sink: &mut dyn RecordSink) {
-        self.last_heading = Some(found.sign().into());
+        for (_, earlier) in self.headings.prove(found.sign()) {
+            if let Some(found) = script::untimed(&earlier) {
+                self.event(Tool::Script, found.context, (&earlier, found.rest), sink);
+            }
+        }
         self.event(Tool::Script, found.context, (line, found.rest), sink);
     }
 
@@ -154,7 +160,7 @@ impl Reader {
             self.untimed_event(&line, &found, sink);
         }
         let starts_sample = self.context.is_none() || self.frames.end.is_after_blank();
-        if !self.has_times && self.last_heading.is_none() && has_tab && is_sure && starts_sample {
+        if !self.has_times && self.headings.is_empty() && has_tab && is_sure && starts_sample {
             self.event(Tool::Script, Context::default(), (b"", b""), sink);
         }
         self.context.is_some() && self.candidate.is_none() && self.frames.has_room()
@@ -208,9 +214,13 @@ impl Reader {
     }
 
     fn drop_candidate(&mut self) {
-        if let Some((number, line)) = self.candidate.take() {
-            self.unread.add(number, &line);
-            self.frames.end.unread_line();
+        let Some(candidate) = self.candidate.take() else { return };
+        self.frames.end.unread_line();
+        // A line that has cut a stack short is always named in the notes.
+        let may_wait = !self.frames.end.is_cut() || self.frames.is_empty();
+        let found = script::untimed(&candidate.1).filter(|_| may_wait);
+        if !found.is_some_and(|found| self.headings.wait(found.sign(), &candidate)) {
+            self.unread.add(candidate.0, &candidate.1);
         }
     }
 }

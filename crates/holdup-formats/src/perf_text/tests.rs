@@ -49,6 +49,39 @@ fn perf_script_has_samples_tracepoints_and_aggregates() {
 }
 
 #[test]
+fn a_sample_without_a_time_or_frames_counts_wherever_it_stands() {
+    let frames = "\t            11d9 work\n\t            1200 main\n";
+    let layouts = [
+        ["app         20 page-faults: ", "app         20 cycles: "],
+        ["app ", "sh "],
+        ["      7 ", "      8 "],
+    ];
+    for [one, other] in layouts {
+        let samples = [(one, ""), (other, ""), (one, frames), (other, frames)];
+        let read = |order: [usize; 4]| {
+            let text = order.map(|at| format!("{}\n{}\n", samples[at].0, samples[at].1)).concat();
+            let mut found = records(&text);
+            found.sort();
+            found
+        };
+        let expected = read([2, 0, 3, 1]);
+        assert_eq!(expected.len(), 6, "{expected:?}");
+        assert_eq!(expected.iter().filter(|it| *it == "|work<main<").count(), 2);
+        for order in [[0, 1, 2, 3], [1, 2, 0, 3], [2, 1, 3, 0], [2, 3, 0, 1]] {
+            assert_eq!(read(order), expected, "{one} {order:?}");
+        }
+    }
+}
+
+#[test]
+fn a_line_that_no_sample_resembles_is_not_understood() {
+    let text = "hello\n\napp\n\t            11d9 work\n\n$ perf script, and a long remark\n\nbye\n";
+    let notes = read(&mut text.as_bytes(), &mut |_: &Record<'_>| {}).unwrap().notes;
+    let first = FileNote::LinesNotUnderstood { count: 3, number: 1, line: "hello".into() };
+    assert_eq!(notes, [first.into()]);
+}
+
+#[test]
 fn perf_trace_counts_an_interrupted_call_once() {
     let text = "0.001 (         ): a/b c/5 read(fd: 3) ...\n\
         0.002 ( 0.5 ms): x/6 open(name: \"a = 1\") = -1 ENOENT (No such file)\nmain (/bin/x)\n\

@@ -122,8 +122,9 @@ impl Unread {
         const SHOWN: usize = 120;
         self.count += 1;
         let line = line.trim_ascii();
-        self.first
-            .get_or_insert_with(|| (number, Name::from_bytes(&line[..line.len().min(SHOWN)])));
+        if self.first.as_ref().is_none_or(|first| number < first.0) {
+            self.first = Some((number, Name::from_bytes(&line[..line.len().min(SHOWN)])));
+        }
     }
 
     pub fn report(&self, loss: &mut Loss) {
