@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use holdup_model::{
-    Cpu, FrameRole, Gap, Location, Module, Name, Pid, Space, StackId, Stacks, Symbol, Tid,
+    FrameRole, Gap, Location, Module, Name, Pid, Space, StackId, Stacks, Symbol, Tid,
 };
 use rustc_hash::FxHashMap;
 
@@ -123,8 +123,8 @@ pub(crate) struct Stacked<'a, T> {
     queue: VecDeque<Queued<T>>,
     /// How many items have left the queue.
     released: u64,
-    /// The item that a stack from this CPU, thread and level of interrupt would belong to.
-    open: FxHashMap<(Option<Cpu>, u8), (Option<Tid>, u64)>,
+    /// By [`slot`], the item that a stack of this thread would belong to.
+    open: Vec<Option<(Option<Tid>, u64)>>,
     /// Each thread's latest cookie, and the items that wait for its frames.
     promises: FxHashMap<Option<Tid>, (u64, Vec<u64>)>,
     /// Stacks of names that were seen before, by their text.
@@ -133,12 +133,14 @@ pub(crate) struct Stacked<'a, T> {
     trimmed: FxHashMap<StackId, StackId>,
 }
 
-fn slot(context: &Context<'_>) -> (Option<Cpu>, u8) {
+/// Numbers the pairs of a CPU and a level of interrupt. CPUs that Linux cannot have share theirs.
+#[inline]
+fn slot(context: &Context<'_>) -> usize {
+    const MOST_CPUS: u32 = 8192;
     let flags = context.flags.unwrap_or_default();
-    (
-        context.cpu,
-        u8::from(flags.softirq()) | u8::from(flags.hardirq()) << 1 | u8::from(flags.nmi()) << 2,
-    )
+    let level =
+        u8::from(flags.softirq()) | u8::from(flags.hardirq()) << 1 | u8::from(flags.nmi()) << 2;
+    context.cpu.map_or(0, |cpu| cpu.0.min(MOST_CPUS) as usize + 1) << 3 | usize::from(level)
 }
 
 impl<'a, T> Stacked<'a, T> {
@@ -148,7 +150,7 @@ impl<'a, T> Stacked<'a, T> {
             unwinder,
             queue: VecDeque::new(),
             released: 0,
-            open: FxHashMap::default(),
+            open: Vec::new(),
             promises: FxHashMap::default(),
             known: FxHashMap::default(),
             key: Vec::new(),
@@ -157,30 +159,42 @@ impl<'a, T> Stacked<'a, T> {
     }
 
     /// Sees every record first. `true` if it was a stack or a change, and is dealt with.
+    #[inline]
     pub fn absorb(&mut self, record: &Record<'_>) -> bool {
+        match (&record.body, record.context.pid) {
+            (Body::Change(change), Some(pid)) => self.unwinder.change(pid, change),
+            (Body::Stack { .. } | Body::Callers(_), _) => self.take_stack(record),
+            _ => {
+                self.close(&record.context);
+                return false;
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn close(&mut self, context: &Context<'_>) {
+        if let Some(open) = self.open.get_mut(slot(context)) {
+            *open = None;
+        }
+    }
+
+    fn take_stack(&mut self, record: &Record<'_>) {
         let context = &record.context;
-        if let (Body::Change(change), Some(pid)) = (&record.body, context.pid) {
-            self.unwinder.change(pid, change);
-            return true;
-        }
-        if !matches!(record.body, Body::Stack { .. } | Body::Callers(_)) {
-            self.open.remove(&slot(context));
-            return false;
-        }
         if let Body::Callers(Callers::Deferred { cookie, user }) = record.body {
             if self.promises.get(&context.tid).is_some_and(|promise| promise.0 == cookie) {
                 let user = self.callers(user);
                 self.keep_promise(context.tid, user);
             }
-            return true;
+            return;
         }
-        let Some(index) = self.owner(record) else { return true };
+        let Some(index) = self.owner(record) else { return };
         let so_far = self.queue[index].stack;
         self.queue[index].stack = match record.body {
             Body::Stack { space, frames } => {
                 let found = self.named(space, frames.iter().map(|&place| place.into()));
                 if space == Space::User {
-                    self.open.remove(&slot(context));
+                    self.close(context);
                 }
                 self.stacks.join(found, so_far)
             }
@@ -191,13 +205,12 @@ impl<'a, T> Stacked<'a, T> {
             Body::Callers(callers) => self.callers(&callers),
             _ => so_far,
         };
-        true
     }
 
     /// Where in the queue the item is that this stack belongs to, if it has not been given one.
     pub fn owner(&self, stack: &Record<'_>) -> Option<usize> {
         let context = &stack.context;
-        let open = self.open.get(&slot(context)).filter(|open| open.0 == context.tid)?;
+        let open = self.open.get(slot(context))?.filter(|open| open.0 == context.tid)?;
         let index = open.1.checked_sub(self.released)? as usize;
         let is_second = matches!(stack.body, Body::Stack { space: Space::Kernel, .. })
             && self.queue[index].stack != StackId::EMPTY;
@@ -250,12 +263,18 @@ impl<'a, T> Stacked<'a, T> {
     }
 
     /// Adds an item that takes the stack that follows the record with this context.
+    #[inline]
     pub fn push_open(&mut self, context: &Context<'_>, item: T) {
-        self.open.insert(slot(context), (context.tid, self.released + self.queue.len() as u64));
+        let slot = slot(context);
+        if slot >= self.open.len() {
+            self.open.resize(slot + 1, None);
+        }
+        self.open[slot] = Some((context.tid, self.released + self.queue.len() as u64));
         self.push(item);
     }
 
     /// The oldest item, if it has waited long enough or the trace is `over`.
+    #[inline]
     pub fn pop(&mut self, over: bool) -> Option<(T, StackId)> {
         let patience = if self.queue.front()?.is_promised { WAITING_FOR_DEFERRED } else { WAITING };
         let is_due = over || self.queue.len() > patience;

@@ -98,7 +98,7 @@ impl Store {
         &mut self.all[id.0 as usize].recent
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: SeriesId, entry: Entry) {
         let recent = &mut self.all[id.0 as usize].recent;
         let before = recent.len();
@@ -178,7 +178,7 @@ struct Bookmark {
 }
 
 /// The index of the last entry at or before `time`, or else 0.
-#[inline]
+#[inline(always)]
 fn find(entries: &[Entry], time: Timestamp, near: usize) -> usize {
     const STEPS: usize = 8;
     let mut at = near;
@@ -208,7 +208,7 @@ pub(super) struct Archive {
 
 impl Archive {
     /// The entries from the last one at or before `time`, or else all of them.
-    #[inline]
+    #[inline(always)]
     pub fn from(&self, id: SeriesId, time: Timestamp) -> Cursor<'_> {
         let Series { pages, recent } = &self.all[id.0 as usize];
         let mut cursor = Cursor { archive: self, page: None, later: &[], recent, index: 0 };
@@ -237,6 +237,7 @@ impl Archive {
     }
 
     /// The entries later than `time`.
+    #[inline(always)]
     pub fn after(&self, id: SeriesId, time: Timestamp) -> impl Iterator<Item = Entry> {
         self.from(id, time).skip_while(move |entry| entry.time <= time)
     }

@@ -58,7 +58,7 @@ impl Decoder {
 
     /// Sends one record. Its flags, and its thread unless `context` has one, come from `data`.
     /// `None` if it is too short for its kind.
-    #[inline]
+    #[inline(always)]
     pub fn decode(
         &mut self,
         context: Context<'_>,
@@ -80,6 +80,15 @@ impl Decoder {
             return Some(());
         };
         let raw = Raw { format, data, kernel };
+        let event = || {
+            let (name, system) = (format.name.as_bytes(), format.system.as_bytes());
+            Body::Event(Tracepoint { name, system, fields: Fields::Binary(raw) })
+        };
+        // Most records are these, and here their bodies are built in place.
+        if format.role == Role::Tracepoint {
+            sink.record(&Record { context, body: event(), text: b"", raw: Some(raw) });
+            return Some(());
+        }
         let address = |field| raw.int(field).map(|address| address as u64);
         let depth = || raw.int("depth").map(|depth| depth.max(0) as u32);
         names.make_room();
@@ -129,11 +138,7 @@ impl Decoder {
                 printk::message(&raw, text);
                 Body::Print { text: text.strip_suffix(b"\n").unwrap_or(text) }
             }
-            _ => Body::Event(Tracepoint {
-                name: format.name.as_bytes(),
-                system: format.system.as_bytes(),
-                fields: Fields::Binary(raw),
-            }),
+            _ => event(),
         };
         sink.record(&Record { context, body, text: b"", raw: Some(raw) });
         Some(())

@@ -100,7 +100,7 @@ impl EventFormat {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.iter().rev().find(|field| field.name == name)
     }

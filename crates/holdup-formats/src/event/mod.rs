@@ -23,10 +23,13 @@ pub struct Raw<'a> {
 }
 
 impl<'a> Raw<'a> {
+    /// Inlined, so that a name that is a constant is compared without a call.
+    #[inline(always)]
     pub fn int(&self, field: &str) -> Option<i64> {
         self.format.field(field)?.int(self.data)
     }
 
+    #[inline(always)]
     pub fn bytes(&self, field: &str) -> Option<&'a [u8]> {
         self.format.field(field)?.bytes(self.data)
     }

@@ -36,20 +36,23 @@ fn split_at_last<'a>(text: &'a [u8], key: &str) -> Option<(&'a [u8], Cursor<'a>)
     })
 }
 
+#[inline(always)]
 pub fn task<'a>(event: &Tracepoint<'a>, keys: Keys) -> Option<(Tid, &'a [u8])> {
     match event.fields {
         Fields::Binary(raw) => {
-            let comm = c_string(raw.bytes(keys.0.trim_end_matches('='))?);
-            Some((Tid(raw.int(keys.1.trim_end_matches('='))? as u32), comm))
+            let comm = c_string(raw.bytes(&keys.0[..keys.0.len() - 1])?);
+            Some((Tid(raw.int(&keys.1[..keys.1.len() - 1])? as u32), comm))
         }
-        Fields::Text(text) => {
-            let (before, mut id) = split_at_last(side(text, keys), keys.1)?;
-            let comm = before.strip_prefix(keys.0.as_bytes()).or_else(|| {
-                Some(&before[memmem::find(before, keys.0.as_bytes())? + keys.0.len()..])
-            });
-            Some((Tid(id.small()?), comm?))
-        }
+        Fields::Text(text) => task_in_text(text, keys),
     }
+}
+
+fn task_in_text(text: &[u8], keys: Keys) -> Option<(Tid, &[u8])> {
+    let (before, mut id) = split_at_last(side(text, keys), keys.1)?;
+    let comm = before
+        .strip_prefix(keys.0.as_bytes())
+        .or_else(|| Some(&before[memmem::find(before, keys.0.as_bytes())? + keys.0.len()..]));
+    Some((Tid(id.small()?), comm?))
 }
 
 /// A switch's `prev_state`.

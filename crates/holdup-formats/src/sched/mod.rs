@@ -301,8 +301,8 @@ impl RecordSink for SchedulerEvents<'_> {
             self.send(Tid::IDLE, EventKind::Begin { subject: None });
         }
         match record.body {
-            Body::Event(event) => {
-                let is_readable = self.tracepoint(context, &event).is_some();
+            Body::Event(ref event) => {
+                let is_readable = self.tracepoint(context, event).is_some();
                 self.unreadable += u64::from(!is_readable);
                 if !is_readable {
                     self.lost(1);
