@@ -6,6 +6,8 @@
 //   served crossing tcp         The client sends again after the write, but before it has all of the reply.
 //   served mute tcp             The last request gets no reply.
 //   served curt tcp|unix        The server closes the last request's connection in place of a reply.
+//   served reset tcp            The client resets the last request's connection before a reply.
+//   served spliced tcp          Every request is spliced from its socket, and the last gets no reply.
 //   served ring tcp             The server also submits to an io_uring.
 #include "plant.h"
 
@@ -77,6 +79,13 @@ static void submit_nothing(void)
 	syscall(SYS_io_uring_enter, ring, 1, 0, 0, NULL, 0);
 }
 
+static ssize_t take_request(int fd, char *request)
+{
+	if (!is("spliced"))
+		return read(fd, request, 1);
+	return splice(fd, NULL, jobs[1], NULL, 1, 0) == 1 ? read(jobs[0], request, 1) : 0;
+}
+
 static void serve_in_a_loop(int listener)
 {
 	int epoll = epoll_create1(0), open = 2;
@@ -85,12 +94,12 @@ static void serve_in_a_loop(int listener)
 		CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, event.data.fd, &event) == 0);
 	}
 	pthread_t thread;
-	CHECK(!is("pool") || (pipe(jobs) == 0 && pthread_create(&thread, NULL, worker, NULL) == 0));
+	CHECK(pipe(jobs) == 0 && (!is("pool") || pthread_create(&thread, NULL, worker, NULL) == 0));
 	if (is("ring"))
 		submit_nothing();
 	for (struct epoll_event event; open && epoll_wait(epoll, &event, 1, -1) == 1;) {
 		char request;
-		if (read(event.data.fd, &request, 1) != 1 || request == 'C')
+		if (take_request(event.data.fd, &request) != 1 || request == 'C')
 			open -= close(event.data.fd) == 0;
 		else if (is("pool"))
 			CHECK(write(jobs[1], (int[]){ event.data.fd, request }, 2 * sizeof(int)) > 0);
@@ -178,7 +187,14 @@ static void be_a_client(struct sockaddr *address, socklen_t size)
 		ask(fds[1], 'C');
 		CHECK(read(fds[1], &(char){ 0 }, 1) == 0);
 	}
-	if (is("mute")) {
+	if (is("reset")) {
+		ask(fds[1], 'M');
+		sleep_ms(RARE_MS / 4);
+		CHECK(setsockopt(fds[1], SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger)) == 0);
+	}
+	if (is("mute") || is("spliced")) {
+		// holdup needs a moment to attach its hook on splices.
+		sleep_ms(is("spliced") ? 1000 : 0);
 		ask(fds[1], 'M');
 		CHECK(write(1, "\n", 1) == 1);
 		hear(fds[1]);

@@ -61,12 +61,12 @@ struct sk_buff {
 // A collision costs one request its time in the queue, which user space counts.
 struct arrival {
 	u64 key, time;
-	// How much had been read of a TCP stream by then.
-	u32 read_before;
+	// How much had been read of a TCP stream by then, and how much written.
+	u32 read_before, written_before;
 	// The client sent them before it had all that the server has written.
 	u32 is_crossing;
 	// The inode of an upstream's socket, while a traced thread wants to know of its answer.
-	u64 awaited;
+	u32 awaited;
 };
 
 struct {
@@ -136,33 +136,48 @@ INLINE u64 sock_of_file(struct file *file)
 	return (u64)BPF_CORE_READ(socket, sk);
 }
 
-// `details` holds the port, the act and the flag.
-GLOBAL int send_traffic(u64 file, u64 since, u32 bytes, u32 details)
+#define DETAILS(act, port, flag) ((u32)(flag) << 24 | (act) << 16 | (port))
+// A second bit of the flag: the server splices, which takes one more hook to see.
+#define SPLICES_TOO 2
+
+// For the current thread. The caller fills in `since` and `bytes`, and submits.
+INLINE struct traffic_record *reserve_traffic(struct shared *shared, struct task_state *state, u64 file, u32 details)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct task_state *state = followed_running(task);
-	struct shared *shared = tracing();
-	if (!shared)
-		return 0;
 	if (!file) {
 		count_lost_event(shared);
-		return 0;
+		return NULL;
 	}
 	struct traffic_record *record = reserve(shared, RECORD_TRAFFIC, sizeof(*record), 0, 0);
 	if (!record)
-		return 0;
-	identify(&record->head.who, task, state);
+		return NULL;
+	identify(&record->head.who, bpf_get_current_task_btf(), state);
 	record->file = file;
-	record->since = since;
-	record->bytes = bytes;
 	record->port = details;
 	record->act = details >> 16;
 	record->flag = details >> 24;
+	return record;
+}
+
+GLOBAL int send_traffic(u64 file, u64 since, u32 bytes, u32 details)
+{
+	struct task_state *state = followed_running(bpf_get_current_task_btf());
+	struct shared *shared = tracing();
+	struct traffic_record *record = shared ? reserve_traffic(shared, state, file, details) : NULL;
+	if (!record)
+		return 0;
+	record->since = since;
+	record->bytes = bytes;
 	submit(shared, record);
 	return 0;
 }
 
-#define DETAILS(act, port, flag) ((u32)(flag) << 24 | (act) << 16 | (port))
+// The verifier allows a plain load of these only after a call that casts the socket.
+#define OF_TCP(sock, field) PEEK((struct tcp_sock___read *)(sock), field)
+
+INLINE bool speaks_tcp(struct sock___served *sock)
+{
+	return sock->sk_protocol == IPPROTO_TCP && sock->sk_type == SOCK_STREAM;
+}
 
 // Loopback traffic arrives in its sender's call. Any other lands on a bystander.
 GLOBAL int is_sent_by_current(u32 peer_port, u32 own_port)
@@ -184,7 +199,7 @@ GLOBAL int note_answer(struct arrival *arrival, u64 sock_at)
 	struct file *file = BPF_CORE_READ((struct sock___served *)sock_at, sk_socket, file);
 	if (!arrival)
 		return 0;
-	bool is_awaited = arrival->awaited == BPF_CORE_READ(file, f_inode, i_ino);
+	bool is_awaited = arrival->awaited == (u32)BPF_CORE_READ(file, f_inode, i_ino);
 	arrival->awaited = 0;
 	if (!is_awaited || side_of(sock_at, &ends) != OUTBOUND)
 		return 0;
@@ -193,7 +208,7 @@ GLOBAL int note_answer(struct arrival *arrival, u64 sock_at)
 }
 
 // For every packet with data on the machine, so it reads the socket without calls.
-INLINE int note_tcp_arrival(struct sock___served *sock, struct tcp_sock___read *tcp, u32 acknowledged)
+INLINE int note_tcp_arrival(struct sock___served *sock, u32 acknowledged)
 {
 	u64 key = arrival_key_of_tcp(sock);
 	struct arrival *arrival = arrival_at(key);
@@ -201,8 +216,9 @@ INLINE int note_tcp_arrival(struct sock___served *sock, struct tcp_sock___read *
 		return 0;
 	if (!sock->sk_max_ack_backlog)
 		return arrival->key == key && arrival->awaited ? note_answer(arrival, number_from(sock)) : 0;
-	if (arrival->key != key || arrival->read_before != tcp->copied_seq)
-		*arrival = (struct arrival){ key, bpf_ktime_get_ns(), tcp->copied_seq, acknowledged != tcp->write_seq };
+	u32 read = OF_TCP(sock, copied_seq), written = OF_TCP(sock, write_seq);
+	if (arrival->key != key || arrival->read_before != read)
+		*arrival = (struct arrival){ key, bpf_ktime_get_ns(), read, written, acknowledged != written };
 	return 0;
 }
 
@@ -226,8 +242,7 @@ INLINE int note_arrival(struct sock___served *sock)
 {
 	if (sock->__sk_common.skc_family == AF_UNIX)
 		return note_unix_arrival(number_from(sock), 1);
-	struct tcp_sock___read *tcp = (void *)bpf_skc_to_tcp_sock(sock);
-	return tcp ? note_tcp_arrival(sock, tcp, tcp->snd_una) : 0;
+	return speaks_tcp(sock) ? note_tcp_arrival(sock, OF_TCP(sock, snd_una)) : 0;
 }
 
 // Linux 6.3 brought it, for sockets of every family.
@@ -243,7 +258,7 @@ HOOK("tp_btf/tcp_probe", requests_tcp_probe, u64 *ctx)
 	u32 end = BPF_CORE_READ(packet, end_seq);
 	if (!tcp || end == BPF_CORE_READ(packet, seq) || (s32)(end - tcp->rcv_nxt) <= 0)
 		return 0;
-	return note_tcp_arrival((void *)ctx[0], tcp, BPF_CORE_READ(packet, ack_seq));
+	return note_tcp_arrival((void *)ctx[0], BPF_CORE_READ(packet, ack_seq));
 }
 
 // Before that kernel, a unix socket's bytes are seen as their sender's call begins.

@@ -14,4 +14,9 @@ struct request_state {
 	u16 is_in_write;
 	// The time and its counts of switches when that write began.
 	u64 began, sleeps, preemptions;
+	// The rest is for socket_hooks.h too. This is the latest write that was reported as a question.
+	u64 asked_by;
+	// The write in progress was preempted at this time, with so many of its bytes in the queue.
+	u64 preempted_at;
+	u32 preempted_bytes;
 };

@@ -66,25 +66,33 @@ GLOBAL int meet_socket(struct client *client, u64 file_at, enum socket_call call
 	return true;
 }
 
+// meet_socket(), unless the file is a client that is known already.
+INLINE bool find_client(struct client *client, u64 file, enum socket_call call, bool is_of_interest)
+{
+	struct inode *inode = PEEK((struct file *)file, f_inode);
+	u64 identity = mix(file, PEEK(inode, i_ino));
+	u32 index = identity % KNOWN_FILES;
+	struct client *kept = file ? bpf_map_lookup_elem(&clients, &index) : NULL;
+	if (!kept)
+		return false;
+	*client = *kept;
+	if (is_still_known(client, identity))
+		return true;
+	if (!meet_socket(client, file, call, is_of_interest))
+		return false;
+	client->check = identity ^ client->id ^ client->key ^ client->port;
+	*kept = *client;
+	return true;
+}
+
 // For the current thread. `call` is what it does with the descriptor, and `has_bytes` is for a read.
 INLINE void use_socket(struct request_state *own, u32 fd, enum socket_call call, bool has_bytes)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct file *file = (void *)file_of_descriptor(task, fd);
-	struct inode *inode = PEEK(file, f_inode);
-	u64 identity = mix((u64)file, PEEK(inode, i_ino));
-	u32 index = identity % KNOWN_FILES;
-	struct client *kept = file ? bpf_map_lookup_elem(&clients, &index) : NULL;
-	if (!kept)
+	struct client client;
+	bool is_of_interest = own->serves && call != SHUTS && (call != RECEIVES || has_bytes);
+	if (!find_client(&client, file_of_descriptor(task, fd), call, is_of_interest))
 		return;
-	struct client client = *kept;
-	if (!is_still_known(&client, identity)) {
-		bool is_of_interest = own->serves && call != SHUTS && (call != RECEIVES || has_bytes);
-		if (!meet_socket(&client, (u64)file, call, is_of_interest))
-			return;
-		client.check = identity ^ client.id ^ client.key ^ client.port;
-		*kept = client;
-	}
 	if (call == TRANSMITS) {
 		*own = (struct request_state){ client.id, client.port, true, own->uses_io_uring, false, bpf_ktime_get_ns(), task->nvcsw, task->nivcsw };
 		return;

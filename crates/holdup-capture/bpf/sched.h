@@ -17,7 +17,11 @@ const volatile struct wanted {
 	u8 follow, commands;
 	// The kernel has no tracepoint for bytes that arrive at a unix socket.
 	u8 unix_sends;
+	// Requests are followed by socket_hooks.h, unless system calls are hooked after all.
+	u8 socket_hooks;
 } wanted;
+
+GLOBAL int note_preempted_write(struct request_state *own);
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -67,13 +71,18 @@ struct {
 	__type(value, u8);
 } to_follow SEC(".maps");
 
+INLINE bool is_followed(struct task_struct *task, struct task_state *state)
+{
+	if (!state->own.sched.seen && !is_traced(task, state))
+		return false;
+	state->own.sched.seen = true;
+	return true;
+}
+
 INLINE struct task_state *followed(struct task_struct *task)
 {
 	struct task_state *state = state_of(task);
-	if (!state || !(state->own.sched.seen || is_traced(task, state)))
-		return NULL;
-	state->own.sched.seen = true;
-	return state;
+	return state && is_followed(task, state) ? state : NULL;
 }
 
 INLINE struct turns *own_turns(void)
@@ -220,6 +229,8 @@ HOOK("tp_btf/sched_switch", sched_switch, u64 *ctx)
 			report_polled_file(leaving, call_number(user_registers(prev)));
 		if (state != TASK_RUNNING)
 			quiet = go_to_sleep(own, state, &wait);
+		else if (wanted.socket_hooks && !settings.watches_calls)
+			note_preempted_write(&leaving->own.requests);
 		if (wanted.commands)
 			check_command(leaving, turns->since);
 		kernel = kernel_stack(ctx, leaving, SITE_SWITCH);
@@ -259,7 +270,7 @@ HOOK("tp_btf/sched_waking", sched_waking, u64 *ctx)
 	struct task_state *target = followed(task), *state = followed(current);
 	// A socket's own hook comes only when its send is over.
 	if (!settings.watches_calls && state)
-		caught_in_call(state, SENDS, 0);
+		caught_in_call(state, user_registers(current), SENDS, 0);
 	struct shared *shared = target ? tracing() : NULL;
 	if (!shared)
 		return 0;

@@ -81,9 +81,8 @@ INLINE void sched_on_call(struct pt_regs *regs, long call)
 }
 
 // For the current thread, which a hook has caught reading or sending, if that is what its call does.
-INLINE void caught_in_call(struct task_state *state, enum call_traffic kind, u64 inode)
+INLINE void caught_in_call(struct task_state *state, struct pt_regs *regs, enum call_traffic kind, u64 inode)
 {
-	struct pt_regs *regs = user_registers(bpf_get_current_task_btf());
 	struct traffic *traffic = &state->own.sched.traffic;
 	if (traffic_of(call_number(regs)) != kind)
 		return;
@@ -102,14 +101,19 @@ struct sock___owned {
 	struct socket___owned *sk_socket;
 } __attribute__((preserve_access_index));
 
-INLINE int on_socket_traffic(struct sock___owned *sock, enum call_traffic kind)
+INLINE void caught_on_socket(struct task_state *state, struct pt_regs *regs, struct sock___owned *sock, enum call_traffic kind)
 {
-	struct task_state *state = state_of(bpf_get_current_task_btf());
-	if (!state)
-		return 0;
 	if (state->own.sched.multiple.kind > MULTIPLE_EPOLL)
 		report_polled_file(state, 0);
-	caught_in_call(state, kind, sock->sk_socket->file->f_inode->i_ino);
+	caught_in_call(state, regs, kind, sock->sk_socket->file->f_inode->i_ino);
+}
+
+INLINE int on_socket_traffic(struct sock___owned *sock, enum call_traffic kind)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_state *state = state_of(task);
+	if (state)
+		caught_on_socket(state, user_registers(task), sock, kind);
 	return 0;
 }
 

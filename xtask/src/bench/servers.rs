@@ -59,12 +59,17 @@ fn load_redis(port: u16, requests: u32, clients: u32) -> Result<f64> {
 
 /// A unix listener makes `requests` hook system calls. The runs are short, so that many rounds are cheap.
 pub fn requests(bench: &Bench) -> Result<()> {
-    let cases = [("Requests", ""), ("With a unix listener too", "--unixsocket redis.socket")];
-    cases.into_iter().try_for_each(|(title, flags)| {
+    let cases = [
+        ("Requests from one client", 1, ""),
+        ("From 50 clients", 50, ""),
+        ("From one client, with a unix listener too", 1, "--unixsocket redis.socket"),
+    ];
+    cases.into_iter().try_for_each(|(title, clients, flags)| {
         let (server, port) = start_redis(bench, flags)?;
         let tracers = [holdup(bench, "why"), holdup(bench, "requests")];
         // Learning the stacks costs both the same, and would flatter the ratio.
-        let load = || load_redis(port, 10_000, 1).and_then(|_| load_redis(port, 15_000, 1));
+        let load =
+            || load_redis(port, 10_000, clients).and_then(|_| load_redis(port, 25_000, clients));
         compare(bench, [title, "us a request"], server.0.id(), &tracers, &load)
     })
 }

@@ -1,6 +1,7 @@
 //! Scheduler events to what each thread was doing, and when.
 
 mod blocked;
+mod connection;
 mod exchanges;
 mod families;
 mod history;
@@ -15,8 +16,9 @@ mod snapshot;
 mod tracker;
 
 pub use blocked::{BlockedTime, OffCpu};
-pub use exchanges::FIRST_EXCHANGES;
-pub(crate) use exchanges::{ConnectionId, Exchange, Exchanges, Flaw};
+pub use connection::FIRST_EXCHANGES;
+pub(crate) use connection::{ConnectionId, Exchange, Flaw};
+pub(crate) use exchanges::Exchanges;
 pub use history::History;
 pub(crate) use roster::{
     CommandId, Delay, NameId, ObjectId, Origin, ThreadId, Waited, Wake, WakeId,

@@ -8,7 +8,8 @@ use holdup_model::{Act, Event, EventKind, Name, Nanos, TaskState, Timestamp, Tra
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Span;
-use super::exchanges::{ConnectionId, Exchange, Exchanges, Flaw};
+use super::connection::{ConnectionId, Exchange, Flaw};
+use super::exchanges::Exchanges;
 use super::page::Entry;
 use super::roster::{ObjectId, ThreadId};
 use super::schedule::{NOBODY, Schedule, halves, joined};
@@ -216,7 +217,7 @@ impl Serving {
         // An exchange in the window may turn out to be over only long after it.
         let time = now.min(self.window.end).max(self.window.start).max(Timestamp(1));
         for Exchange { connection, socket, port, span, writer, is_first, flaw } in
-            self.exchanges.ended.drain(..)
+            self.exchanges.outcomes.ended.drain(..)
         {
             for piece in
                 socket.iter().flat_map(|socket| socket.name.as_str().as_bytes().chunks(NAME_PIECE))
@@ -245,8 +246,8 @@ impl Serving {
             |&(_, start): &(u16, Timestamp)| (self.window.start..self.window.end).contains(&start);
         Served {
             unanswered: self.exchanges.unanswered().filter(is_in_window).collect(),
-            unseen_arrivals: self.exchanges.unseen_arrivals,
-            multiplexed: self.exchanges.multiplexed,
+            unseen_arrivals: self.exchanges.outcomes.unseen_arrivals,
+            multiplexed: self.exchanges.outcomes.multiplexed,
             ..self.served
         }
     }

@@ -112,9 +112,8 @@ impl Trigger {
                 if traffic.act.is_on_accepted() && query.takes(traffic.port) =>
             {
                 let before = self.exchanges.so_far(&traffic.socket);
-                let has_fired = before.is_some_and(|span| span.length() > self.query.min);
                 self.exchanges.add(event.time, (event.tid, ()), traffic);
-                self.exchanges.ended.clear();
+                self.exchanges.outcomes.ended.clear();
                 let roster = &self.states.tracker.roster;
                 let comm = || roster.name(roster.thread(id).last_name()).clone();
                 if !matches!(traffic.act, Act::Wrote { .. }) {
@@ -122,6 +121,8 @@ impl Trigger {
                     self.reader.get_or_insert_with(|| (event.tid, comm()));
                 } else if let Some(span) = self.exchanges.so_far(&traffic.socket) {
                     self.has_matched = true;
+                    let has_fired = before
+                        .is_some_and(|it| it.start == span.start && it.length() > self.query.min);
                     if span.length() > self.query.min && !has_fired {
                         self.ended.push_back(Fired {
                             comm: comm(),

@@ -32,6 +32,7 @@ pub struct Decoder {
     /// A thread was found asleep whose object is in its own memory.
     pub has_unread_waits: bool,
     pub has_unix_clients: bool,
+    pub has_splices: bool,
     calls: CallDecoder,
     time: Timestamp,
     cpu: Cpu,

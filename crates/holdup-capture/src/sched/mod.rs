@@ -53,6 +53,7 @@ pub struct Scheduler {
     engine: Engine,
     decoder: Decoder,
     has_read_waits: bool,
+    watches_splices: bool,
     loss: Loss,
 }
 
@@ -69,9 +70,9 @@ impl Scheduler {
                 events: true,
                 follow: options.follow,
                 commands: options.commands,
-                unix_sends: false,
+                ..wire::Wanted::default()
             },
-            requests: options.requests.then(|| requests_of(target, beside, options.follow)),
+            requests: options.requests.then(|| requests_of(target, beside, options)),
             calls: &Selection::all(),
             job: Job { events: options.syscalls, cpus: Job::ALL_CPUS, ..Job::default() },
         };
@@ -80,6 +81,7 @@ impl Scheduler {
             engine: stream::load(target, engine, needs)?,
             decoder: Decoder::default(),
             has_read_waits: false,
+            watches_splices: false,
             loss: Loss::default(),
         };
         engine::also_trace(&mut scheduler.engine.object, beside)?;
@@ -245,6 +247,12 @@ impl Scheduler {
                 self.loss.note(WhyNote::SleepersUnread);
             }
         }
+        if self.decoder.has_splices && !self.watches_splices && !self.has_stopped() {
+            self.watches_splices = true;
+            if stream::watch_splices(&mut self.engine).is_err() {
+                self.loss.note(WhyNote::SplicesUnseen);
+            }
+        }
     }
 
     pub fn progress(&self) -> String {
@@ -253,13 +261,14 @@ impl Scheduler {
 }
 
 /// Only of servers that are running can it be known what they listen on.
-fn requests_of(target: &Target, beside: &[Pid], follows: bool) -> Requests {
+fn requests_of(target: &Target, beside: &[Pid], options: SchedulerOptions) -> Requests {
     let servers = match target {
         Target::Processes(pids) => [pids, beside].concat(),
         Target::Launched(_) => beside.to_vec(),
         _ => Vec::new(),
     };
-    if follows || servers.is_empty() || unix_listeners::any_in(&servers) {
+    if options.follow || options.syscalls || servers.is_empty() || unix_listeners::any_in(&servers)
+    {
         Requests::OnAnySocket
     } else {
         Requests::OverTcp

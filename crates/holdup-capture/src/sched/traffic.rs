@@ -5,17 +5,22 @@ use holdup_model::{Act, EventKind, Tid, Timestamp, Traffic};
 use super::decode::Decoder;
 use super::wire;
 
+/// The second bit of a record's flag.
+const SPLICES_TOO: u8 = 2;
+
 impl Decoder {
     /// `None` if the record cannot be decoded, or its socket's description was lost.
     pub(super) fn traffic(&mut self, record: &wire::Traffic) -> Option<()> {
         let since = self.relative(Timestamp(record.since));
+        let flag = record.flag & !SPLICES_TOO != 0;
+        self.has_splices |= record.flag & SPLICES_TOO != 0;
         let act = match record.act {
             0 => Act::Accepted,
             1 => Act::Read {
                 arrived: (record.since > self.origin.0).then_some(since),
-                is_crossing: record.flag != 0,
+                is_crossing: flag,
             },
-            2 => Act::Wrote { began: since, bytes: record.bytes, was_preempted: record.flag != 0 },
+            2 => Act::Wrote { began: since, bytes: record.bytes, was_preempted: flag },
             3 => Act::Closed,
             4 => Act::Asked,
             5 => Act::Answered,
@@ -26,7 +31,7 @@ impl Decoder {
         let traffic = Traffic { socket: self.files.get(record.file)?, port: record.port, act };
         self.has_unix_clients |=
             matches!(act, Act::Read { .. } | Act::Wrote { .. }) && record.port == 0;
-        if matches!((act, record.flag), (Act::Answered, 0) | (Act::Closed, 1)) {
+        if matches!((act, flag), (Act::Answered, false) | (Act::Closed, true)) {
             self.push(Tid::IDLE, EventKind::Traffic(traffic));
         } else {
             self.push_of(&record.head.who, EventKind::Traffic(traffic));

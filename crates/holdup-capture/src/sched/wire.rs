@@ -44,6 +44,7 @@ pub struct Wanted {
     pub follow: bool,
     pub commands: bool,
     pub unix_sends: bool,
+    pub socket_hooks: bool,
 }
 
 #[derive(FromBytes, KnownLayout, Immutable)]

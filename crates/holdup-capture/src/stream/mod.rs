@@ -32,13 +32,11 @@ const TRAFFIC: [Hook; 3] = [
 ];
 
 /// As in `bpf/socket_hooks.h`. They take the place of `TRAFFIC`, and of the hooks on system calls.
-const SOCKETS: [Hook; 7] = [
+const SOCKETS: [Hook; 5] = [
     ("requests_state", "inet_sock_set_state"),
     ("requests_ready", "sk_data_ready"),
     ("requests_sent", "sock_send_length"),
-    ("requests_sending", "tcp_sendmsg_locked"),
     ("requests_read", "sock_recv_length"),
-    ("requests_spliced", "tcp_rcv_space_adjust"),
     ("engine_file_written", "writeback_mark_inode_dirty"),
 ];
 
@@ -65,12 +63,12 @@ pub fn load(
     let has_calls = job.lines || job.sums || job.events;
     let offered = requests.and_then(|_| Tracepoints::read());
     let offers = |tracepoint| offered.as_ref().is_some_and(|offered| offered.has(tracepoint));
-    let by_sockets = requests == Some(Requests::OverTcp)
-        && !has_calls
-        && SOCKETS.iter().all(|hook| offers(hook.1));
+    let by_sockets =
+        requests == Some(Requests::OverTcp) && SOCKETS.iter().all(|hook| offers(hook.1));
     let requests = requests.is_some();
     let sees_all_arrivals = offers("sk_data_ready");
     scheduler.unix_sends = requests && !sees_all_arrivals;
+    scheduler.socket_hooks = by_sockets;
     let spec = Spec {
         bytes: object_bytes!("stream"),
         constants: vec![("wanted", scheduler.as_bytes()), ("job", job.as_bytes())],
@@ -119,6 +117,11 @@ pub fn load(
         syscalls::choose(&engine.object, calls)?;
     }
     Ok(engine)
+}
+
+/// Every read on the machine passes this hook, so it is for a server that has been seen to splice.
+pub fn watch_splices(engine: &mut Engine) -> Result<(), CaptureError> {
+    engine.object.attach("requests_spliced", "tcp_rcv_space_adjust")
 }
 
 /// Whether requests are followed by the sockets' tracepoints alone.

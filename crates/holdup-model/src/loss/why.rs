@@ -20,5 +20,6 @@ pub enum WhyNote {
     HoldersUndescribed { count: usize },
     NoFaultFiles,
     LateUnixListener,
+    SplicesUnseen,
     SpoolFailed { error: String },
 }

@@ -40,6 +40,11 @@ pub(super) fn words(note: &WhyNote) -> String {
             "There were too many different objects or command lines: later waits lack theirs."
                 .into()
         }
+        WhyNote::SplicesUnseen => {
+            "The server splices from sockets, and the kernel refused the hook for that. Such requests \
+             have their lengths, but their causes may be wrong."
+                .into()
+        }
         WhyNote::LateUnixListener => {
             "The server had no unix listener when the trace began, so holdup does not see those \
              connections open, close or splice. Their counts may be wrong: start it again."

@@ -8,7 +8,8 @@ use super::{MS, Script, cramped};
 use crate::sched::Span;
 use crate::why::{Cause, RequestQuery, Requests};
 
-/// `takes <1 5` reads what arrived at 5, and `answers <1 24` writes 24 bytes.
+/// `takes <1 5` reads what arrived at 5, `answers <1 24` writes 24 bytes, and `returns <1 5`
+/// ends a write that began at 5.
 pub fn act(verb: &str, ms: u64, number: &[&str]) -> Option<Act> {
     let number = number.first().and_then(|word| word.parse::<u64>().ok());
     Some(match verb {
@@ -21,6 +22,7 @@ pub fn act(verb: &str, ms: u64, number: &[&str]) -> Option<Act> {
             bytes: number.unwrap_or(1) as u32,
             was_preempted: false,
         },
+        "returns" => Act::Wrote { began: Timestamp(number? * MS), bytes: 1, was_preempted: false },
         "closes" => Act::Closed,
         "asks" => Act::Asked,
         "delivers" => Act::Answered,
@@ -63,6 +65,19 @@ fn a_request_runs_from_its_first_arrival_to_its_last_write() {
     // TLS says farewell when an idle connection is closed, but a reply may end in as many bytes.
     assert_eq!(lengths("5 a takes <1; 7 a answers <1; 900 a answers <1 24; 901 a closes <1"), [2]);
     assert_eq!(lengths("5 a takes <1; 7 a answers <1; 9 a answers <1 24; 20 a takes <1"), [4]);
+}
+
+#[test]
+fn a_write_that_returns_after_the_next_request_was_read_answers_its_own() {
+    let overtaken = "2 a takes <1; 11 a takes <1 10; 12 b returns <1 9";
+    assert_eq!(lengths(&format!("{overtaken}; 15 b answers <1")), [8, 5]);
+    // It is the second part of its reply.
+    let second = overtaken.replace("; 11", "; 3 b answers <1; 11");
+    assert_eq!(lengths(&format!("{second}; 15 b answers <1")), [8, 5]);
+    assert_eq!(lengths(&second), [8]);
+    // Both requests come in parts, and the next one has even been answered.
+    let parts = "2 a takes <1; 4 a takes <1; 10 a takes <1; 11 a takes <1; 15 a answers <1; 30 b returns <1 9";
+    assert_eq!(lengths(parts), [8, 5]);
 }
 
 #[test]
@@ -134,13 +149,14 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(16), ..ProptestConfig::default() })]
 
     #[test]
-    fn whatever_happens_the_causes_add_up_and_the_spool_changes_nothing(steps in prop::collection::vec((0..3u64, 0..3usize, 0..14usize, 1..4u8), 1..150)) {
+    fn whatever_happens_the_causes_add_up_and_the_spool_changes_nothing(steps in prop::collection::vec((0..3u64, 0..3usize, 0..15usize, 1..4u8), 1..150)) {
         let mut now = 0;
         let lines: Vec<_> = steps.into_iter().map(|(step, who, what, socket)| {
             now += step;
             let verbs = ["takes <#", "takes <#", "answers <#", "answers <#", "accepts <#", "asks :1#", "delivers :1#", "hears :1#",
-                "blocks loop/_ep_poll <#", "blocks lock", "wakes a", "wakes b", "interrupted a", "closes <#"];
-            format!("{now} {} {}", ["a", "a", "b"][who], verbs[what].replace('#', &socket.to_string()))
+                "blocks loop/_ep_poll <#", "blocks lock", "wakes a", "wakes b", "interrupted a", "closes <#", "returns <# @"];
+            let verb = verbs[what].replace('#', &socket.to_string()).replace('@', &now.saturating_sub(3).to_string());
+            format!("{now} {} {verb}", ["a", "a", "b"][who])
         }).collect();
         let mut script = Script::new("a b", &format!("{}; {} a end", lines.join(";"), now + 1));
         let found = requests(&mut script);

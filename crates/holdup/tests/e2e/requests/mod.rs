@@ -90,8 +90,10 @@ fn a_pool_behind_a_unix_socket_gives_the_same() {
 
 #[test]
 fn the_sockets_own_tracepoints_give_the_same() {
-    if live_on_host() {
+    if live() {
         check_rare_and_queued(attached, ["loop", "tcp"]);
+    }
+    if live_on_host() {
         check_rare_and_queued(attached, ["pool", "tcp"]);
     }
 }
@@ -102,7 +104,7 @@ fn a_unix_listener_that_comes_too_late_for_its_hooks_has_a_note() {
         return;
     }
     let types = fs::read("/sys/kernel/btf/vmlinux").unwrap();
-    let spares_calls = String::from_utf8_lossy(&types).contains("btf_trace_tcp_sendmsg_locked");
+    let spares_calls = String::from_utf8_lossy(&types).contains("btf_trace_sched_prepare_exec");
     let report = attached(&["--json"], ["loop", "unix"]).ok().json();
     assert_eq!(has_note(&report, "no unix listener"), spares_calls, "{}", report["notes"]);
 }
@@ -112,11 +114,27 @@ fn a_request_that_is_closed_without_a_reply_is_not_waiting_for_one() {
     if !live_on_host() {
         return;
     }
-    for (start, family) in [(launched as Start, "unix"), (attached, "tcp")] {
-        let run = start(&["--json"], ["curt", family]).ok();
+    let cases = [
+        (launched as Start, ["curt", "unix"]),
+        (attached, ["curt", "tcp"]),
+        (launched, ["reset", "tcp"]),
+        (attached, ["reset", "tcp"]),
+    ];
+    for (start, arguments) in cases {
+        let run = start(&["--json"], arguments).ok();
         let report = run.json();
         assert_eq!(number(&report, "count"), truth(&run.stderr, "requests"));
-        assert!(!has_note(&report, "had no reply"), "{family}: {}", report["notes"]);
+        assert!(!has_note(&report, "had no reply"), "{arguments:?}: {}", report["notes"]);
+    }
+}
+
+#[test]
+fn spliced_requests_count_from_the_first_and_one_without_a_reply_is_seen() {
+    if live_on_host() {
+        let run = attached(&["--json", "--slow", "8ms", "--for", "4s"], ["spliced", "tcp"]);
+        let report = run.json();
+        assert_eq!(number(&report["slow"], "count"), truth(&run.stderr, "requests"));
+        assert!(has_note(&report, "had no reply"), "{}", report["notes"]);
     }
 }
 
@@ -149,8 +167,11 @@ fn where_the_rule_fails_there_is_a_note_and_no_figure() {
 
 #[test]
 fn bytes_that_cross_a_reply_on_its_way_are_no_request() {
-    if live() {
-        let report = served("requests", &["--json"], ["crossing", "tcp"]).ok().json();
+    if !live() {
+        return;
+    }
+    for start in [launched, attached] {
+        let report = start(&["--json"], ["crossing", "tcp"]).ok().json();
         assert!(report["count"] == 0 && has_note(&report, "HTTP/2"), "{report}");
     }
 }
