@@ -160,7 +160,7 @@ fn registers() -> Twin {
 
 fn of_scheduler() -> Vec<Twin> {
     vec![
-        twin!("wanted", sched::Wanted: events follow commands unix_sends),
+        twin!("wanted", sched::Wanted: events follow commands unix_sends socket_hooks),
         twin!("traffic_record", sched::Traffic: head file since bytes port act flag),
         twin!("who", sched::Who: pid tid traced takes_over comm),
         twin!("sched_head", sched::Head: header who user kernel cpu),
