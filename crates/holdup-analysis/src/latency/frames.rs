@@ -7,7 +7,7 @@ use holdup_model::{FrameRole, Hold, Name, Nanos, Sampled, Section, StackId, Stac
 
 use crate::waker::{is, kernel_functions};
 
-/// They turn things off and on, switch threads, or wait on a clock, on their caller's behalf.
+/// They turn things off and on, or switch threads, on their caller's behalf.
 const HELPERS: &[&str] = &[
     "_raw_",
     "__raw_",
@@ -25,24 +25,34 @@ const HELPERS: &[&str] = &[
     "native_irq_",
     "native_restore_fl",
     "irqentry_exit",
+    "asm_fred_",
+    "fred_entry_",
+    "arch_local_irq_",
+];
+/// They read a clock or wait on one. What they call differs from build to build, and is a helper too.
+const CLOCKS: &[&str] = &[
     "ktime_get",
-    "read_tsc",
-    "read_hpet",
-    "kvm_clock_",
-    "pvclock_",
-    "native_sched_clock",
     "sched_clock",
     "local_clock",
     "trace_clock",
-    "delay_",
     "__delay",
     "__udelay",
     "__const_udelay",
-    "asm_fred_",
-    "fred_entry_",
+];
+/// A tail call or a missing frame pointer can leave these in a stack without one of `CLOCKS`.
+const PARTS_OF_CLOCKS: &[&str] = &[
+    "tk_clock_read",
+    "timekeeping_get_ns",
+    "timekeeping_cycles_to_ns",
+    "read_tsc",
+    "read_hpet",
+    "acpi_pm_read",
+    "kvm_clock_",
+    "pvclock_",
+    "native_sched_clock",
+    "delay_",
     "arch_counter_",
     "arch_timer_read",
-    "arch_local_irq_",
 ];
 /// On the way out of an interrupt, where interrupts come back on before the code beneath resumes.
 const IRQ_EXITS: &[&str] = &[
@@ -92,7 +102,9 @@ fn is_irq_entry(function: &Name) -> bool {
 }
 
 pub(super) fn is_helper(function: &Name) -> bool {
-    is(function, HELPERS) || is_tracer(function) || function.as_str() == "schedule"
+    [HELPERS, CLOCKS, PARTS_OF_CLOCKS].iter().any(|prefixes| is(function, prefixes))
+        || is_tracer(function)
+        || function.as_str() == "schedule"
 }
 
 fn without_innermost(stacks: &Stacks, stack: StackId, count: usize) -> StackId {
@@ -105,6 +117,13 @@ pub(super) fn without_tracer(stacks: &Stacks, stack: StackId) -> StackId {
     without_innermost(stacks, stack, functions.iter().take_while(is_own).count())
 }
 
+/// An interrupt that landed in a clock is no part of it.
+fn without_inside_of_clock(stacks: &Stacks, stack: StackId) -> StackId {
+    let functions = kernel_functions(stacks, stack);
+    let context = functions.split(is_irq_entry).next().unwrap_or_default();
+    without_innermost(stacks, stack, context.iter().rposition(|it| is(it, CLOCKS)).unwrap_or(0))
+}
+
 /// The innermost function that acted for itself.
 pub(crate) fn culprit(stacks: &Stacks, stack: StackId) -> Option<Name> {
     // An interrupt that lands just as preemption comes back on makes the switch on its way out.
@@ -112,7 +131,7 @@ pub(crate) fn culprit(stacks: &Stacks, stack: StackId) -> Option<Name> {
     let mut innermost = functions.iter().take_while(|it| is_helper(it) || is(it, IRQ_EXITS));
     let is_preempted = innermost.any(|it| it.as_str().ends_with("preempt_schedule_irq"));
     let beneath = interrupted(stacks, stack).filter(|&it| is_preempted && it != StackId::EMPTY);
-    let stack = beneath.unwrap_or(stack);
+    let stack = without_inside_of_clock(stacks, beneath.unwrap_or(stack));
     let frames = stacks.frames(stack).rev().filter(|frame| frame.location.gap.is_none());
     frames.map(|frame| frame.function().into_owned()).find(|function| !is_helper(function))
 }
@@ -214,6 +233,16 @@ mod tests {
         assert_eq!(placed(7, second), blamed);
         let softirq = "do_idle asm_common_interrupt irq_exit_rcu handle_softirqs flush";
         assert_eq!(placed(0, softirq), blamed);
+    }
+
+    #[test]
+    fn whatever_a_clock_calls_is_blamed_on_its_reader() {
+        let blamed = (Hold::IrqsOff, Some("poll_chip".to_owned()));
+        assert_eq!(placed(7, "poll_chip ktime_get_mono_fast_ns tk_clock_read"), blamed);
+        assert_eq!(placed(7, "poll_chip ktime_get vendor_counter readl"), blamed);
+        assert_eq!(placed(7, "poll_chip __const_udelay vendor_delay sched_clock"), blamed);
+        assert_eq!(placed(7, "poll_chip tk_clock_read"), blamed);
+        assert_eq!(placed(7, "other ktime_get asm_common_interrupt poll_chip"), blamed);
     }
 
     #[test]
