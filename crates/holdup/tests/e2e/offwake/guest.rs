@@ -69,9 +69,18 @@ fn a_disk_is_the_waker_of_file_io() {
             by_disk.iter().find(|row| !in_driver(row))
         );
         // The rest of the waits for I/O are ended by ext4's own workers.
-        let waits = report.blocked_under(&["main", "sync_file", "io_schedule"]);
+        // The emulated disk can finish every write before the thread sleeps, so reads count too.
+        let is_io = |row: &&serde_json::Value| {
+            ["io_schedule", "io_schedule_timeout"]
+                .iter()
+                .any(|function| passes_through(&row["stack"], &[function]))
+        };
+        let waits: Vec<_> = waits.into_iter().filter(is_io).collect();
         assert!(
-            waits.iter().all(|row| waker(row) == "[disk]" || waker(row).starts_with("kworker/")),
+            !waits.is_empty()
+                && waits
+                    .iter()
+                    .all(|row| waker(row) == "[disk]" || waker(row).starts_with("kworker/")),
             "{}",
             report.summary()
         );

@@ -61,10 +61,11 @@ fn every_version_agrees_with_its_own_traceback() {
             let report =
                 holdup(&["offwake", "--json", "--for", "150ms", "-p", &server.pid()]).ok().json();
             let rows = list(&report, "stacks");
-            // A nap that was under way may end before holdup has read its stack.
+            // A nap that was under way may end before holdup has read its stack, or its Python frames.
             let has_escaped = |it: &&Value| {
                 it["waker"]["comm"] == "[timer]"
-                    && passes_through(&it["stack"], &["[stack lost]", "[began before the trace]"])
+                    && passes_through(&it["stack"], &["[began before the trace]"])
+                    && !is_whole(&it["stack"])
             };
             let readable = || rows.iter().filter(|it| !has_escaped(it));
             let whole = sum(readable().filter(|it| is_whole(&it["stack"])), "value");

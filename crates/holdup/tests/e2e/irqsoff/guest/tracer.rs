@@ -99,7 +99,8 @@ fn a_module_that_comes_and_goes_is_named() {
     let script = format!(
         "busybox insmod {MODULE} && echo irqs 200000 > {PLANT} && busybox rmmod holdup_plant"
     );
-    let run = irqsoff("--json --threshold 100ms", &["sh", "-c", &script]);
+    // A reschedule that happens to be pending is held off too, which is a second kind of section.
+    let run = irqsoff("--json --tracer irqsoff --threshold 100ms", &["sh", "-c", &script]);
     busybox(&format!("insmod {MODULE}"));
     let report = run.ok().json();
     assert_eq!(
